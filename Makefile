@@ -1,14 +1,54 @@
-MODULE_big = cdc
-EXTENSION = cdc
-DATA_built = cdc--1.0.sql
-OBJS = $(patsubst %.c,%.o,$(wildcard src/*.c src/*/*.c))
+# An ordinary PGXS build.  The goals for developers (test, demo, bench, lint...) are in
+# test/goals.mk; they install what they need, so they must work without a pg_config.
 
-PG_CPPFLAGS = -I$(srcdir)/src -I$(libpq_srcdir)
+EXTENSION = cdc
+MODULE_big = cdc
+DATA_built = cdc--1.0.sql
+OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
+
+REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
+REGRESS_OPTS = --load-extension=cdc --encoding=UTF8 --no-locale
+
+PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
+PG_CFLAGS = -Wall -Wextra -Wno-unused-parameter -MMD -MP
 SHLIB_LINK = -lrdkafka -llz4 -lcurl $(libpq) -lpthread
+EXTRA_CLEAN = $(OBJS:.o=.d) .built-with .built-from
+
+# Nothing here gains from being inlined by the JIT compiler.
+override with_llvm = no
+
+.DEFAULT_GOAL = all
+include test/goals.mk
+
+ifneq ($(filter-out $(DEVELOPER_GOALS),$(or $(MAKECMDGOALS),all)),)
 
 PG_CONFIG ?= pg_config
-PGXS := $(shell $(PG_CONFIG) --pgxs)
+PGXS := $(shell $(PG_CONFIG) --pgxs 2>/dev/null)
+ifeq ($(wildcard $(PGXS)),)
+$(error no PGXS found through "$(PG_CONFIG)": install the server's development package, or set PG_CONFIG)
+endif
 include $(PGXS)
 
-cdc--1.0.sql: $(sort $(wildcard schema/*.sql))
-	cat $^ > $@
+# The server's headers are not written for -Wextra.
+override CPPFLAGS += -isystem $(includedir_server)
+
+# With ccache installed, checkouts share their objects.
+CC := $(shell command -v ccache) $(CC)
+export CCACHE_NOHASHDIR = 1
+
+# Objects are stale once the server or the flags change, and the library once a source is gone.
+remember = @echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
+.built-with: FORCE
+	$(call remember,$(VERSION) $(includedir_server) $(CFLAGS))
+.built-from: FORCE
+	$(call remember,$(OBJS) $(wildcard schema/*.sql))
+.PHONY: FORCE
+
+$(OBJS): .built-with
+$(shlib): .built-from
+-include $(OBJS:.o=.d)
+
+cdc--1.0.sql: $(sort $(wildcard schema/*.sql)) .built-from
+	cat /dev/null $(filter %.sql,$^) > $@
+
+endif
