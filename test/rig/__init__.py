@@ -1,0 +1,21 @@
+"""Starts real servers and brokers for the tests, the demo and the benchmarks."""
+
+from .database import Database
+from .install import Installation, installation
+from .kafka import Kafka
+from .process import free_port
+from .records import Record, replay
+from .server import Server
+from .waiting import wait_until
+
+__all__ = [
+    "Database",
+    "Installation",
+    "Kafka",
+    "Record",
+    "Server",
+    "free_port",
+    "installation",
+    "replay",
+    "wait_until",
+]

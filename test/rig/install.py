@@ -1,0 +1,142 @@
+"""Builds the extension and installs it in a private copy of PostgreSQL.
+
+The environment chooses which: PG is a major version (by default that of PG_CONFIG, or of the
+pg_config on the path), and SANITIZE=1 builds with AddressSanitizer and UBSan.
+"""
+
+import filecmp
+import functools
+import os
+import shutil
+import sys
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from .cache import CACHE, CHECKOUT, cached, locked
+from .process import run
+
+MAJOR_VERSIONS = range(15, 19)
+BUILD_INPUTS = ["Makefile", "test/goals.mk", "cdc.control", "src/**/*.[ch]", "schema/*.sql"]
+SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+# Newer C libraries than this sysroot's do not link with conda-forge's build of the server.
+CONDA_PACKAGES = ["librdkafka", "libcurl", "lz4-c", "gcc_linux-64", "sysroot_linux-64=2.17"]
+
+
+@dataclass(frozen=True)
+class PostgreSQL:
+    """An installed release, which the rig reads and never changes."""
+
+    pg_config: Path
+
+    def config(self, item: str) -> str:
+        return run([self.pg_config, f"--{item}"]).stdout.strip()
+
+    @functools.cached_property
+    def major(self) -> int:
+        return int(self.config("version").split()[1].split(".")[0])
+
+    def make(self, directory: Path, *arguments: str) -> None:
+        """Runs a PGXS build, unaffected by any make that runs us.  Warnings are passed on."""
+        env = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")}
+        env["PATH"] = f"{self.config('bindir')}:{env['PATH']}"  # conda-forge's compiler is there
+        command = ["make", "-s", f"-j{os.cpu_count()}", f"PG_CONFIG={self.pg_config}", *arguments]
+        sys.stderr.write(run(command, cwd=directory, env=env).stderr)
+
+
+def find_postgresql(major: int | None) -> PostgreSQL:
+    """The system's release if it is the one wanted, and otherwise conda-forge's."""
+    if pg_config := shutil.which(os.environ.get("PG_CONFIG", "pg_config")):
+        system = PostgreSQL(Path(pg_config))
+        if system.major == major or (major is None and system.major in MAJOR_VERSIONS):
+            return system
+    major = major or MAJOR_VERSIONS[-1]
+    if major not in MAJOR_VERSIONS:
+        sys.exit(f"PG={major}: choose one of {', '.join(map(str, MAJOR_VERSIONS))}")
+
+    def create(prefix: Path) -> None:
+        if not shutil.which("micromamba"):
+            sys.exit(f"PostgreSQL {major} comes from conda-forge: put micromamba on the path")
+        print(f"installing PostgreSQL {major} in {prefix}", file=sys.stderr)
+        channel = ["--override-channels", "-c", "conda-forge"]
+        packages = [f"postgresql={major}", *CONDA_PACKAGES]
+        run(["micromamba", "create", "-y", "-q", "-p", prefix, *channel, *packages])
+
+    return PostgreSQL(cached(f"postgresql-{major}", create) / "bin/pg_config")
+
+
+class Installation:
+    """A copy of PostgreSQL under `root`, with pgTAP.  Its paths are kept, so DESTDIR fits it."""
+
+    def __init__(self, postgresql: PostgreSQL, root: Path, sanitize: bool = False) -> None:
+        self.postgresql = postgresql
+        self.major = postgresql.major
+        self.root = root
+        self.sanitize = sanitize
+        self.bindir = self.path("bindir")
+
+    def path(self, item: str) -> Path:
+        """Where the copy keeps a directory that pg_config knows, such as `pkglibdir`."""
+        return self.root / self.postgresql.config(item).lstrip("/")
+
+    def copy_server(self) -> None:
+        unwanted = shutil.ignore_patterns("bitcode", "man", "gcc", "*.a", "cdc.*", "cdc--*")
+        for item in ("bindir", "pkglibdir", "sharedir"):
+            source = self.postgresql.config(item)
+            shutil.copytree(source, self.path(item), ignore=unwanted, dirs_exist_ok=True)
+
+        # pgTAP is plain SQL, so the distribution's serves every release.
+        extensions = self.path("sharedir") / "extension"
+        if not (extensions / "pgtap.control").exists():
+            for file in sorted(Path("/usr/share/postgresql").glob("*/extension/pgtap*")):
+                shutil.copy(file, extensions)
+
+    def install(self, directory: Path, *arguments: str) -> None:
+        """Builds and installs the PGXS module in `directory`."""
+        self.postgresql.make(directory, "install", f"DESTDIR={self.root}", *arguments)
+
+    @functools.cached_property
+    def server_environment(self) -> dict[str, str]:
+        env = {"PATH": f"{self.bindir}:/usr/bin:/bin", "LC_ALL": "C"}
+        if self.sanitize:
+            # The server is not instrumented, so the runtime has to be loaded ahead of it.
+            env["LD_PRELOAD"] = run(["gcc", "-print-file-name=libasan.so"]).stdout.strip()
+            env["ASAN_OPTIONS"] = "detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0"
+            env["UBSAN_OPTIONS"] = "print_stacktrace=1:abort_on_error=1"
+        return env
+
+    def knows_setting(self, name: str) -> bool:
+        return name.encode() + b"\0" in (self.bindir / "postgres").read_bytes()
+
+
+def mirror_sources(name: str) -> Path:
+    """Brings build/`name` up to date, so that each kind of build keeps objects of its own."""
+
+    def inputs(top: Path) -> set[Path]:
+        return {file.relative_to(top) for pattern in BUILD_INPUTS for file in top.glob(pattern)}
+
+    mirror = CHECKOUT / "build" / name
+    wanted, present = inputs(CHECKOUT), inputs(mirror)
+    for file in present - wanted:
+        (mirror / file).unlink()
+    for file in wanted:
+        if file not in present or not filecmp.cmp(CHECKOUT / file, mirror / file, shallow=False):
+            (mirror / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / file, mirror / file)
+    return mirror
+
+
+@functools.cache
+def installation(major: int | None = None) -> Installation:
+    """This checkout's installation for one release, with the extension as it is now."""
+    postgresql = find_postgresql(major or int(os.environ.get("PG") or 0) or None)
+    sanitize = bool(os.environ.get("SANITIZE"))
+    kind = f"{postgresql.major}-asan" if sanitize else str(postgresql.major)
+    identity = f"{CHECKOUT} {postgresql.config('bindir')} {postgresql.config('version')}"
+    name = f"install-{kind}-{zlib.crc32(identity.encode()):08x}"
+
+    private = Installation(postgresql, CACHE / name, sanitize)
+    cached(name, lambda root: private.copy_server())
+    with locked(name):
+        private.install(mirror_sources(kind), *([f"COPT={SANITIZER_FLAGS}"] if sanitize else []))
+    return private

@@ -1,0 +1,213 @@
+"""One node of Apache Kafka, broker and controller, on loopback."""
+
+import base64
+import itertools
+import time
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from typing import Any
+
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    IsolationLevel,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+
+from .java import QUICK_START, jars, write_properties
+from .process import HOST, Service, free_port, is_listening, run
+from .records import Record
+from .waiting import wait_until
+
+SINGLE_NODE: Mapping[str, object] = {
+    "process.roles": "broker,controller",
+    "node.id": 1,
+    "controller.listener.names": "CONTROLLER",
+    "inter.broker.listener.name": "PLAINTEXT",
+    "auto.create.topics.enable": False,
+    "offsets.topic.replication.factor": 1,
+    "offsets.topic.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.min.isr": 1,
+    "group.initial.rebalance.delay.ms": 0,
+    "log.cleaner.dedupe.buffer.size": 8 << 20,
+    "num.network.threads": 2,
+    "num.io.threads": 2,
+    "background.threads": 2,
+    # A node that was killed may register again once its old session has expired.
+    "broker.heartbeat.interval.ms": 500,
+    "broker.session.timeout.ms": 3000,
+}
+
+_numbers = itertools.count(1)
+
+
+class Kafka(Service):
+    """`brokers` is its plaintext address.  It is not started yet.
+
+    `listeners` adds others, as {name: security protocol}; `addresses` has theirs by name.
+    `format_arguments` go to the storage tool, for instance --add-scram.
+    """
+
+    def __init__(
+        self,
+        properties: Mapping[str, object] | None = None,
+        *,
+        listeners: Mapping[str, str] | None = None,
+        format_arguments: Sequence[str] = (),
+        jvm: Sequence[str] = QUICK_START,
+    ) -> None:
+        self._java = ["java", *jvm, "-cp", f"{jars('kafka')}/*"]
+        self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        super().__init__("kafka")
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self.ports = {name: free_port() for name in protocols}
+        self.addresses = {name: f"{HOST}:{port}" for name, port in self.ports.items()}
+        self.brokers = self.addresses["PLAINTEXT"]
+        self._admin: AdminClient | None = None
+
+        self._properties = write_properties(
+            self.directory / "server.properties",
+            {
+                **SINGLE_NODE,
+                "log.dirs": self.directory / "data",
+                "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
+                "listeners": ",".join(f"{n}://{a}" for n, a in self.addresses.items()),
+                "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+                **(properties or {}),
+            },
+        )
+        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        arguments = ["-c", self._properties, f"--cluster-id={cluster}", *format_arguments]
+        run([*self._java, "kafka.tools.StorageTool", "format", *arguments])
+
+    def start(self) -> "Kafka":
+        self.launch([*self._java, "kafka.Kafka", self._properties], self._answers)
+        return self
+
+    def _answers(self) -> bool:
+        self._admin = None  # an old client would be backing off
+        with suppress(KafkaException):
+            return is_listening(self.ports["PLAINTEXT"]) and bool(self._metadata(2).brokers)
+        return False
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def revive(self) -> None:
+        """Undoes freeze() and kill()."""
+        self.thaw()
+        if not self.running:
+            self.start()
+
+    def close(self) -> None:
+        self._admin = None
+        super().close()
+
+    def client_options(self, options: Mapping[str, object] | None = None) -> dict[str, Any]:
+        return {"bootstrap.servers": self.brokers, "log_level": 0, **(options or {})}
+
+    @property
+    def admin(self) -> AdminClient:
+        if self._admin is None:
+            self._admin = AdminClient(self.client_options())
+        return self._admin
+
+    def producer(self, options: Mapping[str, object] | None = None) -> Producer:
+        return Producer(self.client_options({"partitioner": "murmur2_random", **(options or {})}))
+
+    def consumer(self, options: Mapping[str, object] | None = None) -> Consumer:
+        """read_committed, unless `options` say otherwise."""
+        defaults = {"group.id": "rig", "enable.auto.commit": False, "fetch.wait.max.ms": 10}
+        return Consumer(self.client_options({**defaults, **(options or {})}))
+
+    @staticmethod
+    def unique(prefix: str = "s") -> str:
+        """A name for a stream or topic that no other test of this run has."""
+        return f"{prefix}{next(_numbers)}"
+
+    def _metadata(self, timeout: float = 30) -> Any:
+        return self.admin.list_topics(timeout=timeout)
+
+    def topics(self) -> dict[str, int]:
+        """Each topic's number of partitions."""
+        return {name: len(topic.partitions) for name, topic in self._metadata().topics.items()}
+
+    def create_topic(
+        self, topic: str, partitions: int = 1, config: Mapping[str, str] | None = None
+    ) -> None:
+        request = NewTopic(topic, partitions, 1, config=dict(config or {}))
+        self.admin.create_topics([request])[topic].result()
+        self.end_offsets(topic)
+
+    def delete_topic(self, topic: str) -> None:
+        self.admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: topic not in self.topics(), f"topic {topic} to go")
+
+    def end_offsets(self, topic: str, committed: bool = False) -> list[int]:
+        """High watermarks, or last stable offsets.  Waits for the topic to have its leaders."""
+        level = IsolationLevel.READ_COMMITTED if committed else IsolationLevel.READ_UNCOMMITTED
+
+        def ask() -> list[int]:
+            with suppress(KafkaException, KeyError):
+                partitions = [TopicPartition(topic, n) for n in range(self.topics()[topic])]
+                request = {partition: OffsetSpec.latest() for partition in partitions}
+                answers = self.admin.list_offsets(request, isolation_level=level)
+                return [answers[partition].result().offset for partition in partitions]
+            return []
+
+        return wait_until(ask, f"topic {topic}")
+
+    def messages(self, topic: str, committed: bool = True, settle: float = 10) -> Iterator[Message]:
+        """What a reader gets from the start of a topic to its present end.
+
+        A commit is acknowledged before readers can see it, so this first allows open
+        transactions up to `settle` seconds to end.
+        """
+        ends = self.end_offsets(topic)
+        with suppress(TimeoutError):
+            wait_until(
+                lambda: all(a >= b for a, b in zip(self.end_offsets(topic, committed), ends)),
+                timeout=settle,
+            )
+
+        options = {
+            "isolation.level": "read_committed" if committed else "read_uncommitted",
+            "enable.partition.eof": True,
+            "fetch.queue.backoff.ms": 10,
+        }
+        unfinished = set(range(len(ends)))
+        with closing(self.consumer(options)) as consumer:
+            consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in unfinished])
+            heard = time.monotonic()
+            while unfinished:
+                assert time.monotonic() - heard < 60, f"reading {topic} has stalled"
+                for message in consumer.consume(10000, 0.02):
+                    heard = time.monotonic()
+                    if not message.error():
+                        yield message
+                    elif message.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+                    else:
+                        raise KafkaException(message.error())
+
+    def read(self, topic: str, committed: bool = True, settle: float = 10) -> list[Record]:
+        """messages() as records, by partition and offset."""
+        records = map(_record, self.messages(topic, committed, settle))
+        return sorted(records, key=lambda record: (record.partition, record.offset))
+
+
+def _record(message: Message) -> Record:
+    headers = {
+        name: None if value is None else value.decode(errors="backslashreplace")
+        for name, value in message.headers() or []
+    }
+    return Record(message.partition(), message.offset(), message.key(), message.value(), headers)
