@@ -7,7 +7,7 @@ from typing import Any
 import pytest
 from hypothesis import HealthCheck, settings
 
-from rig import Database, Kafka, Server
+from rig import Connect, Database, Kafka, Registry, Server
 from rig.process import Service
 from rig.server import Settings
 
@@ -106,3 +106,35 @@ def kafka(shared_kafka: Kafka, watch: Watch) -> Kafka:
     watch(shared_kafka)
     shared_kafka.revive()
     return shared_kafka
+
+
+@pytest.fixture(scope="session")
+def shared_registry() -> Iterator[Registry]:
+    with Registry() as registry:
+        yield registry
+
+
+@pytest.fixture
+def registry(shared_registry: Registry, watch: Watch) -> Registry:
+    """The shared schema registry."""
+    watch(shared_registry)
+    shared_registry.revive()
+    return shared_registry
+
+
+@pytest.fixture(scope="session")
+def shared_connect(shared_kafka: Kafka) -> Iterator[Connect]:
+    with Connect(shared_kafka) as connect:
+        yield connect
+
+
+@pytest.fixture
+def connect(
+    shared_connect: Connect, kafka: Kafka, server: Server, watch: Watch
+) -> Iterator[Connect]:
+    """Kafka Connect with Debezium.  Connectors go before the test's databases do."""
+    watch(shared_connect)
+    shared_connect.revive()
+    yield shared_connect
+    for name in list(shared_connect.sources):
+        shared_connect.remove(name)

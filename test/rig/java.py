@@ -2,28 +2,44 @@
 
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .cache import cached
+from .cache import CACHE, cached
 from .process import run
 
-COPY_DEPENDENCIES = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
 
 # A test's JVM is short-lived and shares its cores, so the optimising compiler would not pay.
 QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData", "-Xmx1g"]
 
 
+def _maven(goal: str, directory: Path, *options: str | Path) -> None:
+    print(f"fetching {directory}", file=sys.stderr)
+    goal = f"{DEPENDENCY_PLUGIN}:{goal}"
+    run(["mvn", "-q", "-B", goal, f"-DoutputDirectory={directory}", *options], cwd=CACHE)
+
+
 def jars(name: str) -> Path:
     """A directory of all that maven/`name`.xml depends on."""
     pom = Path(__file__).with_name("maven") / f"{name}.xml"
+    return cached(
+        f"{name}-{zlib.crc32(pom.read_bytes()):08x}",
+        lambda into: _maven("copy-dependencies", into, "-f", pom, "-DincludeScope=runtime"),
+    )
 
-    def fetch(directory: Path) -> None:
-        print(f"fetching {name} into {directory}", file=sys.stderr)
-        options = ["-DincludeScope=runtime", f"-DoutputDirectory={directory}"]
-        run(["mvn", "-q", "-B", "-f", pom, COPY_DEPENDENCIES, *options])
 
-    return cached(f"{name}-{zlib.crc32(pom.read_bytes()):08x}", fetch)
+def unpacked(artifact: str) -> Path:
+    """The contents of an archive, given as group:name:version:type:classifier."""
+    return cached(
+        "-".join(artifact.split(":")[1:3]),
+        lambda into: _maven("unpack", into, f"-Dartifact={artifact}", f"-DmarkersDirectory={into}"),
+    )
+
+
+def java_command(flags: Sequence[str], classpath: Path) -> list[str]:
+    quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
+    return ["java", *flags, quiet, "-cp", f"{classpath}/*"]
 
 
 def write_properties(path: Path, properties: Mapping[str, object]) -> Path:

@@ -20,7 +20,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from .java import QUICK_START, jars, write_properties
+from .java import QUICK_START, jars, java_command, write_properties
 from .process import HOST, Service, free_port, is_listening, run
 from .records import Record
 from .waiting import wait_until
@@ -64,8 +64,7 @@ class Kafka(Service):
         format_arguments: Sequence[str] = (),
         jvm: Sequence[str] = QUICK_START,
     ) -> None:
-        self._java = ["java", *jvm, "-cp", f"{jars('kafka')}/*"]
-        self._java.append("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn")
+        self._java = java_command(jvm, jars("kafka"))
         super().__init__("kafka")
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}
@@ -101,12 +100,6 @@ class Kafka(Service):
     def restart(self) -> None:
         self.kill()
         self.start()
-
-    def revive(self) -> None:
-        """Undoes freeze() and kill()."""
-        self.thaw()
-        if not self.running:
-            self.start()
 
     def close(self) -> None:
         self._admin = None

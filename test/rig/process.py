@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -92,7 +93,7 @@ def children(pid: int) -> list[int]:
     return found
 
 
-class Service:
+class Service(ABC):
     """A long-running program with a temporary directory and a log.  `with` closes it."""
 
     def __init__(self, name: str) -> None:
@@ -125,6 +126,10 @@ class Service:
 
     def log_position(self) -> int:
         return self.log_path.stat().st_size
+
+    @abstractmethod
+    def start(self: S) -> S:
+        """Returns once the program answers."""
 
     def launch(
         self, command: Command, ready: Callable[[], object], env: Mapping[str, str] | None = None
@@ -160,6 +165,12 @@ class Service:
             self.freeze()  # or it could start a child that the next signal misses
             self.send(signal.SIGKILL)
             self.process.wait()
+
+    def revive(self) -> None:
+        """Undoes freeze() and kill()."""
+        self.thaw()
+        if not self.running:
+            self.start()
 
     def close(self) -> None:
         self.kill()

@@ -183,9 +183,7 @@ class Server(Service):
 
     def reset(self) -> None:
         """Removes what a test leaves in a shared server: databases, roles, slots and settings."""
-        self.thaw()
-        if not self.running:
-            self.start()
+        self.revive()
         wait_until(self.admin.is_reachable, "the server to accept connections")
         for statement in self.admin.column(
             """SELECT format('DROP DATABASE %I (FORCE)', datname)
