@@ -1,0 +1,52 @@
+/*
+ * compat.h
+ *		Every difference between the supported server versions.
+ */
+#ifndef CDC_COMPAT_H
+#define CDC_COMPAT_H
+
+#if PG_VERSION_NUM < 150000
+#error "cdc needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define cdc_change_tuple(tuple) (tuple)
+#define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentResourceOwner, n)
+#define cdc_wait_event_new(name) WaitEventExtensionNew(name)
+#define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, true, false)
+#define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
+#define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
+#define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
+#else
+#define cdc_change_tuple(tuple) ((tuple) ? &(tuple)->tuple : NULL)
+#define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentMemoryContext, n)
+#define cdc_wait_event_new(name) PG_WAIT_EXTENSION
+#define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false)
+#define cdc_slot_was_synced(slot) false
+#define cdc_standby_slots_caught_up(lsn) true
+#define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false)
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#define cdc_slot_is_invalidated(slot) ((slot)->data.invalidated != RS_INVAL_NONE)
+#define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
+#define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
+#define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
+#else
+#define cdc_slot_is_invalidated(slot) XLogRecPtrIsInvalid((slot)->data.restart_lsn)
+#define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
+#define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
+#define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
+#else
+#define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
+#endif
+
+#endif

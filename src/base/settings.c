@@ -1,0 +1,57 @@
+/*
+ * settings.c
+ *		The cdc.* server settings.
+ */
+#include "postgres.h"
+
+#include <limits.h>
+
+#include "miscadmin.h"
+#include "utils/guc.h"
+
+#include "base/settings.h"
+
+bool cdc_enabled = true;
+int cdc_max_bucket_size = 10 * 1024 * 1024;
+int cdc_publisher_memory = 64 * 1024;
+char *cdc_tablespace = NULL;
+int cdc_outage_timeout = 5000;
+int cdc_copy_chunk_rows = 10000;
+int cdc_max_topics = 16384;
+
+void
+settings_init(void)
+{
+	DefineCustomBoolVariable("cdc.enabled", "Runs the workers of cdc.",
+							 "While it is off nothing is sent, and replication slots hold WAL.",
+							 &cdc_enabled, cdc_enabled, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("cdc.max_bucket_size",
+							"Limits the size of all of a database's buckets together.",
+							"Past it, the changelog with the largest bucket is lost. "
+							"-1 means no limit.",
+							&cdc_max_bucket_size, cdc_max_bucket_size, -1, INT_MAX, PGC_SIGHUP,
+							GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"cdc.publisher_memory", "Limits the memory for a database's unacknowledged records.",
+		"A transaction of up to a quarter of it is delivered at once.", &cdc_publisher_memory,
+		cdc_publisher_memory, 1024, 1024 * 1024, PGC_SIGHUP, GUC_UNIT_KB, NULL, NULL, NULL);
+	DefineCustomStringVariable("cdc.tablespace", "Sets the tablespace of buckets and local topics.",
+							   "Empty means the database's default.", &cdc_tablespace, "",
+							   PGC_SIGHUP, GUC_IS_NAME, NULL, NULL, NULL);
+	DefineCustomIntVariable("cdc.outage_timeout",
+							"Sets how long a destination may take before its changelogs buffer.",
+							NULL, &cdc_outage_timeout, cdc_outage_timeout, 100, 600000, PGC_SIGHUP,
+							GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"cdc.copy_chunk_rows", "Limits the rows that a copy reads under one snapshot.", NULL,
+		&cdc_copy_chunk_rows, cdc_copy_chunk_rows, 1, 1000000, PGC_SIGHUP, 0, NULL, NULL, NULL);
+
+	/* The server accepts a setting of this kind only at its start. */
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+	DefineCustomIntVariable("cdc.max_topics",
+							"Sets how many topics of all databases have live counters.",
+							"Further ones work, but their counters lag.", &cdc_max_topics,
+							cdc_max_topics, 64, 1000000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
+	MarkGUCPrefixReserved("cdc");
+}

@@ -1,0 +1,18 @@
+/*
+ * settings.h
+ *		The cdc.* server settings.
+ */
+#ifndef CDC_SETTINGS_H
+#define CDC_SETTINGS_H
+
+extern bool cdc_enabled;
+extern int cdc_max_bucket_size;	 /* kB, or -1 */
+extern int cdc_publisher_memory; /* kB */
+extern char *cdc_tablespace;
+extern int cdc_outage_timeout; /* ms */
+extern int cdc_copy_chunk_rows;
+extern int cdc_max_topics;
+
+extern void settings_init(void);
+
+#endif

@@ -1,0 +1,30 @@
+/*
+ * waiter.h
+ *		One sleep for many reasons.
+ *
+ * Nothing that talks to another machine blocks. It adds what it waits for to a
+ * Waiter instead, and the main loop sleeps on all of it and on its latch.
+ */
+#ifndef CDC_WAITER_H
+#define CDC_WAITER_H
+
+#include "nodes/pg_list.h"
+#include "utils/timestamp.h"
+
+/* Start from a zeroed one. */
+typedef struct Waiter
+{
+	TimestampTz deadline; /* 0 for none */
+	List *sockets;
+	List *events;
+} Waiter;
+
+/* "events" is WL_SOCKET_READABLE, WL_SOCKET_WRITEABLE or both. */
+extern void waiter_add_socket(Waiter *waiter, pgsocket socket, int events);
+extern void waiter_wake_at(Waiter *waiter, TimestampTz when);
+extern void waiter_wake_in(Waiter *waiter, long ms);
+
+/* Sleeps, resets the latch and the waiter, and checks for interrupts. */
+extern void waiter_sleep(Waiter *waiter, uint32 wait_event);
+
+#endif

@@ -1,0 +1,81 @@
+/*
+ * changelog.h
+ *		Changelogs: what feeds each topic.
+ *
+ * A topic has at most one, so a changelog is known by its topic's id. Capture
+ * reads the row as of each change, so it holds all that encoding needs. Only
+ * users' transactions write it; what the workers find is in topic_state.h.
+ *
+ * Removing a changelog only marks the row, so that what was captured before is
+ * still delivered. The row goes with its topic, and a later add takes it over.
+ */
+#ifndef CDC_CHANGELOG_H
+#define CDC_CHANGELOG_H
+
+#include "base/position.h"
+#include "catalog/sql.h"
+
+typedef enum ChangelogKind
+{
+	CHANGELOG_TABLE = 't',
+	CHANGELOG_PRODUCE = 'p',	/* cdc.produce(), and the topic schema-changes */
+	CHANGELOG_TRANSACTION = 'x' /* BEGIN and END of provide.transaction.metadata */
+} ChangelogKind;
+
+typedef struct Changelog
+{
+	int32 topic_id;
+	ChangelogKind kind;
+	Oid source;		   /* InvalidOid if it has none, or the table was dropped */
+	char *source_name; /* qualified, as last known */
+	int64 epoch;
+	bool removed;
+
+	/* How rows become records. Columns go by name, kept up on rename. */
+	char *format;
+	char *server_name;	 /* Debezium's topic.prefix */
+	char *external_name; /* of the topic */
+	bool compact;		 /* of the stream */
+	List *columns;		 /* C strings; NIL if not given */
+	List *exclude_columns;
+	List *key_columns;
+	char *filter;
+	Jsonb *mask;				/* or NULL */
+	Jsonb *options;				/* or NULL */
+	char *mask_salt;			/* a secret, so never among the options */
+	int64 key_signature;		/* of the key's bytes, frozen for the epoch */
+	int32 table_version;		/* in the catalog of definitions, or 0 */
+	int32 transaction_topic_id; /* or 0 */
+
+	/* What is asked of the workers. */
+	int64 copy_id;	 /* a copy is due while this exceeds TopicState.copied_id */
+	bool copy_reset; /* it starts with a truncate record */
+	bool paused;
+	int32 attempt;		   /* raising it leaves the state "failed" */
+	Position skip_through; /* records up to here are dropped, not delivered */
+	bool use_existing_topic;
+	bool take_over;
+
+	char *lost_reason; /* set by DDL that makes a gap; cleared by a resync */
+	char *remark;	   /* shown as last_error while nothing else is wrong */
+} Changelog;
+
+/* These two also work under a historic snapshot, and include removed changelogs. */
+extern Changelog *changelog_by_topic(int32 topic_id);
+extern List *changelogs_of_table(Oid source);
+
+extern List *changelogs_all(void);
+extern Changelog *changelog_from_row(const Row *row);
+
+/*
+ * Inserts or replaces the row, and invalidates the relcache entry of its source
+ * (the former one too) so that capture notices. Refuses a definition that does
+ * not fit in line: TOAST values are not kept for historic snapshots.
+ *
+ * Read the row with changelog_lock() first. To change what is captured, also
+ * hold a lock on the table and its partitions that keeps writers out.
+ */
+extern void changelog_store(const Changelog *changelog);
+extern Changelog *changelog_lock(int32 topic_id);
+
+#endif

@@ -1,0 +1,28 @@
+/*
+ * gateway.h
+ *		Gateways: the ways to other clusters.
+ */
+#ifndef CDC_GATEWAY_H
+#define CDC_GATEWAY_H
+
+#include "nodes/pg_list.h"
+#include "utils/jsonb.h"
+
+typedef struct Gateway
+{
+	int32 id;
+	char *name;
+	char *brokers;	/* exactly one of brokers ... */
+	char *conninfo; /* ... and conninfo is set */
+	char *schema_registry;
+	bool exactly_once;
+	Jsonb *options; /* an object of scalars; holds secrets */
+	int32 revision; /* raised by each edit */
+} Gateway;
+
+/* The lookups return NULL for what does not exist. */
+extern Gateway *gateway_by_id(int32 id);
+extern Gateway *gateway_by_name(const char *name);
+extern List *gateways_all(void);
+
+#endif

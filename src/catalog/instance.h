@@ -1,0 +1,69 @@
+/*
+ * instance.h
+ *		This database's identity as a source of changes, and the name of its slot.
+ *
+ * The row is made with the first stream and goes with the last. The publisher
+ * drops every slot of ours that it does not name. It is dumped with the system
+ * and database that it was made in, so a copy knows that it is one.
+ */
+#ifndef CDC_INSTANCE_H
+#define CDC_INSTANCE_H
+
+#include "access/xlogdefs.h"
+
+typedef enum InstanceStatus
+{
+	INSTANCE_NONE,	   /* there is no stream */
+	INSTANCE_STARTING, /* the slot is being made */
+	INSTANCE_READY,
+	INSTANCE_DETACHED,
+	INSTANCE_LOST /* the slot is gone, or this is a copy of the database */
+} InstanceStatus;
+
+typedef struct Instance
+{
+	InstanceStatus status;
+	char *slot_name;
+	int64 valid_from;  /* an older epoch belongs to a slot that was lost */
+	char *lost_reason; /* why it is lost, or why the one before it was */
+	TimeLineID timeline;
+} Instance;
+
+extern Instance *instance_get(void);
+
+/* The one identity check: may what took this epoch send anything out of the database? */
+extern bool instance_may_send(const Instance *instance, int64 epoch);
+
+/* For stream_create and stream_delete: makes or deletes the row as the streams need. */
+extern void instance_follow_streams(void);
+
+/*
+ * For add and resync: returns an epoch above "previous" that may send. If the
+ * instance is lost, starts a new one, in which all older epochs stay lost.
+ */
+extern int64 instance_new_epoch(int64 previous);
+
+/*
+ * Waits until the slot is ready, and returns whether it is. Returns at once if
+ * waiting cannot help, as in a transaction that has written. Take no lock on a
+ * user's table before it.
+ */
+extern bool instance_await_slot(long timeout_ms);
+
+/* For detach and attach. The slot that attach names must exist. */
+extern void instance_detach(void);
+extern void instance_attach(const char *slot_name);
+
+/* A new name for a slot of this database, and whether a name is of that kind. */
+extern char *instance_new_slot_name(void);
+extern bool is_own_slot_name(const char *name);
+
+/* For the publisher: what it found of the slot. */
+extern void instance_set_ready(const Instance *instance);
+extern void instance_set_lost(const Instance *instance, const char *reason);
+
+/* The slot is never confirmed past this, so one that is has been in other hands. */
+extern XLogRecPtr instance_slot_mark(void);
+extern void instance_set_slot_mark(XLogRecPtr lsn);
+
+#endif

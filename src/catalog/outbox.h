@@ -1,0 +1,26 @@
+/*
+ * outbox.h
+ *		Sending ready-made records through WAL, in commit order with the changes.
+ *
+ * They travel as a row of a private table, since any role can forge a logical
+ * message. Capture gives them their topic, position and time.
+ */
+#ifndef CDC_OUTBOX_H
+#define CDC_OUTBOX_H
+
+#include "base/record.h"
+#include "catalog/topic.h"
+
+/*
+ * Sends the records if the transaction commits. The topic must have a
+ * changelog. Before the slot is ready, the row is kept, to be sent first.
+ */
+extern void outbox_send(int32 topic_id, const Batch *records);
+
+/* Gives the topic a changelog of kind CHANGELOG_PRODUCE, unless it has one. */
+extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
+
+/* For the publisher: keeps senders out while it finds the slot ready. Does not wait. */
+extern bool outbox_try_lock(void);
+
+#endif

@@ -1,0 +1,52 @@
+/*
+ * topic.h
+ *		Topics, and the Avro schemas of their records.
+ */
+#ifndef CDC_TOPIC_H
+#define CDC_TOPIC_H
+
+#include "base/record.h"
+#include "catalog/stream.h"
+
+#define MAX_PARTITIONS 1000
+
+typedef struct Topic
+{
+	int32 id; /* never used again */
+	int32 stream_id;
+	char *name;
+	char *external_name; /* prefix and name: what Kafka and Avro schemas call it */
+	int32 partitions;
+} Topic;
+
+/* The lookups return NULL for what does not exist. */
+extern Topic *topic_by_id(int32 id);
+extern Topic *topic_by_name(int32 stream_id, const char *name);
+
+/* The topics of one stream, or with 0 of all, in order of id. */
+extern List *topics_of_stream(int32 stream_id);
+
+/* Checks the name and its limits, but no rights. 0 partitions takes the stream's default. */
+extern Topic *topic_insert(const Stream *stream, const char *name, int32 partitions);
+
+/* "stream:topic" */
+extern char *topic_address(const Stream *stream, const Topic *topic);
+
+typedef struct TopicSchema
+{
+	int32 id; /* a hash of the text, so it means the same in a replica */
+	bool is_key;
+	char *text; /* UTF-8 */
+
+	/* Not stored: the destination's answer, set by opening the topic. */
+	int32 published_id; /* the id that its readers look up, or 0 */
+	char *refusal;
+} TopicSchema;
+
+/* Oldest first. */
+extern List *topic_schemas(int32 topic_id);
+
+/* Stores a RECORD_SCHEMA. Returns false if the topic has it already. */
+extern bool topic_schema_store(int32 topic_id, const Record *record);
+
+#endif

@@ -1,0 +1,54 @@
+/*
+ * topic_state.h
+ *		What the publisher has found out about a topic and its changelog.
+ *
+ * Only the publisher writes these rows, so no user's transaction can block it.
+ * Users leave a state by raising the changelog's epoch or attempt, which
+ * outdates the row.
+ */
+#ifndef CDC_TOPIC_STATE_H
+#define CDC_TOPIC_STATE_H
+
+#include "catalog/changelog.h"
+#include "catalog/instance.h"
+
+typedef enum Trouble
+{
+	TROUBLE_NONE = 'n',
+	TROUBLE_BUFFERING = 'b',
+	TROUBLE_FAILED = 'f',
+	TROUBLE_LOST = 'l'
+} Trouble;
+
+typedef struct TopicState
+{
+	int32 topic_id;
+	int64 epoch; /* of the changelog that "opened" and "trouble" speak of */
+	int32 attempt;
+	bool opened; /* the topic exists at its destination, with its schemas */
+	Trouble trouble;
+	char *last_error;
+	Position failed_at; /* the record that cannot be delivered, if it is a record */
+
+	int32 partitions;	   /* at the destination; 0 until it was first opened */
+	int32 key_schema_id;   /* at the destination, in this epoch */
+	int64 delivered_epoch; /* the destination holds progress of this epoch */
+	int64 copied_id;	   /* the latest copy that was delivered in full */
+	int64 records_sent;	   /* lags behind TopicCounters */
+} TopicState;
+
+/* Never NULL: a topic without a row has the initial state. */
+extern TopicState *topic_state_get(int32 topic_id);
+extern void topic_state_store(const TopicState *state);
+
+/* Deletes the rows of deleted topics, and their schemas. */
+extern void topic_states_sweep(void);
+
+/*
+ * The trouble that holds now, whichever of the three it comes from, and its
+ * text. "changelog" is NULL for a topic that has none.
+ */
+extern Trouble trouble_of(const Changelog *changelog, const TopicState *state,
+						  const Instance *instance, const char **reason);
+
+#endif

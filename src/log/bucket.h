@@ -1,0 +1,40 @@
+/*
+ * bucket.h
+ *		Where a changelog's records wait while they cannot be delivered.
+ *
+ * Only the publisher writes, and always in order of position. All calls are
+ * made in a transaction, and see what has committed by then. None waits for a
+ * user's transaction.
+ */
+#ifndef CDC_BUCKET_H
+#define CDC_BUCKET_H
+
+#include "nodes/pg_list.h"
+
+#include "base/record.h"
+
+typedef struct BucketSummary
+{
+	int64 records;		/* data records and gaps */
+	int64 bytes;		/* as stored; 0 if and only if it is empty */
+	TimestampTz oldest; /* the time of the first record */
+	Position first;
+	Position last;
+} BucketSummary;
+
+/* Cheap however much the bucket holds. */
+extern BucketSummary bucket_summary(int32 topic_id);
+
+/* Appends a batch that is not empty. Returns the bytes stored. */
+extern int64 bucket_append(int32 topic_id, const Batch *batch);
+
+/*
+ * The first batches that hold a record past "after", as a list of Batch: at
+ * least one if there is any, and then no more than "max_bytes" unpacked.
+ */
+extern List *bucket_read(int32 topic_id, Position after, int64 max_bytes);
+
+/* Drops the records up to and including "through". Space comes back with storage_turn(). */
+extern void bucket_release(int32 topic_id, Position through);
+
+#endif

@@ -1,0 +1,23 @@
+/*
+ * implementations.h
+ *		The three kinds of log. Only log.c calls these.
+ *
+ * Each is called in the new object's own memory context, allocates the object
+ * there, and copies what it keeps of its arguments. A writer's close() deletes
+ * that context.
+ */
+#ifndef CDC_IMPLEMENTATIONS_H
+#define CDC_IMPLEMENTATIONS_H
+
+#include "log/reader.h"
+
+extern LogWriter *local_writer_create(void);
+extern LogWriter *kafka_writer_create(const Gateway *gateway, const char *name);
+extern LogWriter *remote_writer_create(const Gateway *gateway, const char *name);
+
+extern LogReader *local_reader_create(const Topic *topic);
+extern LogReader *kafka_reader_create(const Gateway *gateway, const Topic *topic);
+extern LogReader *remote_reader_create(const Gateway *gateway, const Stream *stream,
+									   const Topic *topic);
+
+#endif
