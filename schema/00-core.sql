@@ -57,6 +57,7 @@ CREATE TABLE cdc.topic (
     name          text COLLATE "C" NOT NULL,
     external_name text COLLATE "C" NOT NULL,
     partitions    integer NOT NULL,
+    kafka_claim   text COLLATE "C" UNIQUE,
     UNIQUE (stream_id, name)
 );
 COMMENT ON TABLE cdc.topic IS 'topics';

@@ -15,6 +15,9 @@
 #include "base/position.h"
 #include "catalog/sql.h"
 
+/* The most that the names, lists, filter, mask and options of one may take together. */
+#define CHANGELOG_MAX_BYTES 7500
+
 typedef enum ChangelogKind
 {
 	CHANGELOG_TABLE = 't',

@@ -25,4 +25,12 @@ extern Gateway *gateway_by_id(int32 id);
 extern Gateway *gateway_by_name(const char *name);
 extern List *gateways_all(void);
 
+/* Locks the row until the transaction ends, and reads it again. */
+extern Gateway *gateway_lock(int32 id);
+
+/* Sets the id and revision. Returns false, and does nothing, if the name is taken. */
+extern bool gateway_insert(Gateway *gateway);
+extern void gateway_update(const Gateway *gateway);
+extern void gateway_delete(int32 id);
+
 #endif

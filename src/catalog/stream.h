@@ -12,7 +12,7 @@ typedef struct Stream
 {
 	int32 id;
 	char *name;
-	Oid owner;
+	Oid owner;		  /* who created it; for rights, ask rights.h */
 	int32 gateway_id; /* 0 for a local stream */
 	bool is_changelog;
 	int32 default_partitions;
@@ -29,5 +29,18 @@ typedef struct Stream
 extern Stream *stream_by_id(int32 id);
 extern Stream *stream_by_name(const char *name);
 extern List *streams_all(void);
+
+/* Locks the row until the transaction ends, which keeps new topics out, and reads it again. */
+extern Stream *stream_lock(int32 id);
+
+/*
+ * Sets the id and a missing salt, gives the owner all rights, and sees to the
+ * instance. Returns false, and does nothing, if the name is taken.
+ */
+extern bool stream_insert(Stream *stream);
+extern void stream_update(const Stream *stream);
+
+/* Its topics, changelogs and rights go with it. */
+extern void stream_delete(int32 id);
 
 #endif

@@ -29,6 +29,17 @@ extern List *topics_of_stream(int32 stream_id);
 /* Checks the name and its limits, but no rights. 0 partitions takes the stream's default. */
 extern Topic *topic_insert(const Stream *stream, const char *name, int32 partitions);
 
+/* The same, but returns NULL if the stream has that topic, or another transaction adds it. */
+extern Topic *topic_try_insert(const Stream *stream, const char *name, int32 partitions);
+
+/* Finds the topic, or inserts it with the default partitions. */
+extern Topic *topic_ensure(const Stream *stream, const char *name);
+
+/* Locks the row until the transaction ends, and reads it again. */
+extern Topic *topic_lock(int32 id);
+extern void topic_set_partitions(int32 id, int32 partitions);
+extern void topic_delete(int32 id);
+
 /* "stream:topic" */
 extern char *topic_address(const Stream *stream, const Topic *topic);
 
