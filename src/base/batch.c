@@ -106,3 +106,17 @@ batch_unpack(const bytea *packed, Batch *out)
 	if (!decompress(VARDATA_ANY(packed) + sizeof(head), block_len, head.raw_len, out))
 		ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED), errmsg("stored batch is corrupt"));
 }
+
+void
+batch_unpack_from(const bytea *packed, int64 offset, Batch *out)
+{
+	int start = out->len;
+	int wanted = start;
+
+	batch_unpack(packed, out);
+	while (wanted < out->len && record_at(out, wanted)->offset < offset)
+		wanted += (int) record_at(out, wanted)->size;
+	if (wanted > start)
+		memmove(out->data + start, out->data + wanted, out->len - wanted);
+	out->len -= wanted - start;
+}

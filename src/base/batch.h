@@ -18,4 +18,7 @@ extern bytea *batch_pack(const Batch *batch);
  */
 extern void batch_unpack(const bytea *packed, Batch *out);
 
+/* The same, but leaves out the records before an offset. */
+extern void batch_unpack_from(const bytea *packed, int64 offset, Batch *out);
+
 #endif

@@ -45,8 +45,10 @@
 
 #if PG_VERSION_NUM >= 180000
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
+#define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
 #else
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
+#define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)
 #endif
 
 #endif

@@ -62,6 +62,7 @@ typedef struct DatabaseState
 	pg_atomic_uint64 oldest_unhandled;	/* commit time of the oldest that is not, or 0 */
 	pg_atomic_uint64 flush_lsn;			/* a backend waits for handled_lsn to pass it */
 	pg_atomic_uint32 capture_sleeps;	/* whether a commit must wake capture */
+	pg_atomic_uint32 storage_changed;	/* since storage_turn() last looked */
 
 	Suspect encoding; /* written by capture alone, and read only after its death */
 

@@ -20,4 +20,7 @@ extern LogReader *kafka_reader_create(const Gateway *gateway, const Topic *topic
 extern LogReader *remote_reader_create(const Gateway *gateway, const Stream *stream,
 									   const Topic *topic);
 
+/* A reader's schema() over a list of TopicSchema. */
+extern LogStatus log_reader_find_schema(LogReader *reader, List *schemas, int32 id, char **text);
+
 #endif

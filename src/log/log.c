@@ -61,6 +61,25 @@ log_reader_close(LogReader *reader)
 	MemoryContextDelete(GetMemoryChunkContext(reader));
 }
 
+LogStatus
+log_reader_find_schema(LogReader *reader, List *schemas, int32 id, char **text)
+{
+	ListCell *cell;
+
+	foreach (cell, schemas)
+	{
+		TopicSchema *schema = lfirst(cell);
+
+		if (schema->id == id)
+		{
+			*text = schema->text;
+			return LOG_OK;
+		}
+	}
+	snprintf(reader->error, sizeof(reader->error), "the topic has no Avro schema with id %d", id);
+	return LOG_REFUSED;
+}
+
 static bool
 part_includes(const LogPart *part, const Record *record)
 {
