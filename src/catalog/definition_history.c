@@ -1,0 +1,255 @@
+/*
+ * definition_history.c
+ *		The tables that are followed, and the versions of their definitions.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/stratnum.h"
+#include "access/table.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+
+#include "base/record.h"
+#include "catalog/definition_history.h"
+
+#define Anum_followed_table_source 2
+
+/* SnapshotSelf takes no predicate locks, which could fail a serializable transaction. */
+static bool
+probe_followed(StrategyNumber strategy, RegProcedure procedure, Oid source)
+{
+	Oid index = own_relation("followed_table_source_key");
+	Relation catalog;
+	ScanKeyData key;
+	SysScanDesc scan;
+	bool found;
+
+	if (!OidIsValid(index) || !extension_is_installed())
+		return false;
+	catalog = try_table_open(own_relation("followed_table"), AccessShareLock);
+	if (catalog == NULL)
+		return false;
+
+	/* Looked up again, since REINDEX CONCURRENTLY may have replaced it before the lock. */
+	index = own_relation("followed_table_source_key");
+	ScanKeyInit(&key, Anum_followed_table_source, strategy, procedure, ObjectIdGetDatum(source));
+	scan = systable_beginscan(catalog, index, OidIsValid(index), SnapshotSelf, 1, &key);
+	found = HeapTupleIsValid(systable_getnext(scan));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+bool
+any_table_is_followed(void)
+{
+	return probe_followed(BTGreaterStrategyNumber, F_OIDGT, InvalidOid);
+}
+
+bool
+table_is_followed(Oid source)
+{
+	return probe_followed(BTEqualStrategyNumber, F_OIDEQ, source);
+}
+
+static FollowedTable *
+followed_from_row(const Row *row)
+{
+	FollowedTable *table;
+
+	if (row == NULL)
+		return NULL;
+	table = palloc(sizeof(FollowedTable));
+	*table = (FollowedTable){row_int32(row, "id"), row_oid(row, "source"), row_oid(row, "owner")};
+	return table;
+}
+
+static List *
+followed_from_rows(List *rows)
+{
+	ListCell *cell;
+
+	foreach (cell, rows)
+		lfirst(cell) = followed_from_row(lfirst(cell));
+	return rows;
+}
+
+List *
+followed_tables_all(void)
+{
+	return followed_from_rows(sql_query("SELECT * FROM cdc.followed_table ORDER BY id"));
+}
+
+FollowedTable *
+followed_table_by_id(int32 id)
+{
+	return followed_from_row(
+		sql_row("SELECT * FROM cdc.followed_table WHERE id = $1", arg_int32(id)));
+}
+
+List *
+followed_tables_named(const char *schema, const char *name)
+{
+	return followed_from_rows(
+		sql_query("SELECT * FROM cdc.followed_table WHERE id IN ("
+				  " SELECT table_id FROM cdc.table_version"
+				  " WHERE schema_name = $1::name AND relation_name = $2::name) ORDER BY id",
+				  arg_text(schema), arg_text(name)));
+}
+
+List *
+schemas_with_followed_name(const char *name)
+{
+	return row_text_list(sql_row("SELECT array_agg(DISTINCT schema_name::text) AS schemas"
+								 " FROM cdc.table_version WHERE relation_name = $1::name",
+								 arg_text(name)),
+						 "schemas");
+}
+
+FollowedTable *
+followed_table_of_changelog(const Changelog *changelog)
+{
+	if (OidIsValid(changelog->source))
+		return followed_from_row(sql_row("SELECT * FROM cdc.followed_table WHERE source = $1",
+										 arg_oid(changelog->source)));
+
+	/* Of the tables dropped under this name, it is the first to go after the epoch began. */
+	return followed_from_row(
+		sql_row("SELECT f.* FROM cdc.followed_table f JOIN cdc.table_version v ON table_id = id"
+				" WHERE source IS NULL AND version = $1"
+				"  AND ARRAY[schema_name, relation_name]::text[] COLLATE \"C\" = parse_ident($2)"
+				" ORDER BY changed_at < $3, changed_at LIMIT 1",
+				arg_int32(changelog->table_version), arg_text(changelog->source_name),
+				arg_timestamptz(record_time_to_timestamptz(changelog->epoch))));
+}
+
+FollowedTable *
+followed_table_lock(Oid source)
+{
+	return followed_from_row(
+		sql_row("SELECT * FROM cdc.followed_table WHERE source = $1 FOR UPDATE", arg_oid(source)));
+}
+
+FollowedTable *
+followed_table_insert(Oid source)
+{
+	return followed_from_row(sql_row(
+		"INSERT INTO cdc.followed_table (source) VALUES ($1) RETURNING *", arg_oid(source)));
+}
+
+void
+followed_table_set_dropped(const FollowedTable *table, Oid owner)
+{
+	sql_execute("UPDATE cdc.followed_table SET source = NULL, owner = $2 WHERE id = $1",
+				arg_int32(table->id), arg_oid(owner));
+}
+
+void
+followed_table_delete(const FollowedTable *table)
+{
+	sql_execute("DELETE FROM cdc.followed_table WHERE id = $1", arg_int32(table->id));
+	sql_execute("DELETE FROM cdc.table_version WHERE table_id = $1", arg_int32(table->id));
+}
+
+static TableVersion *
+version_from_row(const Row *row)
+{
+	TableVersion *version;
+
+	if (row == NULL)
+		return NULL;
+	version = palloc(sizeof(TableVersion));
+	version->version = row_int32(row, "version");
+	version->changed_at = row_int64(row, "changed_at");
+	version->changed_by = row_text(row, "changed_by");
+	version->change = row_text(row, "change");
+	version->definition = definition_from_json(row_jsonb(row, "definition"));
+	return version;
+}
+
+#define VERSION_COLUMNS "version, changed_at, changed_by::text, change, definition"
+
+TableVersion *
+table_version_get(const FollowedTable *table, int32 version)
+{
+	return version_from_row(sql_row("SELECT " VERSION_COLUMNS " FROM cdc.table_version"
+									" WHERE table_id = $1 AND $2 IN (version, 0)"
+									" ORDER BY version DESC LIMIT 1",
+									arg_int32(table->id), arg_int32(version)));
+}
+
+List *
+table_versions(const FollowedTable *table)
+{
+	List *versions = sql_query("SELECT " VERSION_COLUMNS " FROM cdc.table_version"
+							   " WHERE table_id = $1 ORDER BY version",
+							   arg_int32(table->id));
+	ListCell *cell;
+
+	foreach (cell, versions)
+	{
+		CHECK_FOR_INTERRUPTS();
+		lfirst(cell) = version_from_row(lfirst(cell));
+	}
+	return versions;
+}
+
+bool
+table_versions_are_complete(const FollowedTable *table)
+{
+	return row_bool(sql_row("SELECT min(version) = 1 AND max(version) = count(*) AS complete"
+							" FROM cdc.table_version WHERE table_id = $1",
+							arg_int32(table->id)),
+					"complete");
+}
+
+TableVersion *
+table_version_add(const FollowedTable *table, const char *change, TableDefinition *definition)
+{
+	return version_from_row(
+		sql_row("INSERT INTO cdc.table_version"
+				" SELECT $1, coalesce(max(version), 0) + 1, $2, $3, clock_timestamp(), $4, $5, $6"
+				" FROM cdc.table_version WHERE table_id = $1 RETURNING " VERSION_COLUMNS,
+				arg_int32(table->id), arg_text(definition->schema), arg_text(definition->name),
+				arg_text(GetUserNameFromId(GetOuterUserId(), false)), arg_text(change),
+				arg_pointer(JSONBOID, definition->json)));
+}
+
+/* Asked when it is to be shown, so that CREATE TABLE pays nothing and it is never stale. */
+char *
+changelog_name_remark(const Changelog *changelog)
+{
+	FollowedTable *table;
+	Row *row;
+	char *name;
+
+	if (changelog->kind != CHANGELOG_TABLE)
+		return NULL;
+	table = followed_table_of_changelog(changelog);
+	if (table == NULL)
+		return NULL;
+
+	row = sql_row("SELECT format('%I.%I', nspname, relname) AS name FROM cdc.table_version v"
+				  " JOIN pg_namespace n ON nspname = schema_name"
+				  " JOIN pg_class c ON relnamespace = n.oid AND relname = relation_name"
+				  " WHERE table_id = $1 AND relkind IN ('r', 'p') AND c.oid IS DISTINCT FROM $2"
+				  "  AND NOT EXISTS (SELECT FROM cdc.table_version next WHERE next.table_id = $1"
+				  "   AND next.version = v.version + 1 AND next.changed_at < $3)"
+				  " ORDER BY version DESC LIMIT 1",
+				  arg_int32(table->id), arg_oid(table->source),
+				  arg_timestamptz(record_time_to_timestamptz(changelog->epoch)));
+	if (row == NULL)
+		return NULL;
+
+	name = row_text(row, "name");
+	if (OidIsValid(table->source))
+		return psprintf("another table has taken the name %s, and this changelog still follows %s;"
+						" cdc.changelog_move() takes it over to the new table",
+						name, changelog->source_name);
+	return psprintf("its table was dropped, and another table has taken the name %s;"
+					" cdc.changelog_move() takes the changelog over to the new table",
+					name);
+}

@@ -1,0 +1,73 @@
+/*
+ * definition_history.h
+ *		The tables that are followed, and the versions of their definitions.
+ */
+#ifndef CDC_DEFINITION_HISTORY_H
+#define CDC_DEFINITION_HISTORY_H
+
+#include "datatype/timestamp.h"
+
+#include "catalog/changelog.h"
+#include "catalog/definition.h"
+
+typedef struct FollowedTable
+{
+	int32 id;
+	Oid source; /* InvalidOid once it is dropped */
+	Oid owner;	/* only once it is dropped */
+} FollowedTable;
+
+typedef struct TableVersion
+{
+	int32 version; /* from 1 */
+	TimestampTz changed_at;
+	char *changed_by;
+	char *change;
+	TableDefinition *definition;
+} TableVersion;
+
+/*
+ * These two are asked about everybody's DDL, so they run no query and keep no
+ * lock. They say no where the extension is not installed.
+ */
+extern bool any_table_is_followed(void);
+extern bool table_is_followed(Oid source);
+
+extern List *followed_tables_all(void);
+extern FollowedTable *followed_table_by_id(int32 id);
+
+/* Those that have had the name, in order of id. */
+extern List *followed_tables_named(const char *schema, const char *name);
+
+/* The schemas in which a followed table has had the name. */
+extern List *schemas_with_followed_name(const char *name);
+
+/* The followed table that a changelog reads or read, or NULL. */
+extern FollowedTable *followed_table_of_changelog(const Changelog *changelog);
+
+/* Keeps others from adding versions. NULL if it is not followed. Lock the table first. */
+extern FollowedTable *followed_table_lock(Oid source);
+
+extern FollowedTable *followed_table_insert(Oid source);
+extern void followed_table_set_dropped(const FollowedTable *table, Oid owner);
+extern void followed_table_delete(const FollowedTable *table);
+
+/* With 0 the newest. NULL if there is none, as halfway through a restore. */
+extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
+
+/* Oldest first. */
+extern List *table_versions(const FollowedTable *table);
+
+/* Whether they run from 1 without a hole. */
+extern bool table_versions_are_complete(const FollowedTable *table);
+
+extern TableVersion *table_version_add(const FollowedTable *table, const char *change,
+									   TableDefinition *definition);
+
+/*
+ * If another table now has a name that the changelog's table gave up during
+ * this epoch, says so and what to do. Otherwise NULL.
+ */
+extern char *changelog_name_remark(const Changelog *changelog);
+
+#endif

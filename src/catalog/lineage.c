@@ -1,0 +1,46 @@
+/*
+ * lineage.c
+ *		The partitioned tables that a table is part of.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/stratnum.h"
+#include "access/table.h"
+#include "catalog/pg_inherits.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "catalog/lineage.h"
+
+/* Unlike get_partition_parent(), raises no error if it was detached just now. */
+static Oid
+parent_of(Oid partition)
+{
+	Relation inherits = table_open(InheritsRelationId, AccessShareLock);
+	Oid parent = InvalidOid;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(partition));
+	scan = systable_beginscan(inherits, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	if (HeapTupleIsValid(tuple))
+		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
+	systable_endscan(scan);
+	table_close(inherits, AccessShareLock);
+	return parent;
+}
+
+List *
+partition_lineage(Oid table)
+{
+	List *lineage = NIL;
+
+	for (; OidIsValid(table); table = get_rel_relispartition(table) ? parent_of(table) : InvalidOid)
+		lineage = lappend_oid(lineage, table);
+	return lineage;
+}

@@ -1,0 +1,18 @@
+/*
+ * lineage.h
+ *		The partitioned tables that a table is part of.
+ */
+#ifndef CDC_LINEAGE_H
+#define CDC_LINEAGE_H
+
+#include "nodes/pg_list.h"
+
+/*
+ * The OID of the table itself, then those of its ancestors, nearest first. A
+ * partition counts until its concurrent detach has ended, because that is when
+ * its rows are sent as deletes. Takes no lock on any of them, and works under a
+ * historic snapshot.
+ */
+extern List *partition_lineage(Oid table);
+
+#endif
