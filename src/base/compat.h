@@ -15,6 +15,8 @@
 
 #if PG_VERSION_NUM >= 170000
 #define cdc_change_tuple(tuple) (tuple)
+#define cdc_json_lexer(text, len, encoding, unescape) \
+	makeJsonLexContextCstringLen(NULL, text, len, encoding, unescape)
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentResourceOwner, n)
 #define cdc_wait_event_new(name) WaitEventExtensionNew(name)
 #define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, true, false)
@@ -23,6 +25,8 @@
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
 #else
 #define cdc_change_tuple(tuple) ((tuple) ? &(tuple)->tuple : NULL)
+#define cdc_json_lexer(text, len, encoding, unescape) \
+	makeJsonLexContextCstringLen(text, len, encoding, unescape)
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentMemoryContext, n)
 #define cdc_wait_event_new(name) PG_WAIT_EXTENSION
 #define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false)

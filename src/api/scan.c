@@ -1,0 +1,157 @@
+/*
+ * scan.c
+ *		Reading a topic in a backend.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/wait_event.h"
+
+#include "api/scan.h"
+
+#define SILENCE_TIMEOUT_MS 30000
+#define BRIEF_TIMEOUT_MS 2000
+
+/* Start from a zeroed one. */
+typedef struct Patience
+{
+	Waiter waiter;
+	TimestampTz deadline;
+} Patience;
+
+static void
+fail(const Scan *scan, int sqlstate, const char *cause)
+{
+	ereport(ERROR, errcode(sqlstate), errmsg("could not read topic \"%s\": %s", scan->name, cause),
+			sqlstate == ERRCODE_CONNECTION_FAILURE ? errhint("See cdc.gateway_check().") : 0);
+}
+
+/* Whether to repeat the call that gave this status. */
+static bool
+wait_or_fail(const Scan *scan, LogStatus status, Patience *patience)
+{
+	TimestampTz now;
+
+	if (status == LOG_OK)
+		return false;
+	if (status != LOG_PENDING)
+		fail(scan,
+			 status == LOG_REFUSED ? ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE :
+									 ERRCODE_CONNECTION_FAILURE,
+			 scan->reader->error);
+
+	now = GetCurrentTimestamp();
+	if (patience->deadline == 0)
+		patience->deadline = TimestampTzPlusMilliseconds(now, SILENCE_TIMEOUT_MS);
+	if (now >= patience->deadline)
+		fail(scan, ERRCODE_CONNECTION_FAILURE, "no answer in time");
+	waiter_wake_at(&patience->waiter, patience->deadline);
+	waiter_sleep(&patience->waiter, PG_WAIT_EXTENSION);
+	return true;
+}
+
+Scan *
+scan_open(const Origin *origin)
+{
+	Scan *scan = palloc0(sizeof(Scan));
+	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
+	Patience patience = {0};
+	LogStatus status;
+
+	scan->name = origin_name(origin);
+	scan->reader = reader;
+	scan->partition = -1;
+	initStringInfo(&scan->batch);
+	do
+		status =
+			reader->methods->describe(reader, &patience.waiter, &scan->extents, &scan->partitions);
+	while (wait_or_fail(scan, status, &patience));
+	return scan;
+}
+
+void
+scan_close(Scan *scan)
+{
+	log_reader_close(scan->reader);
+	pfree(scan->batch.data);
+}
+
+void
+scan_partition(Scan *scan, int32 partition, int64 offset)
+{
+	if (scan->partition >= 0)
+		scan->reader->methods->seek(scan->reader, scan->partition, -1);
+	if (offset < scan->extents[partition].next_offset)
+		scan->reader->methods->seek(scan->reader, partition, offset);
+	scan->partition = partition;
+	scan->next_offset = scan->batch_end = offset;
+	scan->batch.len = scan->place = 0;
+}
+
+static void
+read_batch(Scan *scan)
+{
+	Patience patience = {0};
+	LogStatus status;
+	int32 partition;
+
+	scan->batch.len = scan->place = 0;
+	do
+		status = scan->reader->methods->read(scan->reader, &patience.waiter, &scan->batch,
+											 &partition, &scan->batch_end);
+	while (wait_or_fail(scan, status, &patience));
+}
+
+const Record *
+scan_next(Scan *scan)
+{
+	int64 end = scan->extents[scan->partition].next_offset;
+	const Record *record;
+
+	CHECK_FOR_INTERRUPTS();
+	while (scan->place == scan->batch.len && scan->batch_end < end)
+		read_batch(scan);
+
+	record = record_at(&scan->batch, scan->place);
+	if (scan->place == scan->batch.len || record->offset >= end)
+	{
+		scan->next_offset = Max(scan->next_offset, end);
+		return NULL;
+	}
+	scan->place += (int) record->size;
+	scan->next_offset = record->offset + 1;
+	return record;
+}
+
+char *
+scan_schema(Scan *scan, int32 id)
+{
+	Patience patience = {0};
+	LogStatus status;
+	char *text = NULL;
+
+	do
+		status = scan->reader->methods->schema(scan->reader, &patience.waiter, id, &text);
+	while (status != LOG_REFUSED && wait_or_fail(scan, status, &patience));
+	return status == LOG_OK ? text : NULL;
+}
+
+int
+scan_try_extents(const Origin *origin, LogExtent **extents)
+{
+	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), BRIEF_TIMEOUT_MS);
+	Waiter waiter = {0};
+	LogStatus status;
+	int partitions = 0;
+
+	while ((status = reader->methods->describe(reader, &waiter, extents, &partitions)) ==
+			   LOG_PENDING &&
+		   GetCurrentTimestamp() < deadline)
+	{
+		waiter_wake_at(&waiter, deadline);
+		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
+	}
+	log_reader_close(reader);
+	return status == LOG_OK ? partitions : 0;
+}
