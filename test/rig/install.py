@@ -44,8 +44,9 @@ class PostgreSQL:
         sys.stderr.write(run(command, cwd=directory, env=env).stderr)
 
 
-def find_postgresql(major: int | None) -> PostgreSQL:
+def find_postgresql(major: int | None = None) -> PostgreSQL:
     """The system's release if it is the one wanted, and otherwise conda-forge's."""
+    major = major or int(os.environ.get("PG") or 0) or None
     if pg_config := shutil.which(os.environ.get("PG_CONFIG", "pg_config")):
         system = PostgreSQL(Path(pg_config))
         if system.major == major or (major is None and system.major in MAJOR_VERSIONS):
@@ -56,13 +57,29 @@ def find_postgresql(major: int | None) -> PostgreSQL:
 
     def create(prefix: Path) -> None:
         if not shutil.which("micromamba"):
-            sys.exit(f"PostgreSQL {major} comes from conda-forge: put micromamba on the path")
+            sys.exit(f"PostgreSQL {major} needs micromamba on the path: see docs/testing.md")
         print(f"installing PostgreSQL {major} in {prefix}", file=sys.stderr)
         channel = ["--override-channels", "-c", "conda-forge"]
         packages = [f"postgresql={major}", *CONDA_PACKAGES]
         run(["micromamba", "create", "-y", "-q", "-p", prefix, *channel, *packages])
 
     return PostgreSQL(cached(f"postgresql-{major}", create) / "bin/pg_config")
+
+
+def sanitizer_preload() -> str:
+    """The server is not instrumented, so AddressSanitizer has to be loaded ahead of it.
+
+    It would start inside another library's first malloc, which may hold the C library's locale
+    lock and then deadlocks.  An empty instrumented library that is initialised first avoids that.
+    """
+
+    def build(directory: Path) -> None:
+        directory.mkdir()
+        flags = ["-shared", "-fsanitize=address", "-Wl,-z,initfirst"]
+        run(["gcc", *flags, "-o", directory / "first.so", "-xc", "-"], input="int first;")
+
+    runtime = run(["gcc", "-print-file-name=libasan.so"]).stdout.strip()
+    return f"{runtime}:{cached('asan', build)}/first.so"
 
 
 class Installation:
@@ -99,8 +116,7 @@ class Installation:
     def server_environment(self) -> dict[str, str]:
         env = {"PATH": f"{self.bindir}:/usr/bin:/bin", "LC_ALL": "C"}
         if self.sanitize:
-            # The server is not instrumented, so the runtime has to be loaded ahead of it.
-            env["LD_PRELOAD"] = run(["gcc", "-print-file-name=libasan.so"]).stdout.strip()
+            env["LD_PRELOAD"] = sanitizer_preload()
             env["ASAN_OPTIONS"] = "detect_leaks=0:abort_on_error=1:detect_stack_use_after_return=0"
             env["UBSAN_OPTIONS"] = "print_stacktrace=1:abort_on_error=1"
         return env
@@ -129,7 +145,7 @@ def mirror_sources(name: str) -> Path:
 @functools.cache
 def installation(major: int | None = None) -> Installation:
     """This checkout's installation for one release, with the extension as it is now."""
-    postgresql = find_postgresql(major or int(os.environ.get("PG") or 0) or None)
+    postgresql = find_postgresql(major)
     sanitize = bool(os.environ.get("SANITIZE"))
     kind = f"{postgresql.major}-asan" if sanitize else str(postgresql.major)
     identity = f"{CHECKOUT} {postgresql.config('bindir')} {postgresql.config('version')}"

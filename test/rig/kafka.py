@@ -159,36 +159,43 @@ class Kafka(Service):
 
         return wait_until(ask, f"topic {topic}")
 
-    def messages(self, topic: str, committed: bool = True, settle: float = 10) -> Iterator[Message]:
-        """What a reader gets from the start of a topic to its present end.
-
-        A commit is acknowledged before readers can see it, so this first allows open
-        transactions up to `settle` seconds to end.
-        """
+    def settle(self, topic: str, timeout: float = 10) -> None:
+        """Allows open transactions time to end: readers see a commit after its producer does."""
         ends = self.end_offsets(topic)
         with suppress(TimeoutError):
             wait_until(
-                lambda: all(a >= b for a, b in zip(self.end_offsets(topic, committed), ends)),
-                timeout=settle,
+                lambda: all(a >= b for a, b in zip(self.end_offsets(topic, True), ends)),
+                timeout=timeout,
             )
 
+    def messages(self, topic: str, committed: bool = True, settle: float = 10) -> Iterator[Message]:
+        """What a reader gets from the start of a topic to its present end."""
+        if committed:
+            self.settle(topic, settle)
+        partitions = range(len(self.end_offsets(topic)))
+        return self.messages_from({(topic, n): OFFSET_BEGINNING for n in partitions}, committed)
+
+    def messages_from(
+        self, offsets: Mapping[tuple[str, int], int], committed: bool = True
+    ) -> Iterator[Message]:
+        """The same from an offset for each (topic, partition)."""
         options = {
             "isolation.level": "read_committed" if committed else "read_uncommitted",
             "enable.partition.eof": True,
             "fetch.queue.backoff.ms": 10,
         }
-        unfinished = set(range(len(ends)))
+        unfinished = set(offsets)
         with closing(self.consumer(options)) as consumer:
-            consumer.assign([TopicPartition(topic, n, OFFSET_BEGINNING) for n in unfinished])
+            consumer.assign([TopicPartition(*where, offset) for where, offset in offsets.items()])
             heard = time.monotonic()
             while unfinished:
-                assert time.monotonic() - heard < 60, f"reading {topic} has stalled"
+                assert time.monotonic() - heard < 60, f"reading {unfinished} has stalled"
                 for message in consumer.consume(10000, 0.02):
                     heard = time.monotonic()
                     if not message.error():
                         yield message
                     elif message.error().code() == KafkaError._PARTITION_EOF:
-                        unfinished.discard(message.partition())
+                        unfinished.discard((message.topic(), message.partition()))
                     else:
                         raise KafkaException(message.error())
 
