@@ -16,7 +16,7 @@ LAYERS = [
     [""],
     ["api"],
     ["workers"],
-    ["decode", "copy", "publish", "apply"],
+    ["decode", "copy", "publish", "apply", "ddl"],
     ["log"],
     ["format"],
     ["catalog"],

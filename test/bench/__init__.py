@@ -1,0 +1,1 @@
+"""The benchmarks.  docs/testing.md says how they measure."""

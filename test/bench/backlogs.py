@@ -1,0 +1,142 @@
+"""Cases that time how quickly a backlog of WAL is drained."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from rig import Database, Registry
+
+from .contenders import (
+    AT_LEAST_ONCE,
+    CDC,
+    EXACTLY_ONCE,
+    Cdc,
+    Contender,
+    LocalCdc,
+    Sample,
+    debezium,
+)
+from .lab import Lab, flush_wal, write_orders
+from .meter import seconds
+
+PGOUTPUT = "pgoutput, thrown away"
+NOTHING = "a plugin that does nothing"
+
+
+def drain(
+    contenders: Sequence[Contender], write: Callable[[], object], records: int
+) -> list[Sample]:
+    """Each contender in turn drains the same WAL, which `write` makes while they are held."""
+    for contender in contenders:
+        contender.hold()
+    write()
+    return [contender.drain(records) for contender in contenders]
+
+
+def drain_orders(contenders: Sequence[Contender], rows: int) -> list[Sample]:
+    db = contenders[0].db
+    return drain(contenders, lambda: write_orders(db, rows), rows)
+
+
+def rounds(lab: Lab, contenders: Sequence[Contender]) -> Iterator[int]:
+    """Warms up the JVMs, and then yields once a repeat with the orders table empty."""
+    drain_orders(contenders, max(lab.rows // 5000, 1) * 1000)
+    for repeat in range(lab.repeats):
+        contenders[0].db.sql("TRUNCATE orders")
+        yield repeat
+
+
+@contextmanager
+def rivals(lab: Lab, db: Database, delivery: str) -> Iterator[list[Contender]]:
+    with ExitStack() as stack:
+        contenders: list[Contender] = [Cdc(lab, db, delivery=delivery).start()]
+        if lab.with_debezium:
+            contenders.append(stack.enter_context(debezium(lab, db, delivery=delivery)))
+        yield contenders
+
+
+@contextmanager
+def floors(lab: Lab, db: Database, measure: str) -> Iterator[None]:
+    """Times the two floors on the WAL that is written inside the `with`."""
+    db.sql("CREATE PUBLICATION floor FOR TABLE orders")
+    for plugin in ("pgoutput", "nothing"):
+        db.sql("SELECT pg_create_logical_replication_slot(%s, %s)", plugin, plugin)
+    yield
+    end = db.value("SELECT pg_current_wal_flush_lsn()::text")
+    receive = ["-d", db.name, "-S", "pgoutput", "--start", "-E", end, "-F", "0", "-f", "/dev/null"]
+    options = ["-o", "proto_version=1", "-o", "publication_names=floor"]
+    lab.record(measure, PGOUTPUT, seconds(db.run, "pg_recvlogical", *receive, *options))
+    peek = "SELECT count(*) FROM pg_logical_slot_peek_binary_changes('nothing', %s, NULL)"
+    lab.record(measure, NOTHING, seconds(db.sql, peek, end))
+    db.sql("SELECT pg_drop_replication_slot('pgoutput'), pg_drop_replication_slot('nothing')")
+    db.sql("DROP PUBLICATION floor")
+
+
+def backlog(lab: Lab) -> None:
+    """Orders to Kafka as json, in both delivery modes.  The floors are the same for both."""
+    for delivery in (EXACTLY_ONCE, AT_LEAST_ONCE):
+        with lab.database() as db, rivals(lab, db, delivery) as contenders:
+            for _ in rounds(lab, contenders):
+                with ExitStack() as stack:
+                    if delivery == EXACTLY_ONCE:
+                        stack.enter_context(floors(lab, db, f"backlog, {delivery}"))
+                    samples = drain_orders(contenders, lab.rows)
+                for contender, sample in zip(contenders, samples):
+                    cpu = sample.cpu_seconds * 1e6 / lab.rows
+                    lab.record(f"backlog, {delivery}", contender.name, sample.seconds)
+                    lab.record(f"CPU a million records, {delivery}", contender.name, cpu)
+                    lab.record(f"peak memory, {delivery}", contender.name, sample.megabytes, "MB")
+
+
+def avro(lab: Lab) -> None:
+    with Registry() as registry, lab.database() as db:
+        cdc = Cdc(lab, db, registry=registry.start().url).start()
+        for _ in rounds(lab, [cdc]):
+            lab.record("backlog, avro", CDC, drain_orders([cdc], lab.rows)[0].seconds)
+
+
+def local(lab: Lab) -> None:
+    with lab.database() as db:
+        cdc = LocalCdc(lab, db).start()
+        for _ in rounds(lab, [cdc]):
+            lab.record("backlog, local topic", CDC, drain_orders([cdc], lab.rows)[0].seconds)
+
+
+def bucket(lab: Lab) -> None:
+    with lab.database() as db:
+        cdc = Cdc(lab, db).start()
+        for _ in rounds(lab, [cdc]):
+            cdc.quiesce()
+            db.sql("SELECT cdc.changelog_pause('orders')")
+            write_orders(db, lab.rows)
+            cdc.quiesce()
+            tally, start = cdc.tally(), time.monotonic()
+            db.sql("SELECT cdc.changelog_resume('orders')")
+            lab.record("draining a bucket", CDC, tally.arrival(lab.rows) - start)
+            tally.verify(lab.rows)
+
+
+def update_one_by_one(db: Database, rows: int) -> None:
+    db.psql(f"""
+        SET synchronous_commit = off;
+        DO $$ BEGIN
+            FOR n IN 1..{rows} LOOP
+                UPDATE orders SET amount = amount + 1 WHERE id = n;
+                COMMIT;
+            END LOOP;
+        END $$""")
+    flush_wal(db)
+
+
+def updates(lab: Lab) -> None:
+    """Transactions that update one row each."""
+    count = lab.rows * 3 // 10
+    with lab.database() as db:
+        write_orders(db, count + 999)
+        with rivals(lab, db, EXACTLY_ONCE) as contenders:
+            drain(contenders, lambda: update_one_by_one(db, count // 3), count // 3)
+            for _ in range(lab.repeats):
+                with floors(lab, db, "one-row updates"):
+                    samples = drain(contenders, lambda: update_one_by_one(db, count), count)
+                for contender, sample in zip(contenders, samples):
+                    lab.record("one-row updates", contender.name, sample.seconds)

@@ -1,0 +1,132 @@
+"""Cases that move rows or records which exist already."""
+
+import time
+
+from rig import Database, Server
+
+from .contenders import (
+    CDC,
+    DEBEZIUM,
+    DEBEZIUM_THROUGHPUT,
+    EXACTLY_ONCE,
+    Cdc,
+    Debezium,
+    LocalCdc,
+    Sample,
+    stored,
+    worker,
+)
+from .lab import SERVER_SETTINGS, Lab, write_orders
+from .meter import Meter, seconds
+
+COPY_TO = "COPY TO"
+COPY_FROM = "COPY FROM"
+SUBSCRIPTION = "logical replication"
+
+
+def copy_to_kafka(lab: Lab, db: Database, rows: int) -> Sample:
+    """The time includes connecting to the broker and creating the topic."""
+    cdc = Cdc(lab, db)
+    cdc.quiesce()
+    with Meter(cdc.pids) as meter:
+        start = time.monotonic()
+        cdc.add(existing=True)
+        db.flush("1 h")
+        end = time.monotonic()
+    tally = cdc.tally()
+    tally.start = dict.fromkeys(tally.start, 0)
+    tally.arrival(rows)
+    tally.verify(rows)
+    db.sql("SELECT cdc.changelog_remove(changelog => %s)", f"{cdc.prefix}:public.orders")
+    return Sample(end - start, meter.cpu_seconds, meter.peak_megabytes)
+
+
+def snapshot(debezium: Debezium, rows: int) -> float:
+    """The time begins with its first record at the broker."""
+    tally = debezium.tally()
+    debezium.start(DEBEZIUM_THROUGHPUT, existing=True)
+    start = tally.arrival(1, quiet=0)
+    end = tally.arrival(rows)
+    tally.verify(rows)
+    debezium.stop()
+    return end - start
+
+
+def copy(lab: Lab) -> None:
+    with lab.database() as db:
+        write_orders(db, lab.rows)
+        db.sql("VACUUM orders")
+        for _ in range(lab.repeats):
+            lab.record("copy", COPY_TO, seconds(db.sql, "COPY orders TO '/dev/null'"))
+            lab.record("copy", CDC, copy_to_kafka(lab, db, lab.rows).seconds)
+        if lab.with_debezium:
+            warm_up = lab.rows // 5
+            db.sql("CREATE TABLE warm_up (LIKE orders INCLUDING ALL)")
+            db.sql("INSERT INTO warm_up SELECT * FROM orders LIMIT %s", warm_up)
+            with worker(lab, EXACTLY_ONCE) as connect:
+                snapshot(Debezium(lab, db, ["warm_up"], connect), warm_up)
+                for _ in range(lab.repeats):
+                    debezium = Debezium(lab, db, ["orders"], connect)
+                    lab.record("copy", DEBEZIUM, snapshot(debezium, lab.rows))
+
+
+def subscribe(db: Database, target: Database, rows: int) -> float:
+    """Applies the WAL that slot `orders` holds, with PostgreSQL's own replication."""
+    db.sql("SELECT pg_copy_logical_replication_slot('orders', 'subscription')")
+    target.sql("TRUNCATE orders")
+    target.sql(
+        """CREATE SUBSCRIPTION subscription CONNECTION %s PUBLICATION orders
+           WITH (create_slot = false, copy_data = false, binary = true)""",
+        db.conninfo,
+    )
+    start = time.monotonic()
+    target.wait_for("SELECT max(id) FROM orders", equals=rows, timeout=3600)
+    elapsed = time.monotonic() - start
+    target.sql("DROP SUBSCRIPTION subscription")
+    return elapsed
+
+
+def apply(lab: Lab) -> None:
+    """A topic into a live table."""
+    with lab.database() as db, lab.server.create_database(extension=False) as target:
+        write_orders(target, 0)
+        cdc = LocalCdc(lab, db).start()
+        db.sql("CREATE PUBLICATION orders FOR TABLE orders")
+        db.sql("SELECT pg_create_logical_replication_slot('orders', 'pgoutput')")
+        write_orders(db, lab.rows)
+        file = str(lab.server.directory / "orders.tsv")
+        db.sql("COPY orders TO %s; CREATE TABLE live (LIKE orders INCLUDING ALL)", file)
+
+        def consume() -> None:
+            db.sql("SELECT cdc.consume(%s, 'live')", cdc.topic)
+            db.flush("1 h")
+
+        for _ in range(lab.repeats):
+            cdc.quiesce()
+            lab.record("apply", SUBSCRIPTION, subscribe(db, target, lab.rows))
+        for _ in range(lab.repeats):
+            lab.record("apply", COPY_FROM, seconds(db.sql, "COPY live FROM %s", file))
+            db.sql("TRUNCATE live")
+            cdc.quiesce()
+            lab.record("apply", CDC, seconds(consume))
+            assert db.value("SELECT count(*) FROM live") == lab.rows
+            db.sql("SELECT cdc.consumer_remove('live'); TRUNCATE live")
+
+
+def replica(lab: Lab) -> None:
+    """A local topic to another server."""
+    with lab.database() as db, Server(SERVER_SETTINGS) as other:
+        remote = other.start().create_database()
+        cdc = LocalCdc(lab, db).start()
+        write_orders(db, lab.rows)
+        db.sql("SELECT cdc.gateway_create('other', conninfo => %s)", remote.conninfo)
+        cdc.quiesce()
+
+        for repeat in range(lab.repeats):
+            arguments = (cdc.prefix, f"replica{repeat}", "other")
+            start = time.monotonic()
+            db.sql("SELECT cdc.replica_autosetup(%s, %s, %s)", *arguments)
+            db.flush("1 h")
+            lab.record("replicating a topic", CDC, time.monotonic() - start)
+            assert stored(remote, f"replica{repeat}:public.orders") == lab.rows
+            db.sql("SELECT cdc.replica_remove(%s, %s, %s)", *arguments)

@@ -1,0 +1,95 @@
+"""Cases that make one thing much larger.  Each runs once, since they are long."""
+
+from collections.abc import Callable
+
+from rig import Database
+
+from .backlogs import drain, drain_orders
+from .contenders import Cdc, Sample
+from .copies import copy_to_kafka
+from .lab import Lab, flush_wal
+from .meter import Meter
+
+BASE = "base size"
+TEN_TIMES = "10 times the rows"
+MANY_TABLES = "1,000 tables"
+MANY_COLUMNS = "100 columns"
+LARGE_VALUES = "100 kB values"
+
+
+def record_shape(lab: Lab, shape: str, sample: Sample) -> None:
+    lab.record("time a GB of records", shape, sample.seconds / sample.value_bytes * 1e9)
+    lab.record("peak memory by shape", shape, sample.megabytes, "MB")
+
+
+def insert_in_batches(db: Database, insert: Callable[[int], str], batches: int, size: int) -> None:
+    """`insert` gives the start of a batch's statement, which selects from a series g."""
+    statements = (
+        f"{insert(n)} FROM generate_series({n * size + 1}, {(n + 1) * size}) g;"
+        for n in range(batches)
+    )
+    db.psql("SET synchronous_commit = off;\n" + "\n".join(statements))
+    flush_wal(db)
+
+
+def size(lab: Lab) -> None:
+    """The backlog and the copy of ten times as many orders."""
+    for shape, rows in [(BASE, lab.rows), (TEN_TIMES, lab.rows * 10)]:
+        with lab.database() as db:
+            record_shape(lab, shape, drain_orders([Cdc(lab, db).start()], rows)[0])
+            db.sql("SELECT cdc.changelog_remove('orders')")
+            lab.record("peak memory of a copy", shape, copy_to_kafka(lab, db, rows).megabytes, "MB")
+
+
+def shapes(lab: Lab) -> None:
+    """Many tables, many columns and large values."""
+
+    def measure(
+        shape: str, tables: int, columns: str, values: str, batches: int, batch_size: int
+    ) -> None:
+        names = [f"t{n}" for n in range(tables)]
+        with lab.database() as db:
+            db.psql("".join(f"CREATE TABLE {t} (id bigint PRIMARY KEY, {columns});" for t in names))
+
+            def insert(batch: int) -> str:
+                return f"INSERT INTO {names[batch % tables]} SELECT g, {values}"
+
+            [sample] = drain(
+                [Cdc(lab, db, names).start()],
+                lambda: insert_in_batches(db, insert, batches, batch_size),
+                batches * batch_size,
+            )
+            record_shape(lab, shape, sample)
+
+    wide = ", ".join(f"number{n} int, text{n} text" for n in range(50))
+    wide_values = ", ".join(f"g + {n}, 'text ' || g" for n in range(50))
+    large_value = "repeat(md5(g::text), 3200)"
+    measure(MANY_COLUMNS, 1, wide, wide_values, max(lab.rows // 4000, 1), 1000)
+    measure(LARGE_VALUES, 1, "body text", large_value, max(lab.rows // 2000, 1), 10)
+    # Last, because its topics keep the broker busy.
+    measure(MANY_TABLES, lab.rows // 1000, "a int, b text", "g, md5(g::text)", lab.rows // 100, 100)
+
+
+def transaction(lab: Lab) -> None:
+    """The workers' memory while they pass on one huge transaction."""
+    for shape, rows in [(BASE, lab.rows), (TEN_TIMES, lab.rows * 10)]:
+        with lab.database() as db:
+            db.sql("CREATE TABLE huge (id bigint, note text)")
+            cdc = Cdc(lab, db, ["huge"]).start()
+
+            def write(db: Database = db, rows: int = rows) -> None:
+                db.sql("INSERT INTO huge SELECT g, 'row ' || g FROM generate_series(1, %s) g", rows)
+
+            [sample] = drain([cdc], write, rows)
+            lab.record("peak memory of one transaction, broker up", shape, sample.megabytes, "MB")
+
+            cdc.hold()
+            write()
+            lab.kafka.freeze()
+            with Meter(cdc.pids) as meter:
+                cdc.release()
+                pending = "SELECT records_pending FROM cdc.changelog_list()"
+                db.wait_for(pending, equals=rows, timeout=3600)
+            lab.kafka.thaw()
+            megabytes = meter.peak_megabytes
+            lab.record("peak memory of one transaction, broker down", shape, megabytes, "MB")

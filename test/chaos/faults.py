@@ -1,0 +1,147 @@
+"""The faults.  Each strikes on entering its `with`, and is mended on leaving it."""
+
+import os
+import random
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+
+from rig import Kafka, wait_until
+
+from .bank import Bank
+
+
+@dataclass(frozen=True)
+class Victim:
+    """`pick` chooses among workers or changelogs, whichever there are when the fault strikes."""
+
+    bank: Bank
+    kafka: Kafka
+    pick: int
+
+    def one_of(self, query: str) -> object:
+        found = wait_until(lambda: self.bank.db.column(query), query, timeout=120)
+        return found[self.pick % len(found)]
+
+    def worker(self) -> int:
+        query = "SELECT pid FROM pg_stat_activity WHERE backend_type ~ '^cdc' ORDER BY backend_type"
+        return int(str(self.one_of(query)))
+
+    def changelog(self) -> str:
+        return str(self.one_of("SELECT changelog FROM cdc.changelog_list() ORDER BY 1"))
+
+
+Fault = Callable[[Victim], AbstractContextManager[None]]
+
+
+@contextmanager
+def pause(victim: Victim) -> Iterator[None]:
+    changelog = victim.changelog()
+    victim.bank.db.sql("SELECT cdc.changelog_pause(changelog => %s)", changelog)
+    yield
+    victim.bank.db.sql("SELECT cdc.changelog_resume(changelog => %s)", changelog)
+
+
+@contextmanager
+def resync(victim: Victim) -> Iterator[None]:
+    changelog = victim.changelog()
+    victim.bank.db.sql("SELECT cdc.changelog_resync(changelog => %s)", changelog)
+    victim.bank.resyncs[changelog] += 1
+    yield
+
+
+@contextmanager
+def freeze_broker(victim: Victim) -> Iterator[None]:
+    victim.kafka.freeze()
+    yield
+    victim.kafka.thaw()
+
+
+@contextmanager
+def kill_broker(victim: Victim) -> Iterator[None]:
+    victim.kafka.kill()
+    yield
+    victim.kafka.start()
+
+
+@contextmanager
+def terminate_worker(victim: Victim) -> Iterator[None]:
+    victim.bank.db.sql("SELECT pg_terminate_backend(%s)", victim.worker())
+    yield
+
+
+@contextmanager
+def kill_worker(victim: Victim) -> Iterator[None]:
+    with suppress(ProcessLookupError):  # the task worker comes and goes
+        victim.bank.db.server.kill_backend(victim.worker())
+    yield
+
+
+@contextmanager
+def freeze_worker(victim: Victim) -> Iterator[None]:
+    with suppress(ProcessLookupError):
+        os.kill(victim.worker(), signal.SIGSTOP)
+    yield
+    victim.bank.db.server.thaw()
+
+
+@contextmanager
+def freeze_server(victim: Victim) -> Iterator[None]:
+    victim.bank.db.server.freeze()
+    yield
+    victim.bank.db.server.thaw()
+
+
+@contextmanager
+def crash_server(victim: Victim) -> Iterator[None]:
+    victim.bank.db.server.crash()
+    yield
+
+
+@contextmanager
+def restart_server(victim: Victim) -> Iterator[None]:
+    victim.bank.db.server.restart()
+    yield
+
+
+@contextmanager
+def switch_off(victim: Victim) -> Iterator[None]:
+    victim.bank.db.server.set({"cdc.enabled": "off"})
+    yield
+    victim.bank.db.server.set({"cdc.enabled": None})
+
+
+# A round takes at most one fault from each group, with the chance given, and they overlap.
+# The first group needs a server that answers, so it strikes first and is mended last.
+GROUPS: list[tuple[float, list[Fault]]] = [
+    (0.5, [pause, pause, resync]),
+    (0.4, [freeze_broker, freeze_broker, kill_broker]),
+    (
+        0.8,
+        [kill_worker, terminate_worker, freeze_worker] * 2
+        + [crash_server, restart_server, freeze_server, switch_off],
+    ),
+]
+
+
+def strike(
+    count: int, seed: int, banks: Sequence[Bank], kafka: Kafka, say: Callable[[str], object]
+) -> None:
+    """Runs `count` faults.  The seed fixes which, on what and for how long; not the races."""
+    chance = random.Random(seed)
+    done = 0
+    while done < count:
+        faults = [chance.choice(group) for odds, group in GROUPS if chance.random() < odds]
+        # The first bank has most of the changelogs.
+        bank = banks[0] if chance.random() < 0.75 else chance.choice(banks)
+        with ExitStack() as stack:
+            for fault in faults[: count - done]:
+                done += 1
+                say(f"{time.strftime('%T')} fault {done}: {fault.__name__}, {bank.schema}")
+                stack.enter_context(fault(Victim(bank, kafka, chance.randrange(1000))))
+                time.sleep(chance.uniform(0, 0.3))
+            # Now and then for long enough that a destination is given up for dead.
+            time.sleep(12 if chance.random() < 0.06 else chance.uniform(0, 1))
+        time.sleep(chance.uniform(0, 2))
