@@ -27,8 +27,8 @@ DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
 
 
 def files(*patterns: str) -> list[str]:
-    listed = run(["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns])
-    return [name for name in listed.stdout.splitlines() if os.path.exists(name)]
+    listed = run(["test/package/files", "--others", *patterns])
+    return [name for name in listed.stdout.split("\0") if os.path.exists(name)]
 
 
 def complaints(*command: str) -> str:

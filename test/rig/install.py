@@ -10,6 +10,7 @@ import os
 import shutil
 import sys
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,9 +37,9 @@ class PostgreSQL:
     def major(self) -> int:
         return int(self.config("version").split()[1].split(".")[0])
 
-    def make(self, directory: Path, *arguments: str) -> None:
+    def make(self, directory: Path, *arguments: str, env: Mapping[str, str] | None = None) -> None:
         """Runs a PGXS build, unaffected by any make that runs us.  Warnings are passed on."""
-        env = {k: v for k, v in os.environ.items() if k not in ("MAKEFLAGS", "MAKELEVEL", "MFLAGS")}
+        env = {k: v for k, v in (env or os.environ).items() if not k.startswith("MAKE")}
         env["PATH"] = f"{self.config('bindir')}:{env['PATH']}"  # conda-forge's compiler is there
         command = ["make", "-s", f"-j{os.cpu_count()}", f"PG_CONFIG={self.pg_config}", *arguments]
         sys.stderr.write(run(command, cwd=directory, env=env).stderr)
