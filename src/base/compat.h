@@ -20,6 +20,8 @@
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentResourceOwner, n)
 #define cdc_wait_event_new(name) WaitEventExtensionNew(name)
 #define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, true, false)
+#define cdc_temporary_slot_create(name) \
+	ReplicationSlotCreate(name, false, RS_TEMPORARY, false, false, false)
 #define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
 #define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
@@ -30,6 +32,7 @@
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentMemoryContext, n)
 #define cdc_wait_event_new(name) PG_WAIT_EXTENSION
 #define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false)
+#define cdc_temporary_slot_create(name) ReplicationSlotCreate(name, false, RS_TEMPORARY, false)
 #define cdc_slot_was_synced(slot) false
 #define cdc_standby_slots_caught_up(lsn) true
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false)
@@ -49,9 +52,13 @@
 
 #if PG_VERSION_NUM >= 180000
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
+#define cdc_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
 #else
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
+#define cdc_index_beginscan(table, index, snapshot, nkeys) \
+	index_beginscan(table, index, snapshot, nkeys, 0)
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)
 #endif
 

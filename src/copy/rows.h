@@ -1,0 +1,52 @@
+/*
+ * rows.h
+ *		Turning the rows of a scan into the records of one chunk.
+ */
+#ifndef CDC_ROWS_H
+#define CDC_ROWS_H
+
+#include "copy/job.h"
+#include "copy/scan.h"
+
+typedef struct Chunk
+{
+	CopyJob *job;
+	CopyLink *link;
+	ChunkMark mark;
+	CopyCursor cursor;
+	CopyPhase next_phase;
+
+	CopyTable *table;
+	const Changelog *changelog;
+	Encoder *encoder;
+	ChangeSource source;
+	int64 rows_per_second; /* 0 for no limit */
+
+	/* How to read. */
+	Snapshot snapshot;
+	Snapshot latest; /* the same, unless that one was kept */
+	bool locks_rows;
+	bool repairs;
+	int64 max_rows;
+
+	/* What has been read. */
+	Batch piece; /* not sent yet */
+	Size bytes;	 /* sent */
+	int64 rows;
+	bool at_end;
+	bool was_encoding; /* tells the errors that are one row's fault, which is then: */
+	BadRow suspect;
+} Chunk;
+
+/* The size at which a chunk is full. */
+extern Size chunk_max_bytes(void);
+
+/* Reads rows until the chunk is full, moves its cursor and closes the scan. */
+extern void chunk_read_rows(Chunk *chunk, RowScan *scan);
+
+extern void chunk_add_gap(Chunk *chunk, const char *reason);
+
+/* Raises ERRCODE_CONNECTION_FAILURE if the link can no longer be used. */
+extern void chunk_send_piece(Chunk *chunk);
+
+#endif
