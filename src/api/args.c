@@ -168,6 +168,12 @@ object_arg(FunctionCallInfo fcinfo, int n)
 	return object;
 }
 
+Jsonb *
+empty_object(void)
+{
+	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum("{}")));
+}
+
 List *
 partitions_arg(FunctionCallInfo fcinfo, int n, int32 partitions)
 {
@@ -200,18 +206,24 @@ partitions_arg(FunctionCallInfo fcinfo, int n, int32 partitions)
 }
 
 Oid
+find_by_identifier(const char *name, Oid (*lookup)(const char *name, bool missing_ok))
+{
+	Oid found = strlen(name) < NAMEDATALEN ? lookup(name, true) : InvalidOid;
+	List *identifiers;
+
+	if (!OidIsValid(found) && SplitIdentifierString(pstrdup(name), ',', &identifiers) &&
+		list_length(identifiers) == 1)
+		found = lookup(linitial(identifiers), true);
+	return found;
+}
+
+Oid
 role_arg(FunctionCallInfo fcinfo, int n)
 {
 	const char *name = text_arg(fcinfo, n);
-	Oid role = strlen(name) < NAMEDATALEN ? get_role_oid(name, true) : InvalidOid;
-	List *identifiers;
+	Oid role = find_by_identifier(name, get_role_oid);
 
-	if (!OidIsValid(role) && pg_strcasecmp(name, "public") == 0)
-		return InvalidOid;
-	if (!OidIsValid(role) && SplitIdentifierString(pstrdup(name), ',', &identifiers) &&
-		list_length(identifiers) == 1)
-		role = get_role_oid(linitial(identifiers), true);
-	if (!OidIsValid(role))
+	if (!OidIsValid(role) && pg_strcasecmp(name, "public") != 0)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 				errmsg("role \"%s\" does not exist", abbreviated(name)),
 				errhint("Name one role of pg_roles, or public."));
@@ -301,6 +313,33 @@ topic_arg(FunctionCallInfo fcinfo, int n, Right right, Stream **stream)
 
 	*stream = address_arg(fcinfo, n, right, false, &name);
 	return find_topic(*stream, name);
+}
+
+void *
+still_there(void *locked, const char *what, const char *name)
+{
+	if (locked == NULL)
+		refuse_unknown(what, name, NULL);
+	return locked;
+}
+
+static void
+hide_statement(void *arg)
+{
+	errhidestmt(true);
+	errhidecontext(true);
+}
+
+Datum
+call_with_secrets(PGFunction body, FunctionCallInfo fcinfo)
+{
+	ErrorContextCallback callback = {.previous = error_context_stack, .callback = hide_statement};
+	Datum result;
+
+	error_context_stack = &callback;
+	result = body(fcinfo);
+	error_context_stack = callback.previous;
+	return result;
 }
 
 void

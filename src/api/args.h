@@ -33,10 +33,15 @@ extern char *optional_text_arg(FunctionCallInfo fcinfo, int n); /* may be empty 
 extern List *text_list_arg(FunctionCallInfo fcinfo, int n);		/* no null or empty element */
 extern Jsonb *object_arg(FunctionCallInfo fcinfo, int n);		/* refuses other JSON */
 
+extern Jsonb *empty_object(void);
+
 /* An int[] as a list of distinct integers below "partitions". NULL means all. */
 extern List *partitions_arg(FunctionCallInfo fcinfo, int n, int32 partitions);
 
-/* A role's name, as it is or as an identifier. "public" gives InvalidOid. */
+/* Looks a name up as it is, and then as SQL would read it. InvalidOid if it is not found. */
+extern Oid find_by_identifier(const char *name, Oid (*lookup)(const char *name, bool missing_ok));
+
+/* A role's name. "public" gives InvalidOid. */
 extern Oid role_arg(FunctionCallInfo fcinfo, int n);
 
 /*
@@ -57,6 +62,15 @@ extern Topic *topic_arg(FunctionCallInfo fcinfo, int n, Right right, Stream **st
  */
 extern Stream *address_arg(FunctionCallInfo fcinfo, int n, Right right, bool stream_will_do,
 						   char **topic_name);
+
+/* Passes on the result of locking a row, unless another transaction has deleted that row. */
+extern void *still_there(void *locked, const char *what, const char *name);
+
+/*
+ * Calls "body" so that its errors and notices do not bring the statement,
+ * which may hold a secret, into the server's log.
+ */
+extern Datum call_with_secrets(PGFunction body, FunctionCallInfo fcinfo);
 
 /* For a create that found its object: an error, or with if_not_exists a notice. */
 extern void report_duplicate(const char *what, const char *name, bool if_not_exists);

@@ -8,6 +8,8 @@
 #include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
+#define DEFAULT_PROGRESS_TOPIC "_cdc_progress"
+
 typedef struct Gateway
 {
 	int32 id;

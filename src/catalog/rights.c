@@ -116,6 +116,13 @@ stream_is_visible(const Stream *stream)
 	return is_monitor() || stream_has_right(stream, GetUserId(), RIGHTS_OF_STREAM);
 }
 
+void
+stream_check_visible(const Stream *stream)
+{
+	if (!stream_is_visible(stream))
+		stream_check_right(stream, GetUserId(), RIGHT_CONSUME);
+}
+
 /* PUBLIC and the extension's owner cannot be dropped, and need no anchor. */
 static bool
 needs_anchor(Oid role)

@@ -38,6 +38,7 @@ extern bool is_monitor(void);
 
 /* Whether lists show the stream to the current user: a monitor, or one with any right. */
 extern bool stream_is_visible(const Stream *stream);
+extern void stream_check_visible(const Stream *stream);
 
 /* "object_id" is of a stream or a gateway. InvalidOid stands for PUBLIC. */
 extern void rights_grant(int32 object_id, Oid role, int rights);

@@ -67,6 +67,13 @@ stream_lock(int32 id)
 		sql_row("SELECT * FROM cdc.stream WHERE id = $1 FOR UPDATE", arg_int32(id)));
 }
 
+Stream *
+stream_share(int32 id)
+{
+	return stream_from_row(
+		sql_row("SELECT * FROM cdc.stream WHERE id = $1 FOR KEY SHARE", arg_int32(id)));
+}
+
 static char *
 random_salt(void)
 {

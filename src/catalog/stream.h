@@ -33,6 +33,9 @@ extern List *streams_all(void);
 /* Locks the row until the transaction ends, which keeps new topics out, and reads it again. */
 extern Stream *stream_lock(int32 id);
 
+/* The same, but keeps out only stream_lock(). */
+extern Stream *stream_share(int32 id);
+
 /*
  * Sets the id and a missing salt, gives the owner all rights, and sees to the
  * instance. Returns false, and does nothing, if the name is taken.

@@ -77,6 +77,21 @@ kafka_claim(const Stream *stream, const char *external_name)
 	return claim;
 }
 
+/* Whoever could write to a progress topic could make others lose or repeat records. */
+static void
+check_not_reserved(const char *external_name)
+{
+	if (strncmp(external_name, "__", 2) == 0 ||
+		sql_row("SELECT FROM cdc.gateway WHERE translate($1, '.', '_') = "
+				"translate(coalesce(options->>'progress.topic', $2), '.', '_')",
+				arg_text(external_name), arg_text(DEFAULT_PROGRESS_TOPIC)))
+		ereport(
+			ERROR, errcode(ERRCODE_RESERVED_NAME),
+			errmsg("Kafka topic name \"%s\" is reserved", external_name),
+			errdetail("Progress topics, and names that start with \"__\", are for internal use."),
+			errhint("Choose another name or topic_prefix."));
+}
+
 /* Also looks behind other gateways that name the same brokers. */
 static void
 check_claim(const Stream *stream, const char *name, const char *external_name, const char *claim)
@@ -112,6 +127,8 @@ topic_try_insert(const Stream *stream, const char *name, int32 partitions)
 				errhint("Give a count from 1 to %d.", MAX_PARTITIONS));
 
 	claim = kafka_claim(stream, external_name);
+	if (claim)
+		check_not_reserved(external_name);
 	row = sql_row("INSERT INTO cdc.topic (stream_id, name, external_name, partitions, kafka_claim) "
 				  "VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING *",
 				  arg_int32(stream->id), arg_text(name), arg_text(external_name),

@@ -1,0 +1,323 @@
+/*
+ * changelog_add.c
+ *		SQL functions that add changelogs.
+ */
+#include "postgres.h"
+
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "mb/pg_wchar.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/formatting.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "api/args.h"
+#include "api/report.h"
+#include "api/setup.h"
+#include "api/source.h"
+#include "catalog/names.h"
+#include "format/options.h"
+
+enum
+{
+	ARG_SOURCE, /* or the schema */
+	ARG_CHANGELOG,
+	ARG_USE_EXISTING_TOPIC,
+	ARG_PROPAGATE_EXISTING_DATA,
+	ARG_PAUSE,
+	ARG_FORMAT,
+	ARG_CHOICES,
+	ARG_TAKE_OVER = ARG_CHOICES + 6,
+	ARG_IF_NOT_EXISTS
+};
+
+typedef struct AddRequest
+{
+	const Stream *stream;
+	char *topic_name; /* NULL to name each topic after its table */
+	Changelog definition;
+	bool copy;
+	bool if_not_exists;
+} AddRequest;
+
+PG_FUNCTION_INFO_V1(cdc_changelog_add);
+PG_FUNCTION_INFO_V1(cdc_changelog_add_schema);
+
+static AddRequest
+parse_request(FunctionCallInfo fcinfo)
+{
+	AddRequest request = {.copy = bool_arg(fcinfo, ARG_PROPAGATE_EXISTING_DATA),
+						  .if_not_exists = bool_arg(fcinfo, ARG_IF_NOT_EXISTS)};
+	const char *format = abbreviated(text_arg(fcinfo, ARG_FORMAT));
+
+	require_writable(fcinfo);
+	request.stream = address_arg(fcinfo, ARG_CHANGELOG, RIGHT_PRODUCE, true, &request.topic_name);
+	if (!request.stream->is_changelog)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("stream \"%s\" is not a changelog stream", request.stream->name),
+				errhint("Use a stream that was created with is_changelog => true."));
+	if (request.topic_name)
+		check_name("topic", request.topic_name, MAX_TOPIC_NAME_LEN);
+
+	request.definition = (Changelog){.kind = CHANGELOG_TABLE,
+									 .format = asc_tolower(format, strlen(format)),
+									 .compact = request.stream->compact,
+									 .options = empty_object(),
+									 .mask_salt = request.stream->mask_salt,
+									 .paused = bool_arg(fcinfo, ARG_PAUSE),
+									 .use_existing_topic = bool_arg(fcinfo, ARG_USE_EXISTING_TOPIC),
+									 .take_over = bool_arg(fcinfo, ARG_TAKE_OVER)};
+	take_choices(fcinfo, ARG_CHOICES, &request.definition);
+	(void) changelog_options(&request.definition);
+	return request;
+}
+
+/* schema.table, with "_" for each character that a name cannot have, as in Debezium. */
+static char *
+default_topic_name(Oid table)
+{
+	const char *wanted =
+		psprintf("%s.%s", get_namespace_name(get_rel_namespace(table)), get_rel_name(table));
+	char *name = palloc0(strlen(wanted) + 1);
+	char *end = name;
+
+	for (const char *c = wanted; *c; c += pg_mblen(c))
+		*end++ = is_name_character(*c) ? *c : '_';
+	return name;
+}
+
+static const char *
+topic_name_for(const AddRequest *request, Oid table)
+{
+	return request->topic_name ? request->topic_name : default_topic_name(table);
+}
+
+/* Debezium's topic.prefix, which it joins to the rest of a topic's name with a dot. */
+static char *
+server_name_of(const Stream *stream)
+{
+	size_t len = strlen(stream->topic_prefix);
+
+	if (len > 0 && stream->topic_prefix[len - 1] == '.')
+		len--;
+	return len > 0 ? pnstrdup(stream->topic_prefix, len) : stream->name;
+}
+
+static bool
+is_added(const AddRequest *request, Oid table)
+{
+	const Topic *topic = topic_by_name(request->stream->id, topic_name_for(request, table));
+	const Changelog *changelog = topic ? changelog_by_topic(topic->id) : NULL;
+
+	if (changelog == NULL || changelog->removed || changelog->source != table)
+		return false;
+	report_duplicate("changelog", topic_address(request->stream, topic), request->if_not_exists);
+	return true;
+}
+
+/* A table that took the name of the one that was dropped counts as the same. */
+static bool
+was_fed_by(const Changelog *former, Oid table)
+{
+	if (OidIsValid(former->source))
+		return former->source == table;
+	return former->source_name && strcmp(former->source_name, source_qualified_name(table)) == 0;
+}
+
+static void
+check_existing_topic(const AddRequest *request, Oid table, const Topic *topic,
+					 const Changelog *former)
+{
+	const char *address = topic_address(request->stream, topic);
+
+	if (former && (!former->removed || !was_fed_by(former, table)))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot send %s to topic \"%s\", which holds %s %s",
+					   source_qualified_name(table), address,
+					   former->source_name ? "the changes of" : "other",
+					   former->source_name ? former->source_name : "records"),
+				errhint("A topic has one table. Name another topic, as '%s:name'%s.",
+						request->stream->name,
+						former->removed || !former->source_name ? "" :
+																  ", or use cdc.changelog_move()"));
+	if (!request->definition.use_existing_topic && !request->definition.take_over)
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+				errmsg("topic \"%s\" already exists", address),
+				errhint("Pass use_existing_topic => true, or name another topic."));
+}
+
+/* The new changelog takes over the row of a removed one, whose records may still be under way. */
+static void
+follow_former(Changelog *changelog, const Changelog *former)
+{
+	changelog->epoch = former->epoch;
+	changelog->attempt = former->attempt;
+	changelog->skip_through = former->skip_through;
+}
+
+/* Returns false if another transaction has added it meanwhile. */
+static bool
+add_locked_table(const AddRequest *request, Oid table)
+{
+	const Stream *stream = request->stream;
+	const char *name = topic_name_for(request, table);
+	const Topic *topic = topic_try_insert(stream, name, 0);
+	Changelog changelog = request->definition;
+	const Changelog *former = NULL;
+	Encoding encoding;
+	bool reset;
+
+	if (topic == NULL)
+	{
+		topic = still_there(topic_lock(find_topic(stream, name)->id), "topic", name);
+		if (is_added(request, table))
+			return false;
+		former = changelog_lock(topic->id);
+		check_existing_topic(request, table, topic, former);
+	}
+	if (former)
+		follow_former(&changelog, former);
+
+	changelog.topic_id = topic->id;
+	changelog.source = table;
+	changelog.server_name = server_name_of(stream);
+	changelog.external_name = topic->external_name;
+	changelog.compact = stream->compact;
+	encoding = prepare_changelog(&changelog, stream);
+	changelog.key_signature = encoding.key_signature;
+	begin_epoch(&changelog);
+
+	/* Rows that were deleted while the table was not captured must leave the topic too. */
+	reset = former && encoding.carries_truncates && !changelog.take_over;
+	if (request->copy &&
+		(reset || instance_get()->status != INSTANCE_READY || !source_is_empty(table)))
+	{
+		changelog.copy_id = former ? former->copy_id : 0;
+		request_copy(&changelog, reset);
+	}
+	changelog_store(&changelog);
+
+	if (get_rel_relkind(table) == RELKIND_RELATION && find_inheritance_children(table, NoLock))
+		ereport(NOTICE,
+				errmsg("tables that inherit from %s are not captured", changelog.source_name),
+				errhint("Add a changelog for each of them."));
+	return true;
+}
+
+/* Returns how many it added. */
+static int
+add_tables(AddRequest *request, const List *candidates)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc changelog_add", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller;
+	List *tables = NIL;
+	ListCell *cell;
+	int added = 0;
+
+	foreach (cell, candidates)
+	{
+		source_check(lfirst_oid(cell));
+		if (!is_added(request, lfirst_oid(cell)))
+			tables = lappend_oid(tables, lfirst_oid(cell));
+	}
+	if (tables == NIL)
+		return 0;
+
+	await_slot(request->copy);
+	sources_lock(tables);
+	request->stream =
+		still_there(stream_share(request->stream->id), "stream", request->stream->name);
+
+	caller = MemoryContextSwitchTo(context);
+	foreach (cell, tables)
+	{
+		CHECK_FOR_INTERRUPTS();
+		source_check(lfirst_oid(cell));
+		added += add_locked_table(request, lfirst_oid(cell));
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
+	return added;
+}
+
+static Datum
+add_changelog(PG_FUNCTION_ARGS)
+{
+	Oid table = DatumGetObjectId(required_arg(fcinfo, ARG_SOURCE));
+	AddRequest request = parse_request(fcinfo);
+
+	(void) add_tables(&request, list_make1_oid(table));
+	return CStringGetTextDatum(
+		psprintf("%s:%s", request.stream->name, topic_name_for(&request, table)));
+}
+
+Datum
+cdc_changelog_add(PG_FUNCTION_ARGS)
+{
+	return call_with_secrets(add_changelog, fcinfo);
+}
+
+static Oid
+schema_arg(FunctionCallInfo fcinfo, int n)
+{
+	const char *name = text_arg(fcinfo, n);
+	Oid schema = find_by_identifier(name, get_namespace_oid);
+
+	if (!OidIsValid(schema))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("schema \"%s\" does not exist", abbreviated(name)),
+				errhint("Name one schema. In psql, \\dn lists them."));
+	return schema;
+}
+
+/* A partition is part of its root's changelog, and an extension's table is that extension's. */
+static List *
+tables_of_schema(Oid schema)
+{
+	List *rows = sql_query("SELECT oid FROM pg_class c WHERE relnamespace = $1 "
+						   "AND relkind IN ('r', 'p') AND NOT relispartition AND NOT EXISTS ("
+						   "SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass "
+						   "AND objid = c.oid AND deptype = 'e') ORDER BY relname",
+						   arg_oid(schema));
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach (cell, rows)
+	{
+		Oid table = row_oid(lfirst(cell), "oid");
+
+		if (get_rel_persistence(table) == RELPERSISTENCE_UNLOGGED)
+			ereport(WARNING, errmsg("skipping unlogged table %s", source_qualified_name(table)),
+					errhint("Run ALTER TABLE ... SET LOGGED, and add it then."));
+		else
+			tables = lappend_oid(tables, table);
+	}
+	if (tables == NIL)
+		ereport(WARNING,
+				errmsg("schema \"%s\" has no table to capture", get_namespace_name(schema)),
+				errhint("Tables that are created later must be added then."));
+	return tables;
+}
+
+static Datum
+add_schema(PG_FUNCTION_ARGS)
+{
+	Oid schema = schema_arg(fcinfo, ARG_SOURCE);
+	AddRequest request = parse_request(fcinfo);
+
+	if (request.topic_name)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("the tables of a schema cannot share topic \"%s\"", request.topic_name),
+				errhint("Give only the stream, '%s'.", request.stream->name));
+	PG_RETURN_INT32(add_tables(&request, tables_of_schema(schema)));
+}
+
+Datum
+cdc_changelog_add_schema(PG_FUNCTION_ARGS)
+{
+	return call_with_secrets(add_schema, fcinfo);
+}

@@ -1,0 +1,179 @@
+/*
+ * changelog_edit.c
+ *		SQL functions that change what a changelog captures, or remove it.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "miscadmin.h"
+#include "utils/rel.h"
+
+#include "api/args.h"
+#include "api/flush.h"
+#include "api/selection.h"
+#include "api/setup.h"
+#include "api/source.h"
+
+/* For the last few changes, while writers wait. */
+#define LOCKED_SETTLE_MS 250
+
+PG_FUNCTION_INFO_V1(cdc_changelog_edit);
+PG_FUNCTION_INFO_V1(cdc_changelog_remove);
+
+/* Afterwards, as far as workers can be waited for, all that is undelivered is in the buckets. */
+static void
+settle_and_lock(const List *reports)
+{
+	bool settled = settle(SETTLE_MS);
+
+	lock_sources_of(reports);
+	if (settled)
+		(void) settle(LOCKED_SETTLE_MS);
+}
+
+static bool
+lists_name(const List *names, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, names)
+		if (strcmp(lfirst(cell), name) == 0)
+			return true;
+	return false;
+}
+
+static bool
+sends_column(const Changelog *changelog, const char *column)
+{
+	return (changelog->columns == NIL || lists_name(changelog->columns, column)) &&
+		   !lists_name(changelog->exclude_columns, column);
+}
+
+static const char *
+mask_of(const Changelog *changelog, const char *column)
+{
+	JsonbValue rule;
+
+	if (changelog->mask &&
+		getKeyJsonValueFromContainer(&changelog->mask->root, column, (int) strlen(column), &rule) &&
+		rule.type == jbvString)
+		return pnstrdup(rule.val.string.val, rule.val.string.len);
+	return NULL;
+}
+
+/* Any new rule counts, since there is no telling whether it lets more through than the old. */
+static bool
+is_new_rule(const char *before, const char *after)
+{
+	return after && (before == NULL || strcmp(before, after) != 0);
+}
+
+static bool
+hides_more(const Changelog *before, const Changelog *after)
+{
+	Relation table = table_open(before->source, NoLock);
+	bool hides = is_new_rule(before->filter, after->filter);
+
+	for (int i = 0; !hides && i < RelationGetNumberOfAttributes(table); i++)
+	{
+		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(table), i);
+		const char *column = NameStr(attribute->attname);
+
+		hides = !attribute->attisdropped && sends_column(before, column) &&
+				(!sends_column(after, column) ||
+				 is_new_rule(mask_of(before, column), mask_of(after, column)));
+	}
+	table_close(table, NoLock);
+	return hides;
+}
+
+/* What was encoded under the old definition shows what the new one hides. */
+static void
+forget_shown_values(const Report *report)
+{
+	if (report_on(report->changelog)->bucket.records > 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot hide more of changelog \"%s\" while its bucket holds records",
+					   report->address),
+				errdetail("They would be sent as they are."),
+				errhint("Resume it and call cdc.flush() first, or remove it with force => true and "
+						"add it again."));
+	sql_execute("DELETE FROM cdc.skipped_record WHERE topic_id = $1", arg_int32(report->topic->id));
+	ereport(WARNING, errmsg("topic \"%s\" keeps the values that were sent before", report->address),
+			errhint("They stay until they expire or the topic is purged."));
+}
+
+static void
+edit_changelog(FunctionCallInfo fcinfo, const Report *report)
+{
+	const Changelog *before = lock_changelog(report);
+	Changelog after = *before;
+	Encoding encoding;
+
+	take_choices(fcinfo, 2, &after);
+	encoding = prepare_changelog(&after, report->stream);
+	if (hides_more(before, &after))
+		forget_shown_values(report);
+
+	/* The stored signature stays, so capture fails the changelog rather than move a key. */
+	if (encoding.key_signature != before->key_signature)
+		ereport(WARNING,
+				errmsg("the keys of changelog \"%s\" change, so it fails until it is resynced",
+					   report->address),
+				errhint("Run cdc.changelog_resync(changelog => '%s', reset => true), best in this "
+						"transaction.",
+						report->address));
+	changelog_store(&after);
+}
+
+static Datum
+edit_changelogs(PG_FUNCTION_ARGS)
+{
+	List *reports = selected_changelogs(fcinfo);
+	ListCell *cell;
+
+	foreach (cell, reports)
+		check_source_of(lfirst(cell));
+	settle_and_lock(reports);
+	foreach (cell, reports)
+		edit_changelog(fcinfo, lfirst(cell));
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_changelog_edit(PG_FUNCTION_ARGS)
+{
+	return call_with_secrets(edit_changelogs, fcinfo);
+}
+
+static void
+remove_changelog(const Report *report, bool force)
+{
+	Changelog *changelog = lock_changelog(report);
+
+	if (!changelog->removed)
+		check_is_of_table(report);
+	if (force)
+		changelog->skip_through = (Position){changelog->epoch, PG_UINT64_MAX, POSITION_MAX_ORDINAL};
+	else
+		check_bucket_empty(changelog, report->address);
+	changelog->removed = true;
+	changelog->paused = false;
+	changelog_store(changelog);
+}
+
+Datum
+cdc_changelog_remove(PG_FUNCTION_ARGS)
+{
+	bool force = bool_arg(fcinfo, 2);
+	List *reports = selected_changelogs(fcinfo);
+	ListCell *cell;
+
+	if (force)
+		lock_sources_of(reports);
+	else
+		settle_and_lock(reports);
+	foreach (cell, reports)
+		remove_changelog(lfirst(cell), force);
+	PG_RETURN_VOID();
+}

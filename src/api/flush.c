@@ -1,0 +1,234 @@
+/*
+ * flush.c
+ *		Waiting for the workers.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "utils/memutils.h"
+
+#include "api/args.h"
+#include "api/flush.h"
+#include "api/report.h"
+#include "ipc/shared.h"
+
+/* While one topic is awaited, how often the others are searched for a failure. */
+#define SURVEY_MS 1000
+
+typedef struct Flush
+{
+	TimestampTz deadline;
+	XLogRecPtr lsn;	   /* the end of WAL at the request; invalid until it is made */
+	uint64 generation; /* of the configuration then */
+	bool handled;	   /* all before "lsn" is delivered or bucketed */
+
+	List *topic_ids; /* of those not yet seen to be done */
+	TimestampTz next_survey;
+} Flush;
+
+/* Returns what it still waits for, as in "waiting for ...", or NULL. */
+typedef const char *(*FlushStage)(Flush *flush);
+
+PG_FUNCTION_INFO_V1(cdc_flush);
+
+/* Returns NULL, or what the stage still waited for at the deadline. */
+static const char *
+await_stage(Flush *flush, FlushStage stage)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc flush", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	const char *awaited;
+
+	while ((awaited = stage(flush)) != NULL && wait_for_progress(flush->deadline))
+		MemoryContextReset(context);
+	MemoryContextSwitchTo(caller);
+	return awaited;
+}
+
+static const char *
+workers_stage(Flush *flush)
+{
+	DatabaseState *shared = my_database_state();
+	const Instance *instance;
+	const char *obstacle;
+
+	if (shared && XLogRecPtrIsInvalid(flush->lsn) && instance_get()->status == INSTANCE_READY)
+	{
+		flush->generation = pg_atomic_read_u64(&shared->config_generation);
+		flush->lsn = request_flush();
+	}
+	flush->handled = shared && !XLogRecPtrIsInvalid(flush->lsn) &&
+					 pg_atomic_read_u64(&shared->config_applied) >= flush->generation &&
+					 pg_atomic_read_u64(&shared->handled_lsn) >= flush->lsn;
+	if (flush->handled)
+		return NULL;
+
+	/* Without a slot nothing is under way. The topics say whether that is a loss. */
+	instance = instance_get();
+	if (instance->status != INSTANCE_STARTING && instance->status != INSTANCE_READY)
+		return NULL;
+	obstacle = obstacle_of(instance);
+	return obstacle ? obstacle : "waiting for changes to be decoded and delivered";
+}
+
+bool
+settle(long timeout_ms)
+{
+	Flush flush = {.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms)};
+
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || obstacle_of(instance_get()))
+		return false;
+	return await_stage(&flush, workers_stage) == NULL;
+}
+
+/* Names the topic, and gives the reason, only to one who may see it. */
+static const char *
+describe_topic(int32 topic_id, const Changelog *changelog, const char *reason)
+{
+	const Topic *topic = topic_by_id(topic_id);
+	const Stream *stream = topic ? stream_by_id(topic->stream_id) : NULL;
+
+	if (stream == NULL ||
+		!(changelog ? changelog_is_visible(changelog, stream) : stream_is_visible(stream)))
+		return "a topic that you may not see";
+	return psprintf("%s \"%s\"%s%s", changelog ? "changelog" : "topic",
+					topic_address(stream, topic), reason ? ": " : "", reason ? reason : "");
+}
+
+static void
+refuse_trouble(int32 topic_id, const Changelog *changelog, Trouble trouble, const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("cannot flush %s %s", trouble == TROUBLE_LOST ? "lost" : "failed",
+				   describe_topic(topic_id, changelog, reason)),
+			changelog == NULL ? errhint("Mend the cause, or delete the topic.") :
+			trouble == TROUBLE_LOST ?
+								errhint("Run cdc.changelog_resync(), or pause or remove it.") :
+								errhint("Mend the cause and run cdc.changelog_resume(), or use "
+										"cdc.changelog_skip() or cdc.changelog_resync()."));
+}
+
+static bool
+bucket_holds_earlier(const Flush *flush, const Changelog *changelog)
+{
+	BucketSummary bucket = bucket_summary(changelog->topic_id);
+
+	return bucket.bytes > 0 &&
+		   position_cmp(bucket.first, (Position){changelog->epoch, flush->lsn, 0}) < 0;
+}
+
+/* What a topic has yet to do, or NULL. Raises an error if it never will. */
+static const char *
+topic_arrears(const Flush *flush, int32 topic_id, const Instance *instance)
+{
+	const Changelog *changelog = changelog_by_topic(topic_id);
+	const TopicState *found;
+	const char *reason = NULL;
+	Trouble trouble;
+
+	if (changelog ? changelog->paused || !changelog_is_alive(changelog) :
+					!flush->handled || topic_by_id(topic_id) == NULL)
+		return NULL;
+	found = topic_state_get(topic_id);
+	trouble = trouble_of(changelog, found, instance, &reason);
+	if (trouble == TROUBLE_FAILED || trouble == TROUBLE_LOST)
+		refuse_trouble(topic_id, changelog, trouble, reason);
+
+	if (!found->opened || (changelog && found->epoch != changelog->epoch))
+		reason = reason ? reason : "the topic is not open yet";
+	else if (changelog && bucket_holds_earlier(flush, changelog))
+		reason = reason ? reason : "its bucket is not delivered yet";
+	else if (changelog && copy_is_due(changelog, found))
+		reason = reason ? reason : "its copy is not finished";
+	else
+		return NULL;
+	return psprintf("waiting for %s", describe_topic(topic_id, changelog, reason));
+}
+
+/* Between surveys it stops at the first topic in arrears, or thousands would cost their square. */
+static const char *
+topics_stage(Flush *flush)
+{
+	const Instance *instance = instance_get();
+	bool survey = GetCurrentTimestamp() >= flush->next_survey;
+	const char *first = NULL;
+	ListCell *cell;
+
+	foreach (cell, flush->topic_ids)
+	{
+		const char *arrears = topic_arrears(flush, lfirst_int(cell), instance);
+
+		if (arrears == NULL)
+			flush->topic_ids = foreach_delete_current(flush->topic_ids, cell);
+		else if (first == NULL)
+			first = arrears;
+		if (first && !survey)
+			break;
+	}
+	if (survey)
+		flush->next_survey = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SURVEY_MS);
+	return first;
+}
+
+static void
+finish_stage(Flush *flush, FlushStage stage)
+{
+	const char *awaited = await_stage(flush, stage);
+
+	if (awaited)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("flush timed out %s", awaited),
+				errhint("See cdc.changelog_list() and cdc.status, or give a longer timeout."));
+}
+
+static void
+flush_changelogs(TimestampTz deadline)
+{
+	Flush flush = {.deadline = deadline};
+	ListCell *cell;
+
+	foreach (cell, topics_of_stream(0))
+		flush.topic_ids = lappend_int(flush.topic_ids, ((Topic *) lfirst(cell))->id);
+	finish_stage(&flush, workers_stage);
+	finish_stage(&flush, topics_stage);
+}
+
+static void
+check_can_flush(void)
+{
+	if (RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_READ_ONLY_SQL_TRANSACTION),
+				errmsg("cannot execute cdc.flush() on a standby"),
+				errhint("Run it on the primary."));
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg("cannot flush in a transaction that has written"),
+				errdetail("Its changes are not captured until it commits."),
+				errhint("Commit first."));
+	if (server_obstacle() && instance_get()->status != INSTANCE_NONE)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot flush: %s", server_obstacle()),
+				errhint("SELECT * FROM cdc.doctor() shows what to change."));
+	if (instance_get()->status == INSTANCE_DETACHED)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot flush while the database is detached"),
+				errhint("Run cdc.attach() first."));
+}
+
+void
+flush_everything(int64 timeout_ms)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+
+	check_can_flush();
+	flush_changelogs(deadline);
+}
+
+Datum
+cdc_flush(PG_FUNCTION_ARGS)
+{
+	flush_everything(milliseconds_arg(fcinfo, 0));
+	PG_RETURN_VOID();
+}

@@ -1,0 +1,23 @@
+/*
+ * flush.h
+ *		Waiting for the workers.
+ */
+#ifndef CDC_FLUSH_H
+#define CDC_FLUSH_H
+
+#include "base/settings.h"
+
+/* Long enough for records that are under way to be bucketed if their destination is silent. */
+#define SETTLE_MS (cdc_outage_timeout + 5000)
+
+/*
+ * Gives the workers this long to deliver or bucket all that has committed, so
+ * that the buckets tell the whole truth. Returns false if they did not, or could
+ * not be waited for.
+ */
+extern bool settle(long timeout_ms);
+
+/* cdc.flush(). */
+extern void flush_everything(int64 timeout_ms);
+
+#endif

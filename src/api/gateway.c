@@ -1,0 +1,254 @@
+/*
+ * gateway.c
+ *		SQL functions for gateways.
+ */
+#include "postgres.h"
+
+#include "libpq-fe.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "api/args.h"
+#include "api/result.h"
+#include "api/users.h"
+#include "base/compat.h"
+#include "catalog/names.h"
+#include "log/kafka_options.h"
+
+#define MAX_ADDRESS_BYTES 8192
+#define MAX_OPTIONS_BYTES (1024 * 1024)
+
+/* Of gateway_create and gateway_edit. */
+enum
+{
+	ARG_GATEWAY,
+	ARG_BROKERS,
+	ARG_CONNINFO,
+	ARG_SCHEMA_REGISTRY,
+	ARG_DELIVERY,
+	ARG_OPTIONS,
+	ARG_IF_NOT_EXISTS
+};
+
+PG_FUNCTION_INFO_V1(cdc_gateway_create);
+PG_FUNCTION_INFO_V1(cdc_gateway_edit);
+PG_FUNCTION_INFO_V1(cdc_gateway_delete);
+PG_FUNCTION_INFO_V1(cdc_gateway_list);
+PG_FUNCTION_INFO_V1(cdc_gateway_grant);
+PG_FUNCTION_INFO_V1(cdc_gateway_revoke);
+
+/* A gateway makes the server connect to any address, and read files as its own user. */
+static void
+require_superuser(FunctionCallInfo fcinfo)
+{
+	require_writable(fcinfo);
+	if (!superuser())
+		ereport(
+			ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+			errmsg("must be superuser to execute cdc.%s()", get_func_name(fcinfo->flinfo->fn_oid)),
+			errhint("A superuser can define a gateway and grant its use."));
+}
+
+static Gateway *
+locked_gateway_arg(FunctionCallInfo fcinfo)
+{
+	const Gateway *gateway;
+
+	require_superuser(fcinfo);
+	gateway = gateway_arg(fcinfo, ARG_GATEWAY);
+	return still_there(gateway_lock(gateway->id), "gateway", gateway->name);
+}
+
+/* Without its passwords. NULL if it cannot be parsed. */
+static char *
+public_conninfo(const char *conninfo)
+{
+	PQconninfoOption *options = conninfo ? PQconninfoParse(conninfo, NULL) : NULL;
+	StringInfoData shown;
+
+	if (options == NULL)
+		return NULL;
+	initStringInfo(&shown);
+	for (const PQconninfoOption *option = options; option->keyword; option++)
+	{
+		bool is_secret = option->dispchar[0] == '*' || strstr(option->keyword, "scram_");
+
+		if (option->val)
+			appendStringInfo(&shown, "%s%s=%s", shown.len ? " " : "", option->keyword,
+							 is_secret ? "********" : option->val);
+	}
+	PQconninfoFree(options);
+	return shown.data;
+}
+
+/* NULL keeps the value, and so does the masked form that gateway_list shows of it. */
+static void
+take_address(FunctionCallInfo fcinfo, int n, char **address, const char *shown)
+{
+	char *given = optional_text_arg(fcinfo, n);
+
+	if (given == NULL || (shown && strcmp(given, shown) == 0))
+		return;
+	if (strlen(given) > MAX_ADDRESS_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("argument \"%s\" is too long", argument_name(fcinfo, n)),
+				errhint("Use at most %d bytes.", MAX_ADDRESS_BYTES));
+	*address = *given ? given : NULL;
+}
+
+/* A secret that is given in its masked form keeps its value. */
+static void
+take_options(FunctionCallInfo fcinfo, Gateway *gateway)
+{
+	Jsonb *given = object_arg(fcinfo, ARG_OPTIONS);
+
+	if (given == NULL)
+		return;
+	if (VARSIZE(given) > MAX_OPTIONS_BYTES)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED), errmsg("the options are too large"),
+				errhint("Use at most %d bytes.", MAX_OPTIONS_BYTES));
+	gateway->options = row_jsonb(
+		sql_row("SELECT coalesce(jsonb_object_agg(key, CASE WHEN value = $2 -> key THEN $3 -> key "
+				"ELSE value END), '{}') AS options FROM jsonb_each($1)",
+				arg_pointer(JSONBOID, given), arg_pointer(JSONBOID, kafka_public_options(gateway)),
+				arg_pointer(JSONBOID, gateway->options)),
+		"options");
+}
+
+static bool
+parse_delivery(const char *delivery)
+{
+	if (pg_strcasecmp(delivery, "exactly_once") == 0)
+		return true;
+	if (pg_strcasecmp(delivery, "at_least_once") != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("unknown delivery \"%s\"", abbreviated(delivery)),
+				errhint("Use 'exactly_once' or 'at_least_once'."));
+	return false;
+}
+
+static void
+check_gateway(const Gateway *gateway)
+{
+	if ((gateway->brokers == NULL) == (gateway->conninfo == NULL))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway \"%s\" needs exactly one of brokers and conninfo", gateway->name),
+				errhint("Give brokers for Kafka, or conninfo for another PostgreSQL server."));
+
+	/* libpq's own message may quote a password. */
+	if (gateway->conninfo && public_conninfo(gateway->conninfo) == NULL)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("conninfo is not a valid connection string"),
+				errhint("Write it as 'host=... dbname=... user=...', or as a postgresql:// URI."));
+	if (gateway->conninfo && gateway->schema_registry)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("schema_registry applies only to Kafka"),
+				errhint("Leave it out: another PostgreSQL server keeps the schemas itself."));
+	kafka_check_options(gateway);
+}
+
+static void
+take_definition(FunctionCallInfo fcinfo, Gateway *gateway)
+{
+	take_address(fcinfo, ARG_BROKERS, &gateway->brokers, NULL);
+	take_address(fcinfo, ARG_CONNINFO, &gateway->conninfo, public_conninfo(gateway->conninfo));
+	take_address(fcinfo, ARG_SCHEMA_REGISTRY, &gateway->schema_registry,
+				 kafka_public_registry(gateway));
+	if (!PG_ARGISNULL(ARG_DELIVERY))
+		gateway->exactly_once = parse_delivery(text_arg(fcinfo, ARG_DELIVERY));
+	take_options(fcinfo, gateway);
+	check_gateway(gateway);
+}
+
+static Datum
+create_gateway(PG_FUNCTION_ARGS)
+{
+	Gateway gateway = {.exactly_once = true, .options = empty_object()};
+	bool if_not_exists = bool_arg(fcinfo, ARG_IF_NOT_EXISTS);
+
+	require_superuser(fcinfo);
+	gateway.name = text_arg(fcinfo, ARG_GATEWAY);
+	check_name("gateway", gateway.name, MAX_NAME_LEN);
+	take_definition(fcinfo, &gateway);
+	if (!gateway_insert(&gateway))
+		report_duplicate("gateway", gateway.name, if_not_exists);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_gateway_create(PG_FUNCTION_ARGS)
+{
+	return call_with_secrets(create_gateway, fcinfo);
+}
+
+static Datum
+edit_gateway(PG_FUNCTION_ARGS)
+{
+	Gateway *gateway = locked_gateway_arg(fcinfo);
+	bool was_kafka = gateway->brokers != NULL;
+
+	take_definition(fcinfo, gateway);
+	if (was_kafka != (gateway->brokers != NULL))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway \"%s\" cannot change between Kafka and PostgreSQL", gateway->name),
+				errhint("Create another gateway."));
+	gateway_update(gateway);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_gateway_edit(PG_FUNCTION_ARGS)
+{
+	return call_with_secrets(edit_gateway, fcinfo);
+}
+
+Datum
+cdc_gateway_delete(PG_FUNCTION_ARGS)
+{
+	const Gateway *gateway = locked_gateway_arg(fcinfo);
+
+	check_gateway_unused(gateway);
+	gateway_delete(gateway->id);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_gateway_list(PG_FUNCTION_ARGS)
+{
+	ListCell *cell;
+
+	result_begin(fcinfo);
+	foreach (cell, gateways_all())
+	{
+		const Gateway *gateway = lfirst(cell);
+
+		if (is_monitor() || gateway_may_use(gateway, GetUserId()))
+			result_add(fcinfo, arg_text(gateway->name),
+					   arg_text(gateway->brokers ? "kafka" : "postgresql"),
+					   arg_text(gateway->brokers), arg_text(public_conninfo(gateway->conninfo)),
+					   arg_text(kafka_public_registry(gateway)),
+					   arg_text(gateway->exactly_once ? "exactly_once" : "at_least_once"),
+					   arg_pointer(JSONBOID, kafka_public_options(gateway)),
+					   arg_text_list(rights_describe(gateway->id)));
+	}
+	return (Datum) 0;
+}
+
+Datum
+cdc_gateway_grant(PG_FUNCTION_ARGS)
+{
+	const Gateway *gateway = locked_gateway_arg(fcinfo);
+
+	rights_grant(gateway->id, role_arg(fcinfo, 1), RIGHT_USE);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_gateway_revoke(PG_FUNCTION_ARGS)
+{
+	const Gateway *gateway = locked_gateway_arg(fcinfo);
+
+	rights_revoke(gateway->id, role_arg(fcinfo, 1), RIGHT_USE);
+	PG_RETURN_VOID();
+}

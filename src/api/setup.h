@@ -1,0 +1,44 @@
+/*
+ * setup.h
+ *		The steps that adding, editing, moving and resyncing a changelog share.
+ */
+#ifndef CDC_SETUP_H
+#define CDC_SETUP_H
+
+#include "fmgr.h"
+
+#include "catalog/changelog.h"
+#include "catalog/topic.h"
+
+/* What the encoder makes of a definition. */
+typedef struct Encoding
+{
+	int64 key_signature;
+	bool is_keyed;
+	bool carries_truncates;
+} Encoding;
+
+/*
+ * Takes what is not NULL of the arguments columns, exclude_columns,
+ * key_columns, filter, mask and options, the first of which has number "first".
+ */
+extern void take_choices(FunctionCallInfo fcinfo, int first, Changelog *changelog);
+
+/*
+ * Changes made before the slot is ready reach a topic only through a copy, so
+ * without one it is an error if waiting does not help. Call it before locking.
+ */
+extern void await_slot(bool will_copy);
+
+/*
+ * Holds the definition against its table, which sources_lock() has locked, and
+ * stores what its records will need: schemas, and the topics beside its own.
+ * The caller stores the changelog.
+ */
+extern Encoding prepare_changelog(Changelog *changelog, const Stream *stream);
+
+/* Starts a new epoch, which leaves the states "lost" and "failed". */
+extern void begin_epoch(Changelog *changelog);
+extern void request_copy(Changelog *changelog, bool reset);
+
+#endif

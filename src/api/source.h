@@ -1,0 +1,32 @@
+/*
+ * source.h
+ *		Checking and locking the tables that changelogs capture.
+ */
+#ifndef CDC_SOURCE_H
+#define CDC_SOURCE_H
+
+#include "nodes/pg_list.h"
+
+/* Quoted where need be. */
+extern char *source_qualified_name(Oid table);
+
+extern bool source_is_owned(Oid table);
+
+/*
+ * Refuses a table that cannot be captured, or whose rows the current user may
+ * not give away. Call it before locking, and again after.
+ */
+extern void source_check(Oid table);
+
+/*
+ * Keeps writers out of the tables, a list of OIDs, and of their partitions until
+ * the transaction ends. A writer that was open across our commit would have the
+ * first part of its changes decoded under the old configuration.
+ */
+extern void sources_lock(const List *tables);
+
+/* These two need that lock. The second may answer false for a table that is empty. */
+extern void source_check_partitions(Oid table);
+extern bool source_is_empty(Oid table);
+
+#endif

@@ -1,0 +1,65 @@
+/*
+ * users.c
+ *		What keeps a gateway, stream or topic from being deleted.
+ */
+#include "postgres.h"
+
+#include "api/report.h"
+#include "api/users.h"
+#include "log/local.h"
+
+/* "user" has the columns kind, name and remedy, or is NULL. */
+static void
+refuse_if_used(const char *what, const char *name, const Row *user)
+{
+	if (user)
+		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot delete %s \"%s\" because %s \"%s\" uses it", what, name,
+					   row_text(user, "kind"), row_text(user, "name")),
+				errhint("Run cdc.%s() first.", row_text(user, "remedy")));
+}
+
+void
+check_gateway_unused(const Gateway *gateway)
+{
+	refuse_if_used("gateway", gateway->name,
+				   sql_row("SELECT 'stream' AS kind, name, 'stream_delete' AS remedy "
+						   "FROM cdc.stream WHERE gateway_id = $1 LIMIT 1",
+						   arg_int32(gateway->id)));
+}
+
+/* A user of one topic of the stream, or with 0 of any. */
+static Row *
+user_of_topics(const Stream *stream, int32 topic_id)
+{
+	return sql_row("WITH topics AS (SELECT id FROM cdc.topic "
+				   "WHERE stream_id = $1 AND $2 IN (0, id)) "
+				   "SELECT 'the changelog of table' AS kind, source_name AS name, "
+				   "'changelog_remove' AS remedy "
+				   "FROM cdc.changelog JOIN topics ON id IN (topic_id, transaction_topic_id) "
+				   "WHERE kind = 't' AND NOT removed "
+				   "LIMIT 1",
+				   arg_int32(stream->id), arg_int32(topic_id));
+}
+
+void
+check_stream_unused(const Stream *stream)
+{
+	refuse_if_used("stream", stream->name, user_of_topics(stream, 0));
+}
+
+void
+check_topic_unused(const Stream *stream, const Topic *topic)
+{
+	refuse_if_used("topic", topic_address(stream, topic), user_of_topics(stream, topic->id));
+}
+
+void
+release_topic(const Stream *stream, const Topic *topic, bool force)
+{
+	const Changelog *changelog = changelog_by_topic(topic->id);
+
+	if (changelog && stream->gateway_id && !force)
+		check_bucket_empty(changelog, topic_address(stream, topic));
+	local_topic_delete(topic->id);
+}
