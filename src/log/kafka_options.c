@@ -344,8 +344,8 @@ check_brokers(const char *brokers)
 }
 
 /* The URL may hold a password, so it is not repeated. */
-static void
-check_registry(const char *url)
+void
+kafka_check_registry_url(const char *url)
 {
 	CURLU *parsed = curl_url();
 	bool valid = parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
@@ -377,7 +377,7 @@ kafka_check_options(const Gateway *gateway)
 	if (gateway->brokers)
 		check_brokers(gateway->brokers);
 	if (gateway->schema_registry)
-		check_registry(gateway->schema_registry);
+		kafka_check_registry_url(gateway->schema_registry);
 }
 
 Jsonb *

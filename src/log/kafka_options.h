@@ -23,6 +23,7 @@ typedef struct KafkaSetting
  * options. Opens no file and no connection.
  */
 extern void kafka_check_options(const Gateway *gateway);
+extern void kafka_check_registry_url(const char *url);
 
 /* The options and the registry's URL (or NULL) as they may be shown: secrets are masked. */
 extern Jsonb *kafka_public_options(const Gateway *gateway);

@@ -30,7 +30,8 @@ release_reader(void *arg)
 {
 	LogReader *reader = arg;
 
-	reader->methods->release(reader);
+	if (reader->methods->release)
+		reader->methods->release(reader);
 }
 
 LogReader *

@@ -40,8 +40,12 @@ typedef struct LogReaderMethods
 	/* The Avro schema with the id in a record's frame. LOG_REFUSED leaves the reader usable. */
 	LogStatus (*schema)(LogReader *reader, Waiter *waiter, int32 id, char **text);
 
-	/* Releases what is not memory. Returns at once, and raises no error. */
+	/* Releases what is not memory, unless NULL. Returns at once, and raises no error. */
 	void (*release)(LogReader *reader);
+
+	/* Like schema(), by a registry's subject and version, 0 for the latest. Only Kafka has it. */
+	LogStatus (*subject)(LogReader *reader, Waiter *waiter, const char *name, int32 version,
+						 char **text);
 } LogReaderMethods;
 
 struct LogReader

@@ -1,0 +1,376 @@
+/*
+ * kafka_write.c
+ *		One write to Kafka, and finding the topic to blame when it fails.
+ *
+ * The library copies each record. Lending it the caller's bytes would save
+ * little, since it allocates for every record anyway, and then closing a
+ * writer would have to wait for the library's threads.
+ */
+#include "postgres.h"
+
+#include "base/compat.h"
+#include "log/kafka_admin.h"
+#include "log/kafka_producer.h"
+#include "log/kafka_progress.h"
+
+/* Bounds what the library holds, counting its own structures for each record. */
+#define WINDOW_BYTES (4 * 1024 * 1024)
+#define RECORD_OVERHEAD 400
+
+/* How much is handed over between two looks at the reports. */
+#define STRIDE_BYTES (256 * 1024)
+
+/* A write that has had no answer for this long looks whether its topics still exist. */
+#define STALL_MS 1000
+
+static void
+note_failure(KafkaTarget *target, rd_kafka_resp_err_t code)
+{
+	if (!target->producer->failure)
+		target->producer->failure = code;
+
+	switch (code)
+	{
+		case RD_KAFKA_RESP_ERR_INVALID_MSG:
+		case RD_KAFKA_RESP_ERR_INVALID_MSG_SIZE:
+		case RD_KAFKA_RESP_ERR_INVALID_RECORD:
+		case RD_KAFKA_RESP_ERR_INVALID_TIMESTAMP:
+		case RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE:
+		case RD_KAFKA_RESP_ERR_POLICY_VIOLATION:
+		case RD_KAFKA_RESP_ERR_RECORD_LIST_TOO_LARGE:
+			kafka_topic_fail(&target->topic, LOG_REFUSED, "rejected a record: %s",
+							 rd_kafka_err2str(code));
+			break;
+		case RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED:
+			kafka_topic_fail(&target->topic, LOG_UNAVAILABLE,
+							 "is denied: the account lacks the ACL Write");
+			break;
+		case RD_KAFKA_RESP_ERR__UNKNOWN_PARTITION:
+		case RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC:
+		case RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART:
+			kafka_topic_fail(&target->topic, LOG_UNAVAILABLE, "does not exist any more");
+			break;
+		default:
+			break;
+	}
+}
+
+static void
+report_record(KafkaDelivery *delivery, const rd_kafka_message_t *message)
+{
+	KafkaTarget *target = (KafkaTarget *) ((char *) delivery - offsetof(KafkaTarget, delivery));
+
+	target->producer->bytes_in_flight -=
+		(int64) (message->key_len + message->len + RECORD_OVERHEAD);
+	if (unlikely(message->err))
+		note_failure(target, message->err);
+}
+
+/* Takes over the headers. A length of -1 is null. */
+static void
+produce(KafkaTarget *target, int32 partition, const char *key, int32 key_len, const char *value,
+		int32 value_len, rd_kafka_headers_t *headers, int64 timestamp)
+{
+	size_t key_size = Max(key_len, 0);
+	size_t value_size = Max(value_len, 0);
+	rd_kafka_topic_t *handle = kafka_target_handle(target);
+	rd_kafka_resp_err_t code = RD_KAFKA_RESP_ERR__INVALID_ARG;
+
+	key = key_len < 0 ? NULL : key;
+	value = value_len < 0 ? NULL : value;
+	target->delivery.report = report_record;
+	if (likely(handle))
+		code = rd_kafka_producev(
+			kafka_producer_client(target->producer), RD_KAFKA_V_RKT(handle),
+			RD_KAFKA_V_PARTITION(partition), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
+			RD_KAFKA_V_KEY(key, key_size), RD_KAFKA_V_VALUE(unconstify(char *, value), value_size),
+			RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(timestamp),
+			RD_KAFKA_V_OPAQUE(&target->delivery), RD_KAFKA_V_END);
+
+	if (likely(!code))
+		target->producer->bytes_in_flight += (int64) (key_size + value_size + RECORD_OVERHEAD);
+	else
+	{
+		rd_kafka_headers_destroy(headers);
+		note_failure(target, code);
+	}
+}
+
+static void
+produce_record(KafkaTarget *target, const Record *record, int32 partition)
+{
+	rd_kafka_headers_t *headers = rd_kafka_headers_new(2);
+	HeaderCursor header = {0};
+
+	while (record_next_header(record, &header))
+		rd_kafka_header_add(headers, header.name, header.name_len, header.value, header.value_len);
+	produce(target, partition, record_key(record), record->key_len, record_value(record),
+			record->value_len, headers, record->timestamp);
+}
+
+static void
+produce_progress(KafkaProducer *producer, const KafkaWrite *write)
+{
+	for (int i = 0; i < write->nparts && !producer->failure; i++)
+	{
+		const KafkaTopic *topic = &write->targets[i]->topic;
+		const bytea *progress = write->parts[i].progress;
+		rd_kafka_headers_t *headers;
+
+		if (progress == NULL)
+			continue;
+		headers = rd_kafka_headers_new(1);
+		if (topic->was_written || write->has_records[i])
+			rd_kafka_header_add(headers, FOLLOWS_RECORDS_HEADER, -1, "", 0);
+		produce(&producer->progress, PROGRESS_PARTITION, topic->name, (int32) strlen(topic->name),
+				VARDATA_ANY(progress), (int32) VARSIZE_ANY_EXHDR(progress), headers, 0);
+	}
+}
+
+/* The library would go on trying to write to a deleted topic. */
+static void
+blame_missing_topics(KafkaProducer *producer, const KafkaWrite *write)
+{
+	KafkaTopic *progress = &producer->progress.topic;
+	const rd_kafka_metadata_t *metadata;
+
+	if (rd_kafka_metadata(kafka_producer_client(producer), true, NULL, &metadata, STALL_MS))
+		return;
+	kafka_note_topics(metadata, write->topics);
+	kafka_note_topics(metadata, kafka_topics_of_one(progress));
+	rd_kafka_metadata_destroy(metadata);
+
+	if (progress->partitions == 0)
+		note_failure(&producer->progress, RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC);
+	for (int i = 0; i < write->nparts; i++)
+	{
+		if (write->targets[i]->topic.partitions == 0)
+			note_failure(write->targets[i], RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC);
+	}
+}
+
+/* Serves reports until at most "limit" bytes are in flight. With a limit of 0, nothing lingers. */
+static bool
+await_reports(KafkaProducer *producer, const KafkaWrite *write, int64 limit)
+{
+	KafkaSession *session = producer->session;
+	rd_kafka_t *client = kafka_producer_client(producer);
+	int64 stall_ms = STALL_MS;
+
+	while (producer->bytes_in_flight > limit && !producer->failure)
+	{
+		int64 before = producer->bytes_in_flight;
+
+		if (limit == 0)
+			rd_kafka_flush(client, KAFKA_SLICE_MS);
+		else
+			rd_kafka_poll(client, KAFKA_SLICE_MS);
+
+		if (producer->bytes_in_flight < before)
+			kafka_got_answer(session);
+		else if (!kafka_keep_waiting(session, client, 0))
+			return false;
+		else if (rd_kafka_fatal_error(client, NULL, 0))
+			producer->failure = RD_KAFKA_RESP_ERR__FATAL;
+		else if (write && kafka_clock() - session->answered_at > stall_ms)
+		{
+			blame_missing_topics(producer, write);
+			stall_ms *= 2;
+		}
+	}
+	return !producer->failure;
+}
+
+/* Returns whether there is more. */
+static bool
+produce_stride(KafkaProducer *producer, const KafkaWrite *write, int *part, LogPartCursor *cursor)
+{
+	int64 limit = producer->bytes_in_flight + STRIDE_BYTES;
+
+	if (!io_thread_borrow(producer->session->thread))
+		return kafka_fail(producer->session, LOG_UNAVAILABLE, "abandoned");
+	while (*part < write->nparts && producer->bytes_in_flight < limit && !producer->failure)
+	{
+		if (log_part_next(&write->parts[*part], cursor))
+			produce_record(write->targets[*part], cursor->record, cursor->partition);
+		else
+		{
+			*cursor = (LogPartCursor){0};
+			(*part)++;
+		}
+	}
+	io_thread_give_back(producer->session->thread);
+	return *part < write->nparts;
+}
+
+/* Returns once all are acknowledged. */
+static bool
+produce_records(KafkaProducer *producer, const KafkaWrite *write)
+{
+	LogPartCursor cursor = {0};
+	int part = 0;
+
+	while (produce_stride(producer, write, &part, &cursor))
+	{
+		if (rd_kafka_poll(kafka_producer_client(producer), 0) > 0)
+			kafka_got_answer(producer->session);
+		if (!await_reports(producer, write, WINDOW_BYTES))
+			return false;
+	}
+	return producer->session->status == LOG_OK && await_reports(producer, write, 0);
+}
+
+static bool
+any_is_blamed(KafkaTopics topics)
+{
+	for (int i = 0; i < topics.count; i++)
+	{
+		if (topics.items[i]->status != LOG_OK)
+			return true;
+	}
+	return false;
+}
+
+static void
+fail_write(KafkaProducer *producer, const char *reason)
+{
+	char fatal_reason[KAFKA_ERROR_SIZE];
+	rd_kafka_resp_err_t fatal =
+		rd_kafka_fatal_error(kafka_producer_client(producer), fatal_reason, sizeof(fatal_reason));
+
+	if (fatal == RD_KAFKA_RESP_ERR__FENCED)
+		kafka_fail(producer->session, LOG_FENCED,
+				   "another producer has taken our transactional id");
+	else if (producer->progress.topic.status != LOG_OK)
+		kafka_fail(producer->session, LOG_UNAVAILABLE, "%s", producer->progress.topic.error);
+	else
+		kafka_fail(producer->session, LOG_UNAVAILABLE, "could not write to Kafka: %s",
+				   fatal ? fatal_reason : reason);
+}
+
+/* Destroys the error, if there is one. */
+static bool
+transaction_step(KafkaProducer *producer, rd_kafka_error_t *error)
+{
+	if (error == NULL)
+		return true;
+	fail_write(producer, rd_kafka_error_string(error));
+	rd_kafka_error_destroy(error);
+	return false;
+}
+
+/* Leaves the producer usable if a topic is to blame, and otherwise fails the job. */
+static void
+abort_transaction(KafkaProducer *producer, const KafkaWrite *write)
+{
+	KafkaSession *session = producer->session;
+	rd_kafka_t *client = kafka_producer_client(producer);
+
+	if (!transaction_step(producer,
+						  kafka_transaction_call(session, client, rd_kafka_abort_transaction)))
+		return;
+	if (!any_is_blamed(write->topics))
+		kafka_probe_writing(session, &producer->progress.topic, write->topics);
+	if (!any_is_blamed(write->topics) || producer->progress.topic.status != LOG_OK)
+		fail_write(producer, rd_kafka_err2str(producer->failure));
+}
+
+static void
+write_exactly_once(KafkaProducer *producer, const KafkaWrite *write)
+{
+	rd_kafka_t *client;
+
+	producer->lane = (producer->lane + 1) % KAFKA_LANES;
+	client = kafka_producer_client(producer);
+	if (!transaction_step(producer, rd_kafka_begin_transaction(client)))
+		return;
+
+	/* First, so that its partition joins the transaction in one request with the others. */
+	produce_progress(producer, write);
+	if (produce_records(producer, write))
+		transaction_step(producer, kafka_transaction_call(producer->session, client,
+														  rd_kafka_commit_transaction));
+	else if (producer->session->status == LOG_OK)
+		abort_transaction(producer, write);
+}
+
+/*
+ * Progress that lags only causes repeats. But a topic's first must not be lost,
+ * or it would seem to have vanished, and one that comes alone is all that the
+ * write is for.
+ */
+static bool
+progress_is_due(const KafkaWrite *write)
+{
+	for (int i = 0; i < write->nparts; i++)
+	{
+		if (write->targets[i]->progress_is_due || !write->has_records[i])
+			return true;
+	}
+	return false;
+}
+
+static void
+write_at_least_once(KafkaProducer *producer, const KafkaWrite *write)
+{
+	rd_kafka_resp_err_t fatal;
+
+	if (produce_records(producer, write))
+	{
+		produce_progress(producer, write);
+		if (progress_is_due(write))
+			await_reports(producer, write, 0);
+	}
+	if (!producer->failure || producer->session->status != LOG_OK)
+		return;
+
+	/* The report that names the topic may come after the failure that it has caused. */
+	rd_kafka_purge(kafka_producer_client(producer), RD_KAFKA_PURGE_F_QUEUE);
+	rd_kafka_flush(kafka_producer_client(producer), STALL_MS);
+
+	fatal = rd_kafka_fatal_error(kafka_producer_client(producer), NULL, 0);
+	if (producer->idempotent && (fatal == RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED ||
+								 fatal == RD_KAFKA_RESP_ERR__UNSUPPORTED_FEATURE))
+		producer->idempotent = false;
+	else if (!any_is_blamed(write->topics) || producer->progress.topic.status != LOG_OK)
+		fail_write(producer, rd_kafka_err2str(producer->failure));
+	kafka_producer_stop(producer);
+}
+
+void
+kafka_producer_write(KafkaProducer *producer, const KafkaWrite *write)
+{
+	bool written;
+
+	if (producer->transactional)
+		write_exactly_once(producer, write);
+	else
+	{
+		/* Goes round again only after doing without idempotence. */
+		do
+		{
+			if (kafka_producer_client(producer) || kafka_producer_start(producer))
+				write_at_least_once(producer, write);
+		} while (kafka_producer_client(producer) == NULL && producer->session->status == LOG_OK &&
+				 !any_is_blamed(write->topics));
+	}
+
+	producer->failure = RD_KAFKA_RESP_ERR_NO_ERROR;
+	written = !any_is_blamed(write->topics);
+	for (int i = 0; i < write->nparts; i++)
+	{
+		KafkaTarget *target = write->targets[i];
+
+		target->was_unavailable |= target->topic.status == LOG_UNAVAILABLE;
+		target->topic.was_written |= written && write->has_records[i];
+		target->progress_is_due &= !written;
+	}
+}
+
+bool
+kafka_producer_settle(KafkaProducer *producer)
+{
+	if (producer->bytes_in_flight > 0 && !await_reports(producer, NULL, 0))
+		fail_write(producer, rd_kafka_err2str(producer->failure));
+	return producer->session->status == LOG_OK;
+}
