@@ -123,8 +123,13 @@ local_release(LogReader *reader)
 LogReader *
 local_reader_create(const Topic *topic)
 {
-	static const LogReaderMethods methods = {local_describe, local_seek, local_read, local_schema,
-											 local_release};
+	static const LogReaderMethods methods = {
+		.describe = local_describe,
+		.seek = local_seek,
+		.read = local_read,
+		.schema = local_schema,
+		.release = local_release,
+	};
 	LocalReader *local = palloc0(sizeof(LocalReader));
 
 	local->base.methods = &methods;
