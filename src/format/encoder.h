@@ -17,6 +17,13 @@
  */
 #define ERRCODE_CDC_UNENCODABLE MAKE_SQLSTATE('2', '2', 'C', '0', '1')
 
+/* Headers that hold a JSON array of the names of some fields of the new row. */
+#define UNCHANGED_HEADER "cdc.unchanged"   /* placeholders for unchanged TOAST values */
+#define JSON_NULLS_HEADER "cdc.json_nulls" /* JSON's null, not SQL's */
+
+/* The key of a truncate on a compacted stream. It is never framed as Avro. */
+#define TRUNCATE_KEY "\"__cdc_truncate\""
+
 typedef struct Encoder Encoder;
 
 /*
@@ -125,7 +132,7 @@ typedef struct CollectionCount
  * CHANGELOG_TRANSACTION. The second appends the schemas of those records.
  */
 extern void encode_transaction_event(const Changelog *changelog, const ChangeSource *source,
-									 XLogRecPtr lsn, const List *counts, Batch *out);
+									 const List *counts, Batch *out);
 extern void encode_transaction_schemas(const Changelog *changelog, Batch *out);
 
 #endif

@@ -7,8 +7,71 @@
 
 #include "catalog/changelog.h"
 
+#define DEFAULT_PLACEHOLDER "__debezium_unavailable_value"
+
+typedef enum RecordFormat
+{
+	RECORD_FORMAT_JSON,
+	RECORD_FORMAT_DEBEZIUM,
+	RECORD_FORMAT_AVRO,
+	RECORD_FORMAT_DELIMITED
+} RecordFormat;
+
+/* The modes that end in READABLE are those of format json. */
+typedef enum DecimalMode
+{
+	DECIMAL_PRECISE,
+	DECIMAL_DOUBLE,
+	DECIMAL_STRING,
+	DECIMAL_READABLE
+} DecimalMode;
+
+typedef enum TimeMode
+{
+	TIME_ADAPTIVE,
+	TIME_ADAPTIVE_MICROSECONDS,
+	TIME_CONNECT,
+	TIME_MICROSECONDS,
+	TIME_NANOSECONDS,
+	TIME_ISOSTRING,
+	TIME_READABLE
+} TimeMode;
+
+typedef enum IntervalMode
+{
+	INTERVAL_NUMERIC,
+	INTERVAL_STRING,
+	INTERVAL_READABLE
+} IntervalMode;
+
+typedef enum BinaryMode
+{
+	BINARY_BYTES,
+	BINARY_BASE64,
+	BINARY_BASE64_URL_SAFE,
+	BINARY_HEX
+} BinaryMode;
+
 typedef struct ChangelogOptions
 {
+	RecordFormat format;
+	bool has_envelope;
+	bool has_schemas; /* Connect's: the formats debezium and avro */
+	bool schema_block;
+	bool context_headers;
+	bool optional_columns;
+
+	DecimalMode decimal_mode;
+	TimeMode time_mode;
+	IntervalMode interval_mode;
+	BinaryMode binary_mode;
+	bool arrays_as_text;
+	const char *placeholder;
+
+	bool tombstones;
+	const char *skipped_operations; /* their letters */
+	bool skip_unchanged;
+
 	bool provide_transaction_metadata;
 	bool include_schema_changes;
 	bool copy_on_rewrite;
@@ -17,5 +80,25 @@ typedef struct ChangelogOptions
 
 /* Fills in the format's defaults. Refuses an unknown format, option or value by name. */
 extern ChangelogOptions *changelog_options(const Changelog *changelog);
+
+static inline bool
+operation_is_skipped(const ChangelogOptions *options, char op)
+{
+	for (const char *skipped = options->skipped_operations; *skipped; skipped++)
+		if (*skipped == op)
+			return true;
+	return false;
+}
+
+/* One member of a JSON object of options or masks. */
+typedef struct Setting
+{
+	char *name;
+	char *value; /* the text of a scalar; NULL for null, an array or an object */
+	bool is_null;
+} Setting;
+
+/* A list of Setting. "argument" names the object in errors; a NULL object is empty. */
+extern List *settings_of_object(Jsonb *object, const char *argument);
 
 #endif
