@@ -17,6 +17,10 @@
  */
 #define ERRCODE_CDC_UNENCODABLE MAKE_SQLSTATE('2', '2', 'C', '0', '1')
 
+/* An envelope's source.version, by which format json is told from debezium without schemas. */
+#define SOURCE_VERSION "cdc-1.0"
+#define JSON_SOURCE_VERSION SOURCE_VERSION "-json"
+
 /* Headers that hold a JSON array of the names of some fields of the new row. */
 #define UNCHANGED_HEADER "cdc.unchanged"   /* placeholders for unchanged TOAST values */
 #define JSON_NULLS_HEADER "cdc.json_nulls" /* JSON's null, not SQL's */

@@ -13,8 +13,6 @@
 
 #include "format/envelope.h"
 
-#define SOURCE_VERSION "cdc-1.0"
-
 /* A JSON array of two LSNs as strings, with room for the escapes of its quotes. */
 #define MAX_SEQUENCE_LEN (2 * MAX_INT64_CHARS + 12)
 
@@ -114,7 +112,7 @@ envelope_create(Relation table, const char *server_name, Syntax syntax, bool wit
 	initStringInfo(&envelope->pieces);
 
 	put_punctuation(sink, ",\"source\":{\"version\":");
-	put_cstring(sink, SOURCE_VERSION);
+	put_cstring(sink, syntax == SYNTAX_JSON ? JSON_SOURCE_VERSION : SOURCE_VERSION);
 	put_punctuation(sink, ",\"connector\":");
 	put_cstring(sink, "postgresql");
 	put_punctuation(sink, ",\"name\":");

@@ -65,7 +65,7 @@ hint_full_identity(const Shortfall *shortfall)
 static const char *
 unlogged_column(Relation root, const Bitmapset *columns, Relation leaf)
 {
-	Bitmapset *logged = RelationGetIdentityKeyBitmap(leaf);
+	Bitmapset *logged = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
 
 	for (int number = 0; (number = bms_next_member(columns, number)) > 0;)
 	{
