@@ -36,8 +36,7 @@ server_obstacle(void)
 	return NULL;
 }
 
-/* The transactions that the making of the slot waits for, or NULL. */
-static const char *
+const char *
 slot_blockers(pid_t pid)
 {
 	return row_text(

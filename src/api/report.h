@@ -66,6 +66,9 @@ extern int32 actual_partitions(const Stream *stream, const Topic *topic, const T
 /* What only a restart of the server mends, or NULL. */
 extern const char *server_obstacle(void);
 
+/* The transactions that a worker waits for, as it does while it makes the slot, or NULL. */
+extern const char *slot_blockers(pid_t pid);
+
 /* Why changes are not being captured now, as in "waiting for ...", or NULL if they are. */
 extern const char *obstacle_of(const Instance *instance);
 
