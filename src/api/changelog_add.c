@@ -19,6 +19,7 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "catalog/names.h"
+#include "ddl/schema_changes.h"
 #include "format/options.h"
 
 enum
@@ -199,6 +200,7 @@ add_locked_table(const AddRequest *request, Oid table)
 		request_copy(&changelog, reset);
 	}
 	changelog_store(&changelog);
+	publish_present_version(&changelog);
 
 	if (get_rel_relkind(table) == RELKIND_RELATION && find_inheritance_children(table, NoLock))
 		ereport(NOTICE,

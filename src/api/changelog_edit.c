@@ -13,6 +13,9 @@
 #include "api/selection.h"
 #include "api/setup.h"
 #include "api/source.h"
+#include "ddl/adapt.h"
+#include "ddl/schema_changes.h"
+#include "format/options.h"
 
 /* For the last few changes, while writers wait. */
 #define LOCKED_SETTLE_MS 250
@@ -29,24 +32,6 @@ settle_and_lock(const List *reports)
 	lock_sources_of(reports);
 	if (settled)
 		(void) settle(LOCKED_SETTLE_MS);
-}
-
-static bool
-lists_name(const List *names, const char *name)
-{
-	ListCell *cell;
-
-	foreach (cell, names)
-		if (strcmp(lfirst(cell), name) == 0)
-			return true;
-	return false;
-}
-
-static bool
-sends_column(const Changelog *changelog, const char *column)
-{
-	return (changelog->columns == NIL || lists_name(changelog->columns, column)) &&
-		   !lists_name(changelog->exclude_columns, column);
 }
 
 static const char *
@@ -79,8 +64,8 @@ hides_more(const Changelog *before, const Changelog *after)
 		Form_pg_attribute attribute = TupleDescAttr(RelationGetDescr(table), i);
 		const char *column = NameStr(attribute->attname);
 
-		hides = !attribute->attisdropped && sends_column(before, column) &&
-				(!sends_column(after, column) ||
+		hides = !attribute->attisdropped && changelog_sends_column(before, column) &&
+				(!changelog_sends_column(after, column) ||
 				 is_new_rule(mask_of(before, column), mask_of(after, column)));
 	}
 	table_close(table, NoLock);
@@ -123,7 +108,11 @@ edit_changelog(FunctionCallInfo fcinfo, const Report *report)
 				errhint("Run cdc.changelog_resync(changelog => '%s', reset => true), best in this "
 						"transaction.",
 						report->address));
+	else
+		forget_misfit(&after);
 	changelog_store(&after);
+	if (!changelog_options(before)->include_schema_changes)
+		publish_present_version(&after);
 }
 
 static Datum

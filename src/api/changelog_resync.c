@@ -10,6 +10,7 @@
 #include "api/selection.h"
 #include "api/setup.h"
 #include "api/source.h"
+#include "ddl/schema_changes.h"
 
 #define ARG_RESET 2
 
@@ -98,6 +99,10 @@ cdc_changelog_resync(PG_FUNCTION_ARGS)
 		resync_changelog(fcinfo, report);
 		if (report->stream->is_changelog)
 			revive_companions(report->stream);
+
+		/* The gap may have swallowed versions too. */
+		if (report->state == STATE_LOST && report->changelog->kind == CHANGELOG_TABLE)
+			publish_present_version(changelog_by_topic(report->topic->id));
 	}
 	PG_RETURN_VOID();
 }
@@ -133,5 +138,6 @@ cdc_changelog_move(PG_FUNCTION_ARGS)
 	begin_epoch(changelog);
 	changelog_store(changelog);
 	revive_companions(report->stream);
+	publish_present_version(changelog);
 	PG_RETURN_VOID();
 }

@@ -196,8 +196,7 @@ last_error_of(const Report *report, const char *trouble, const char *obstacle)
 	if (report->state == STATE_COPYING &&
 		*worker_state(my_database_state(), WORKER_TASK).last_error)
 		return worker_obstacle(WORKER_TASK);
-	return report->changelog->remark ? report->changelog->remark :
-									   changelog_name_remark(report->changelog);
+	return changelog_remarks(report->changelog);
 }
 
 static bool

@@ -15,6 +15,7 @@
 #include "api/source.h"
 #include "base/compat.h"
 #include "catalog/topic_state.h"
+#include "ddl/follow.h"
 #include "format/encoder.h"
 #include "format/options.h"
 
@@ -214,6 +215,7 @@ prepare_changelog(Changelog *changelog, const Stream *stream)
 	source_check(changelog->source);
 	source_check_partitions(changelog->source);
 	changelog->source_name = source_qualified_name(changelog->source);
+	changelog->table_version = follow_table(changelog->source)->version;
 	changelog->transaction_topic_id =
 		options->provide_transaction_metadata ? prepare_transaction_topic(changelog, stream) : 0;
 	return check_encoding(changelog);

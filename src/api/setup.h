@@ -32,8 +32,8 @@ extern void await_slot(bool will_copy);
 
 /*
  * Holds the definition against its table, which sources_lock() has locked, and
- * stores what its records will need: schemas, and the topics beside its own.
- * The caller stores the changelog.
+ * stores what its records will need: the table's version, schemas, and the
+ * topics beside its own. The caller stores the changelog.
  */
 extern Encoding prepare_changelog(Changelog *changelog, const Stream *stream);
 

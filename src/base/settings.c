@@ -17,6 +17,7 @@ int cdc_publisher_memory = 64 * 1024;
 char *cdc_tablespace = NULL;
 int cdc_outage_timeout = 5000;
 int cdc_copy_chunk_rows = 10000;
+int cdc_max_partition_deletes = 1000000;
 int cdc_max_topics = 16384;
 
 void
@@ -45,6 +46,11 @@ settings_init(void)
 	DefineCustomIntVariable(
 		"cdc.copy_chunk_rows", "Limits the rows that a copy reads under one snapshot.", NULL,
 		&cdc_copy_chunk_rows, cdc_copy_chunk_rows, 1, 1000000, PGC_SIGHUP, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable("cdc.max_partition_deletes",
+							"Limits the rows that leave with partitions as deletes, a statement.",
+							"Past it, the table is copied again after a truncate record.",
+							&cdc_max_partition_deletes, cdc_max_partition_deletes, 0, INT_MAX,
+							PGC_USERSET, 0, NULL, NULL, NULL);
 
 	/* The server accepts a setting of this kind only at its start. */
 	if (!process_shared_preload_libraries_in_progress)

@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
@@ -15,6 +16,7 @@
 
 #include "base/compat.h"
 #include "catalog/changelog.h"
+#include "catalog/names.h"
 
 #define ANUM_TOPIC_ID 1
 #define ANUM_SOURCE 3
@@ -133,6 +135,11 @@ changelogs_all(void)
 Changelog *
 changelog_lock(int32 topic_id)
 {
+	const Changelog *unlocked = changelog_by_topic(topic_id);
+
+	/* DDL locks the table and then this row. The same order here avoids a deadlock with it. */
+	if (unlocked && OidIsValid(unlocked->source))
+		LockRelationOid(unlocked->source, AccessShareLock);
 	return changelog_from_row(sql_row(
 		"SELECT * FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE", arg_int32(topic_id)));
 }
@@ -204,4 +211,11 @@ changelog_store(const Changelog *changelog)
 	invalidate_source(changelog->source);
 	if (former)
 		invalidate_source(former->source);
+}
+
+bool
+changelog_sends_column(const Changelog *changelog, const char *column)
+{
+	return (changelog->columns == NIL || has_name(changelog->columns, column)) &&
+		   !has_name(changelog->exclude_columns, column);
 }

@@ -70,6 +70,9 @@ extern List *changelogs_of_table(Oid source);
 extern List *changelogs_all(void);
 extern Changelog *changelog_from_row(const Row *row);
 
+/* Whether "columns" and "exclude_columns" let the column through. */
+extern bool changelog_sends_column(const Changelog *changelog, const char *column);
+
 /*
  * Inserts or replaces the row, and invalidates the relcache entry of its source
  * (the former one too) so that capture notices. Refuses a definition that does

@@ -181,22 +181,6 @@ table_version_get(const FollowedTable *table, int32 version)
 									arg_int32(table->id), arg_int32(version)));
 }
 
-List *
-table_versions(const FollowedTable *table)
-{
-	List *versions = sql_query("SELECT " VERSION_COLUMNS " FROM cdc.table_version"
-							   " WHERE table_id = $1 ORDER BY version",
-							   arg_int32(table->id));
-	ListCell *cell;
-
-	foreach (cell, versions)
-	{
-		CHECK_FOR_INTERRUPTS();
-		lfirst(cell) = version_from_row(lfirst(cell));
-	}
-	return versions;
-}
-
 bool
 table_versions_are_complete(const FollowedTable *table)
 {
@@ -218,9 +202,38 @@ table_version_add(const FollowedTable *table, const char *change, TableDefinitio
 				arg_pointer(JSONBOID, definition->json)));
 }
 
+const char *
+definition_catalog_fault(void)
+{
+	return row_text(
+		sql_row("SELECT CASE"
+				" WHEN EXISTS (SELECT FROM cdc.table_version"
+				"  WHERE table_id NOT IN (SELECT id FROM cdc.followed_table))"
+				" THEN 'there are versions of a table that is not followed'"
+				" WHEN EXISTS (SELECT FROM cdc.changelog c"
+				"  WHERE source IS NOT NULL AND NOT removed AND table_version IS DISTINCT FROM ("
+				"   SELECT max(version) FROM cdc.followed_table f"
+				"   JOIN cdc.table_version ON table_id = id WHERE f.source = c.source))"
+				" THEN 'a changelog does not name the newest version of its table'"
+				" WHEN (SELECT count(*) < 4 FROM pg_index WHERE indisvalid"
+				"  AND indrelid IN ('cdc.followed_table'::regclass, 'cdc.table_version'::regclass))"
+				" THEN 'an index of the catalog is missing or invalid' END AS fault"),
+		"fault");
+}
+
+const char *
+definition_catalog_indexes(void)
+{
+	return row_text(
+		sql_row("SELECT string_agg(pg_get_indexdef(indexrelid) || E';\\n', ''"
+				"  ORDER BY indexrelid::regclass::text) AS ddl FROM pg_index WHERE NOT indisprimary"
+				" AND indrelid IN ('cdc.followed_table'::regclass, 'cdc.table_version'::regclass)"),
+		"ddl");
+}
+
 /* Asked when it is to be shown, so that CREATE TABLE pays nothing and it is never stale. */
-char *
-changelog_name_remark(const Changelog *changelog)
+static char *
+name_remark(const Changelog *changelog)
 {
 	FollowedTable *table;
 	Row *row;
@@ -252,4 +265,14 @@ changelog_name_remark(const Changelog *changelog)
 	return psprintf("its table was dropped, and another table has taken the name %s;"
 					" cdc.changelog_move() takes the changelog over to the new table",
 					name);
+}
+
+char *
+changelog_remarks(const Changelog *changelog)
+{
+	char *of_name = name_remark(changelog);
+
+	if (of_name && changelog->remark)
+		return psprintf("%s; also, %s", of_name, changelog->remark);
+	return of_name ? of_name : changelog->remark;
 }

@@ -55,19 +55,22 @@ extern void followed_table_delete(const FollowedTable *table);
 /* With 0 the newest. NULL if there is none, as halfway through a restore. */
 extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
 
-/* Oldest first. */
-extern List *table_versions(const FollowedTable *table);
-
 /* Whether they run from 1 without a hole. */
 extern bool table_versions_are_complete(const FollowedTable *table);
 
 extern TableVersion *table_version_add(const FollowedTable *table, const char *change,
 									   TableDefinition *definition);
 
+/* What is wrong with the catalog's own tables, or NULL. Names no user's table. */
+extern const char *definition_catalog_fault(void);
+
+/* CREATE INDEX for each index of those tables but their primary keys. */
+extern const char *definition_catalog_indexes(void);
+
 /*
- * If another table now has a name that the changelog's table gave up during
- * this epoch, says so and what to do. Otherwise NULL.
+ * The changelog's stored remark, and one more if another table now has a name
+ * that its table gave up during this epoch. NULL if there is neither.
  */
-extern char *changelog_name_remark(const Changelog *changelog);
+extern char *changelog_remarks(const Changelog *changelog);
 
 #endif

@@ -43,3 +43,14 @@ abbreviated(const char *text)
 		return text;
 	return psprintf("%.*s...", pg_mbcliplen(text, len, MAX_QUOTED_LEN), text);
 }
+
+bool
+has_name(const List *names, const char *name)
+{
+	const ListCell *cell;
+
+	foreach (cell, names)
+		if (strcmp(lfirst(cell), name) == 0)
+			return true;
+	return false;
+}

@@ -1,0 +1,282 @@
+/*
+ * adapt.c
+ *		What DDL on a table means for its changelogs.
+ *
+ * Capture reads a changelog's row as of each change, so what is stored here
+ * holds from this point of the transaction on.
+ */
+#include "postgres.h"
+
+#include "utils/guc.h"
+
+#include "catalog/topic.h"
+#include "ddl/adapt.h"
+#include "ddl/follow.h"
+#include "ddl/rewrite.h"
+#include "format/filter.h"
+
+/* How a remark begins that later DDL may clear. */
+#define MISFIT "the table no longer fits the changelog: "
+
+typedef struct Fitting
+{
+	const TableEvent *event;
+	const Changelog *changelog;
+	Encoder *encoder; /* NULL if none can be built */
+} Fitting;
+
+static char *
+address_of(const Changelog *changelog)
+{
+	const Topic *topic = topic_by_id(changelog->topic_id);
+
+	return topic_address(stream_by_id(topic->stream_id), topic);
+}
+
+static void
+rename_in_list(List *names, const char *from, const char *to)
+{
+	ListCell *cell;
+
+	foreach (cell, names)
+		if (strcmp(lfirst(cell), from) == 0)
+			lfirst(cell) = pstrdup(to);
+}
+
+static void
+rename_column(Changelog *changelog, const char *from, const char *to)
+{
+	rename_in_list(changelog->columns, from, to);
+	rename_in_list(changelog->exclude_columns, from, to);
+	rename_in_list(changelog->key_columns, from, to);
+	if (changelog->filter)
+		changelog->filter = filter_rename_column(changelog->filter, from, to);
+	if (changelog->mask)
+		changelog->mask = row_jsonb(
+			sql_row("SELECT CASE WHEN $1 ? $2 THEN $1 - $2 || jsonb_build_object($3, $1 -> $2)"
+					" ELSE $1 END AS mask",
+					arg_pointer(JSONBOID, changelog->mask), arg_text(from), arg_text(to)),
+			"mask");
+}
+
+static List *
+without_name(List *names, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, names)
+		if (strcmp(lfirst(cell), name) == 0)
+			names = foreach_delete_current(names, cell);
+	return names;
+}
+
+/*
+ * A key or a filter keeps the name, and so does a list of columns that would
+ * come to mean all of them. No encoder can then be built, which is loud.
+ */
+static void
+forget_column(Changelog *changelog, const char *name)
+{
+	List *others = without_name(list_copy(changelog->columns), name);
+
+	if (others)
+		changelog->columns = others;
+	changelog->exclude_columns = without_name(changelog->exclude_columns, name);
+	if (changelog->mask)
+		changelog->mask = row_jsonb(sql_row("SELECT nullif($1 - $2, '{}') AS mask",
+											arg_pointer(JSONBOID, changelog->mask), arg_text(name)),
+									"mask");
+}
+
+static void
+follow_names(Changelog *changelog, const TableEvent *event)
+{
+	const Affected *affected = event->affected;
+	const TableDefinition *definition = event->version->definition;
+	ListCell *cell;
+
+	changelog->source_name = definition->qualified_name;
+	changelog->table_version = event->version->version;
+	if (affected->dropped)
+		changelog->source = InvalidOid;
+	if (affected->renamed_from)
+		rename_column(changelog, affected->renamed_from, affected->renamed_to);
+	foreach (cell, affected->dropped_columns)
+		if (definition_column(definition, lfirst(cell)) == NULL)
+			forget_column(changelog, lfirst(cell));
+}
+
+/* Why some changes of the table never reach WAL, or NULL. */
+static char *
+cause_of_gap(const TableDefinition *definition)
+{
+	char *cause = NULL;
+	ListCell *cell;
+
+	if (definition->unlogged || definition->foreign)
+		return psprintf("%s %s is %s, so its changes cannot be captured",
+						definition->parent ? "partition" : "table", definition->qualified_name,
+						definition->unlogged ? "unlogged" : "a foreign table");
+	foreach (cell, definition->partitions)
+		if (cause == NULL)
+			cause = cause_of_gap(lfirst(cell));
+	return cause;
+}
+
+static void
+lose(Changelog *changelog, char *reason, const char *remedy)
+{
+	changelog->lost_reason = reason;
+	ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("changelog \"%s\" is lost: %s", address_of(changelog), reason),
+			errhint("%s, then call cdc.changelog_resync().", remedy));
+}
+
+static bool
+is_misfit(const Changelog *changelog)
+{
+	return changelog->remark && strncmp(changelog->remark, MISFIT, strlen(MISFIT)) == 0;
+}
+
+void
+forget_misfit(Changelog *changelog)
+{
+	if (is_misfit(changelog))
+		changelog->remark = NULL;
+}
+
+/* Raises what keeps capture from going on. */
+static void
+check_fit(void *argument)
+{
+	Fitting *fitting = argument;
+	const Changelog *changelog = fitting->changelog;
+	int guc_level = encoder_pin_settings(false);
+
+	fitting->encoder = encoder_create(fitting->event->table, changelog);
+	if (encoder_key_signature(fitting->encoder) != changelog->key_signature)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the key of table %s has changed, so its rows would get other key bytes",
+					   changelog->source_name),
+				errhint("Undo the change, or call cdc.changelog_resync() to send the table again "
+						"under its new key."));
+	if (fitting->event->keys_changed || is_misfit(changelog))
+		encoder_check_table(fitting->encoder, fitting->event->table, ERROR);
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* Sets or clears the remark, and returns the encoder if one can be built. */
+static Encoder *
+fit_to_table(Changelog *changelog, const TableEvent *event)
+{
+	Fitting fitting = {.event = event, .changelog = changelog};
+	const ErrorData *error = try_for_ddl(check_fit, &fitting);
+
+	if (error)
+	{
+		changelog->remark = psprintf(MISFIT "%s", error->message);
+		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("changelog \"%s\" cannot follow its table: %s", address_of(changelog),
+					   error->message),
+				errdetail("It fails at the first change that it cannot send."),
+				errhint("%s", error->hint ? error->hint :
+											"Undo the change, or call cdc.changelog_edit()."));
+	}
+	else
+		forget_misfit(changelog);
+	return fitting.encoder;
+}
+
+static RowsOutcome
+decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
+{
+	char *gap = cause_of_gap(event->version->definition);
+
+	if (event->table == NULL)
+	{
+		changelog->remark = NULL;
+		ereport(NOTICE, errmsg("changelog \"%s\" ends with its table", address_of(changelog)),
+				errhint("Call cdc.changelog_move() to go on with another table, or "
+						"cdc.changelog_remove()."));
+	}
+	else if (changelog->lost_reason == NULL && gap)
+		lose(changelog, gap, "Undo that");
+	else if (changelog->lost_reason == NULL)
+	{
+		const Encoder *encoder = fit_to_table(changelog, event);
+
+		if (rewrite)
+			return settle_rewrite(rewrite, changelog, encoder, address_of(changelog));
+	}
+	return ROWS_UNCHANGED;
+}
+
+static void
+adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
+{
+	RowsOutcome rows;
+
+	follow_names(changelog, event);
+	rows = changelog->removed ? ROWS_UNCHANGED : decide_future(changelog, event, rewrite);
+	changelog_store(changelog);
+	if (!changelog->removed && (event->is_new_version || rows != ROWS_UNCHANGED))
+		publish_schema_change(changelog, event->version, rows);
+}
+
+/* Without those that were moved or deleted while this waited. */
+static List *
+lock_changelogs(Oid table)
+{
+	List *changelogs = changelogs_of_table(table);
+	List *locked = NIL;
+	ListCell *cell;
+
+	foreach (cell, changelogs)
+	{
+		Changelog *changelog = changelog_lock(((Changelog *) lfirst(cell))->topic_id);
+
+		if (changelog && changelog->source == table)
+			locked = lappend(locked, changelog);
+	}
+	return locked;
+}
+
+void
+adapt_changelogs(const TableEvent *event)
+{
+	const Affected *affected = event->affected;
+	const Rewrite *rewrite = find_rewrite(event);
+	List *changelogs;
+	ListCell *cell;
+
+	/* DDL in an event trigger may have recorded this statement's version already. */
+	if (!event->is_new_version && !event->keys_changed && rewrite == NULL &&
+		affected->renamed_from == NULL && affected->dropped_columns == NIL)
+		return;
+
+	changelogs = lock_changelogs(affected->table);
+	foreach (cell, changelogs)
+		adapt_changelog(lfirst(cell), event, rewrite);
+}
+
+void
+abandon_changelogs(const Affected *affected, const ErrorData *error)
+{
+	char *reason = psprintf("a change of its table could not be followed: %s", error->message);
+	List *changelogs = lock_changelogs(affected->table);
+	ListCell *cell;
+
+	ereport(WARNING, errcode(error->sqlerrcode),
+			errmsg("could not record the definition of a table: %s", error->message),
+			errhint("cdc.catalog_verify() shows the tables that differ from their definitions."));
+	foreach (cell, changelogs)
+	{
+		Changelog *changelog = lfirst(cell);
+
+		if (affected->dropped)
+			changelog->source = InvalidOid;
+		else if (!changelog->removed)
+			lose(changelog, reason, "Check its columns, filter and mask");
+		changelog_store(changelog);
+	}
+}

@@ -1,0 +1,32 @@
+/*
+ * adapt.h
+ *		What DDL on a table means for its changelogs.
+ */
+#ifndef CDC_ADAPT_H
+#define CDC_ADAPT_H
+
+#include "utils/rel.h"
+
+#include "catalog/definition_history.h"
+#include "ddl/statement.h"
+
+typedef struct TableEvent
+{
+	const Affected *affected;
+	Relation table; /* NULL if it was dropped */
+	TableDefinition *before;
+	TableVersion *version; /* in force from now on */
+	bool is_new_version;
+	bool keys_changed; /* the replica identities must be checked again */
+} TableEvent;
+
+/* Updates the changelogs, asks for the copies that are due, and tells the user. */
+extern void adapt_changelogs(const TableEvent *event);
+
+/* Clears the remark that the table does not fit, once it has been found to. */
+extern void forget_misfit(Changelog *changelog);
+
+/* Makes the changelogs lost, when that has failed. */
+extern void abandon_changelogs(const Affected *affected, const ErrorData *error);
+
+#endif

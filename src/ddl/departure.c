@@ -1,0 +1,370 @@
+/*
+ * departure.c
+ *		Sending the rows that leave a table with a partition as deletes.
+ *
+ * The statement holds ACCESS EXCLUSIVE on the leaves, so the latest snapshot
+ * shows exactly the rows that the topic has been or will be told of.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_inherits.h"
+#include "miscadmin.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "catalog/lineage.h"
+#include "catalog/outbox.h"
+#include "ddl/departure.h"
+#include "ddl/follow.h"
+#include "format/encoder.h"
+#include "format/options.h"
+
+typedef struct Leaving
+{
+	Affected *affected;
+	const List *partitions;
+} Leaving;
+
+/* The deletes of one changelog. */
+typedef struct Deletes
+{
+	const Changelog *changelog;
+	Relation table;
+	const List *leaves;
+	Encoder *encoder;
+	ChangeSource source;
+	int64 sent;
+	Batch batch;
+} Deletes;
+
+static List *
+leaves_of(const List *partitions)
+{
+	List *leaves = NIL;
+	const ListCell *partition;
+	ListCell *cell;
+
+	foreach (partition, partitions)
+	{
+		List *tree = find_all_inheritors(lfirst_oid(partition), AccessShareLock, NULL);
+
+		foreach (cell, tree)
+			if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+				leaves = list_append_unique_oid(leaves, lfirst_oid(cell));
+	}
+	return leaves;
+}
+
+/* Stops counting at "enough". */
+static int64
+count_rows(const List *leaves, int64 enough)
+{
+	int64 rows = 0;
+	const ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+		TableScanDesc scan = table_beginscan(leaf, GetActiveSnapshot(), 0, NULL);
+		TupleTableSlot *slot = table_slot_create(leaf, NULL);
+
+		while (rows < enough && table_scan_getnextslot(scan, ForwardScanDirection, slot))
+		{
+			CHECK_FOR_INTERRUPTS();
+			rows++;
+		}
+		ExecDropSingleTupleTableSlot(slot);
+		table_endscan(scan);
+		table_close(leaf, NoLock);
+	}
+	return rows;
+}
+
+bool
+partitions_have_rows(const List *partitions)
+{
+	return count_rows(leaves_of(partitions), 1) > 0;
+}
+
+/*
+ * For each column of the table, its number in the leaf if a DELETE would log it,
+ * or else 0. Also sets the change's replica identity.
+ */
+static AttrNumber *
+map_logged_columns(Relation table, Relation leaf, Change *change)
+{
+	TupleDesc desc = RelationGetDescr(table);
+	AttrNumber *map = palloc0(sizeof(AttrNumber) * desc->natts);
+	Bitmapset *logged = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
+	Bitmapset *identity = NULL;
+	bool is_full = leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
+
+	if (!is_full && bms_is_empty(logged))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("partition \"%s\" has no replica identity", RelationGetRelationName(leaf)));
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(desc, i);
+		AttrNumber number = get_attnum(RelationGetRelid(leaf), NameStr(column->attname));
+
+		if (column->attisdropped ||
+			!(is_full || bms_is_member(number - FirstLowInvalidHeapAttributeNumber, logged)))
+			continue;
+		map[i] = number;
+		identity = bms_add_member(identity, column->attnum);
+	}
+	change->identity = is_full ? NULL : identity;
+	change->identity_is_full = is_full;
+	return map;
+}
+
+/* As in a logged old row, TOAST values are in line. */
+static void
+read_old_row(TupleTableSlot *slot, const AttrNumber *map, TupleDesc desc, const RowImage *row)
+{
+	for (int i = 0; i < desc->natts; i++)
+	{
+		row->nulls[i] = true;
+		if (map[i] != 0)
+			row->values[i] = slot_getattr(slot, map[i], &row->nulls[i]);
+		if (!row->nulls[i] && TupleDescAttr(desc, i)->attlen == -1)
+			row->values[i] = PointerGetDatum(PG_DETOAST_DATUM(row->values[i]));
+	}
+}
+
+static void
+send_batch(Deletes *deletes)
+{
+	if (deletes->batch.len > 0)
+		outbox_send(deletes->changelog->topic_id, &deletes->batch);
+	resetStringInfo(&deletes->batch);
+}
+
+static void
+delete_rows_of(Deletes *deletes, Relation leaf)
+{
+	TupleDesc desc = RelationGetDescr(deletes->table);
+	RowImage row = {palloc0(sizeof(Datum) * desc->natts), palloc0(sizeof(bool) * desc->natts)};
+	Change change = {
+		.op = 'd', .before = &row, .source = &deletes->source, .lsn = deletes->source.commit_lsn};
+	AttrNumber *map = map_logged_columns(deletes->table, leaf, &change);
+	TableScanDesc scan = table_beginscan(leaf, GetActiveSnapshot(), 0, NULL);
+	TupleTableSlot *slot = table_slot_create(leaf, NULL);
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext per_row = AllocSetContextCreate(caller, "cdc row", ALLOCSET_DEFAULT_SIZES);
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextSwitchTo(per_row);
+		read_old_row(slot, map, desc, &row);
+		change.total_order = change.collection_order = deletes->sent;
+		deletes->sent += encoder_encode(deletes->encoder, &change, &deletes->batch);
+		if (deletes->batch.len >= BATCH_BYTES)
+			send_batch(deletes);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(per_row);
+	}
+	MemoryContextDelete(per_row);
+	ExecDropSingleTupleTableSlot(slot);
+	table_endscan(scan);
+}
+
+static void
+send_deletes(void *argument)
+{
+	Deletes *deletes = argument;
+	int guc_level = encoder_pin_settings(false);
+	TimestampTz now = GetCurrentTimestamp();
+	const ListCell *cell;
+
+	deletes->encoder = encoder_create(deletes->table, deletes->changelog);
+	if (encoder_key_signature(deletes->encoder) != deletes->changelog->key_signature)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the key of table \"%s\" has changed", RelationGetRelationName(deletes->table)));
+
+	/* The commit has no place or time yet, so these are the statement's. */
+	deletes->source = (ChangeSource){.serial = 1,
+									 .xid = GetTopTransactionId(),
+									 .commit_lsn = GetXLogInsertRecPtr(),
+									 .commit_time = now,
+									 .now = now};
+	initStringInfo(&deletes->batch);
+	encoder_append_schemas(deletes->encoder, &deletes->batch);
+
+	foreach (cell, deletes->leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+
+		delete_rows_of(deletes, leaf);
+		table_close(leaf, NoLock);
+	}
+	send_batch(deletes);
+	AtEOXact_GUC(false, guc_level);
+}
+
+static void
+send_to_changelogs(Affected *affected, const List *changelogs)
+{
+	Departure *departure = &affected->departure;
+	Relation table = table_open(affected->table, AccessShareLock);
+	const ListCell *cell;
+
+	foreach (cell, changelogs)
+	{
+		const Changelog *changelog = lfirst(cell);
+		Deletes deletes = {.changelog = changelog, .table = table, .leaves = departure->leaves};
+
+		if (changelog->removed || changelog->lost_reason ||
+			!changelog_options(changelog)->copy_on_rewrite)
+			continue;
+		if (try_for_ddl(send_deletes, &deletes) == NULL)
+			departure->topic_ids = lappend_int(departure->topic_ids, changelog->topic_id);
+	}
+	table_close(table, NoLock);
+}
+
+static void
+examine(void *argument)
+{
+	const Leaving *leaving = argument;
+	Departure *departure = &leaving->affected->departure;
+	List *changelogs = changelogs_of_table(leaving->affected->table);
+
+	if (changelogs == NIL)
+		return;
+	departure->leaves = leaves_of(leaving->partitions);
+	departure->rows = count_rows(departure->leaves, (int64) cdc_max_partition_deletes + 1);
+	if (departure->rows > 0 && departure->rows <= cdc_max_partition_deletes)
+		send_to_changelogs(leaving->affected, changelogs);
+}
+
+static void
+depart(Affected *affected, const List *partitions)
+{
+	Leaving leaving = {affected, partitions};
+
+	if (try_for_ddl(examine, &leaving) != NULL)
+		affected->departure = (Departure){.rows = PG_INT64_MAX};
+}
+
+void
+departure_after_detach(Affected *affected)
+{
+	depart(affected, affected->detached);
+	affected->emptied = affected->departure.leaves;
+}
+
+/* The followed tables that lose a partition among "tables", and do not go with it. */
+static List *
+tables_left_behind(const List *tables)
+{
+	List *result = NIL;
+	const ListCell *table;
+	ListCell *cell;
+
+	foreach (table, tables)
+	{
+		List *followed;
+
+		if (!get_rel_relispartition(lfirst_oid(table)))
+			continue;
+		followed = followed_in_lineage(lfirst_oid(table));
+		foreach (cell, followed)
+		{
+			List *lineage = partition_lineage(lfirst_oid(cell));
+
+			if (list_length(list_difference_oid(lineage, tables)) == list_length(lineage))
+				result = list_append_unique_oid(result, lfirst_oid(cell));
+		}
+	}
+	return result;
+}
+
+/* "tables" are the OIDs of all that the statement names, locked. */
+static void
+depart_before(Statement *statement, const List *tables)
+{
+	MemoryContext caller = MemoryContextSwitchTo(statement_context(statement));
+	List *followed = tables_left_behind(tables);
+	ListCell *root;
+
+	foreach (root, followed)
+	{
+		List *partitions = NIL;
+		const ListCell *cell;
+
+		foreach (cell, tables)
+			if (list_member_oid(partition_lineage(lfirst_oid(cell)), lfirst_oid(root)))
+				partitions = lappend_oid(partitions, lfirst_oid(cell));
+		depart(statement_affected(statement, lfirst_oid(root)), partitions);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+departure_before_drop(Statement *statement)
+{
+	const DropStmt *drop = (const DropStmt *) statement->tree;
+	List *tables = NIL;
+	ListCell *cell;
+
+	if (drop->removeType != OBJECT_TABLE)
+		return;
+	foreach (cell, drop->objects)
+		tables = lappend_oid(
+			tables, RangeVarGetRelid(makeRangeVarFromNameList(lfirst(cell)), NoLock, true));
+	depart_before(statement, tables);
+}
+
+/* The error is the one that TRUNCATE would raise. */
+static void
+check_may_truncate(const RangeVar *name, Oid table, Oid former, void *unused)
+{
+	AclResult result =
+		OidIsValid(table) ? pg_class_aclcheck(table, GetUserId(), ACL_TRUNCATE) : ACLCHECK_OK;
+
+	if (result != ACLCHECK_OK)
+		aclcheck_error(result, get_relkind_objtype(get_rel_relkind(table)), name->relname);
+}
+
+void
+departure_before_truncate(Statement *statement)
+{
+	const TruncateStmt *truncate = (const TruncateStmt *) statement->tree;
+	List *tables = NIL;
+	ListCell *cell;
+
+	foreach (cell, truncate->relations)
+		tables = lappend_oid(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
+	if (tables_left_behind(tables) == NIL)
+		return;
+
+	/* All of them and in its order, lest this cause a deadlock that TRUNCATE would not. */
+	tables = NIL;
+	foreach (cell, truncate->relations)
+	{
+		const RangeVar *name = lfirst(cell);
+		Oid table =
+			RangeVarGetRelidExtended(name, AccessExclusiveLock, 0, check_may_truncate, NULL);
+
+		if (name->inh)
+			(void) find_all_inheritors(table, AccessExclusiveLock, NULL);
+		tables = lappend_oid(tables, table);
+	}
+	depart_before(statement, tables);
+}

@@ -1,0 +1,25 @@
+/*
+ * departure.h
+ *		Sending the rows that leave a table with a partition as deletes.
+ *
+ * The first three functions fill in Affected.departure. What they could not
+ * send is left to a copy that starts with a truncate record.
+ */
+#ifndef CDC_DEPARTURE_H
+#define CDC_DEPARTURE_H
+
+#include "ddl/statement.h"
+
+/* Before a TruncateStmt runs. Takes its locks, if it names a partition that matters. */
+extern void departure_before_truncate(Statement *statement);
+
+/* When a DropStmt has checked and locked what it names, and has dropped nothing yet. */
+extern void departure_before_drop(Statement *statement);
+
+/* After the partitions in affected->detached were detached. */
+extern void departure_after_detach(Affected *affected);
+
+/* Whether any of these partitions has a row. Locks them against DDL. */
+extern bool partitions_have_rows(const List *partitions);
+
+#endif

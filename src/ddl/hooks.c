@@ -1,0 +1,132 @@
+/*
+ * hooks.c
+ *		Noticing DDL.
+ *
+ * Event triggers would miss TRUNCATE, could be switched off, and come too late
+ * to read the rows of a partition that is being dropped.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "tcop/utility.h"
+#include "utils/memutils.h"
+
+#include "catalog/definition_history.h"
+#include "ddl/departure.h"
+#include "ddl/follow.h"
+#include "ddl/hooks.h"
+
+static ProcessUtility_hook_type next_utility_hook;
+static object_access_hook_type next_access_hook;
+
+/* The innermost statement that is running, or NULL if that one cannot matter. */
+static Statement *current;
+
+static bool
+can_matter(const Node *tree)
+{
+	switch (nodeTag(tree))
+	{
+		/* These replace files or indexes, and leave definitions and rows as they are. */
+		case T_ClusterStmt:
+		case T_IndexStmt:
+		case T_ReindexStmt:
+		case T_RefreshMatViewStmt:
+		case T_VacuumStmt:
+			return false;
+		default:
+			return !IsBinaryUpgrade;
+	}
+}
+
+static void
+on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_id, void *argument)
+{
+	if (next_access_hook)
+		next_access_hook(access, class_id, object_id, sub_id, argument);
+
+	if (current == NULL || access == OAT_NAMESPACE_SEARCH || access == OAT_FUNCTION_EXECUTE)
+		return;
+
+	if (access == OAT_DROP && !current->has_dropped)
+	{
+		current->has_dropped = true;
+		if (IsA(current->tree, DropStmt))
+			departure_before_drop(current);
+	}
+	statement_note(current, access, class_id, object_id, sub_id, argument);
+}
+
+static void
+before_statement(Statement *statement)
+{
+	if (IsA(statement->tree, TruncateStmt) && !XactReadOnly && !IsInParallelMode() &&
+		any_table_is_followed())
+		departure_before_truncate(statement);
+}
+
+static void
+after_statement(Statement *statement)
+{
+	MemoryContext caller;
+	ListCell *cell;
+
+	if (statement->notes == NIL && statement->affected == NIL &&
+		!IsA(statement->tree, AlterTableStmt))
+		return;
+
+	/* Asked only now: the statement may have waited for the first changelog_add. */
+	CommandCounterIncrement();
+	if (!any_table_is_followed())
+		return;
+
+	caller = MemoryContextSwitchTo(statement_context(statement));
+	statement_trace(statement);
+	foreach (cell, statement->affected)
+		follow_ddl(lfirst(cell));
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
+		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
+		   DestReceiver *receiver, QueryCompletion *completion)
+{
+	ProcessUtility_hook_type run = next_utility_hook ? next_utility_hook : standard_ProcessUtility;
+	Statement *outer = current;
+	Statement statement = {.tree = planned->utilityStmt};
+
+	/* A part of another statement may leave a table half altered. */
+	if (context == PROCESS_UTILITY_SUBCOMMAND)
+	{
+		run(planned, query, read_only_tree, context, params, environment, receiver, completion);
+		return;
+	}
+
+	current = can_matter(statement.tree) ? &statement : NULL;
+	PG_TRY();
+	{
+		if (current)
+			before_statement(current);
+		run(planned, query, read_only_tree, context, params, environment, receiver, completion);
+		if (current)
+			after_statement(current);
+	}
+	PG_FINALLY();
+	{
+		if (current && current->context)
+			MemoryContextDelete(current->context);
+		current = outer;
+	}
+	PG_END_TRY();
+}
+
+void
+ddl_init(void)
+{
+	next_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = on_utility;
+	next_access_hook = object_access_hook;
+	object_access_hook = on_object_access;
+}

@@ -1,0 +1,147 @@
+/*
+ * rewrite.c
+ *		DDL that changes rows without logging them: the option on.rewrite.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+
+#include "catalog/names.h"
+#include "catalog/topic_state.h"
+#include "ddl/departure.h"
+#include "ddl/rewrite.h"
+#include "format/filter.h"
+#include "format/options.h"
+
+/* How a topic has come to differ from its table. */
+typedef struct Divergence
+{
+	const char *cause; /* NULL if it has not */
+	bool stale_rows;   /* it may hold rows that no copied row would replace */
+} Divergence;
+
+/* The columns whose values read otherwise since a type in them was altered. */
+static List *
+columns_of_altered_types(const TableEvent *event)
+{
+	List *names = NIL;
+	ListCell *cell;
+
+	foreach (cell, event->version->definition->columns)
+	{
+		ColumnDefinition *new = lfirst(cell);
+		const ColumnDefinition *old = definition_column(event->before, new->name);
+
+		if (old == NULL || old->type_details == NULL || new->type_details == NULL ||
+			strcmp(old->type_details, new->type_details) == 0)
+			continue;
+		if (event->affected->relabeled || old->type_attributes != new->type_attributes)
+			names = lappend(names, new->name);
+	}
+	return names;
+}
+
+Rewrite *
+find_rewrite(const TableEvent *event)
+{
+	const Affected *affected = event->affected;
+	const Departure *departure = &affected->departure;
+	Rewrite *rewrite;
+
+	if (affected->dropped || affected->truncated)
+		return NULL;
+
+	rewrite = palloc(sizeof(Rewrite));
+	rewrite->affected = affected;
+	rewrite->columns = list_concat(columns_of_altered_types(event), affected->rewritten_columns);
+	rewrite->rows_arrived = partitions_have_rows(affected->attached);
+	rewrite->left_unseen = list_difference_oid(affected->emptied, departure->leaves) != NIL ||
+						   list_difference_oid(departure->leaves, affected->emptied) != NIL;
+	rewrite->rows_left = rewrite->left_unseen || departure->rows > 0;
+	return rewrite->columns || rewrite->rows_arrived || rewrite->rows_left ? rewrite : NULL;
+}
+
+static Divergence
+find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encoder *encoder)
+{
+	const AttrNumber *key = NULL;
+	int nkeys = encoder ? encoder_key_columns(encoder, &key) : 0;
+	Divergence divergence = {.stale_rows = nkeys == 0};
+	ListCell *cell;
+
+	/* These decide which records there are, and not only what the records hold. */
+	List *selecting = changelog->filter ? filter_columns(changelog->filter) : NIL;
+
+	for (int i = 0; i < nkeys; i++)
+		selecting = lappend(selecting, get_attname(changelog->source, key[i], false));
+
+	foreach (cell, rewrite->columns)
+	{
+		const char *name = lfirst(cell);
+
+		if (has_name(selecting, name) || changelog_sends_column(changelog, name))
+			divergence.cause = psprintf("the values of column %s changed", quote_identifier(name));
+		if (has_name(selecting, name) && !has_name(rewrite->affected->widened_columns, name))
+			divergence.stale_rows = true;
+	}
+	if (rewrite->rows_arrived)
+		divergence.cause = "rows arrived with a partition";
+	if (rewrite->left_unseen ||
+		(rewrite->rows_left &&
+		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
+		divergence = (Divergence){"rows left with a partition", true};
+	return divergence;
+}
+
+static RowsOutcome
+request_copy(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
+{
+	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
+
+	changelog->copy_reset =
+		(divergence.stale_rows && can_reset) || (is_due && changelog->copy_reset);
+	changelog->copy_id = epoch_after(changelog->copy_id);
+	ereport(NOTICE,
+			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
+				   changelog->source_name, divergence.cause),
+			changelog->copy_reset ? errdetail("The copy starts with a truncate record.") : 0);
+	if (divergence.stale_rows && !can_reset)
+		ereport(WARNING, errmsg("topic \"%s\" may keep rows that the table no longer has", address),
+				errdetail("Its format has no truncate record."),
+				errhint("Empty its consumers' copies, or send the table to a new topic."));
+	return changelog->copy_reset ? ROWS_TRUNCATE_AND_COPY : ROWS_COPY;
+}
+
+static RowsOutcome
+announce(Changelog *changelog, Divergence divergence, const char *address)
+{
+	if (changelog->remark == NULL)
+		changelog->remark = psprintf("%s and on.rewrite is \"announce\", so the topic differs from "
+									 "the table until cdc.changelog_resync()",
+									 divergence.cause);
+	ereport(NOTICE,
+			errmsg("changelog \"%s\" will only announce that %s", address, divergence.cause),
+			errdetail("Its option on.rewrite is \"announce\", so no records are sent for them."),
+			errhint("To bring the topic into line, call cdc.changelog_resync()."));
+	return ROWS_ANNOUNCED;
+}
+
+RowsOutcome
+settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *encoder,
+			   const char *address)
+{
+	Divergence divergence = find_divergence(rewrite, changelog, encoder);
+
+	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
+		return request_copy(changelog, divergence,
+							encoder == NULL || encoder_carries_truncates(encoder), address);
+	if (divergence.cause)
+		return announce(changelog, divergence, address);
+	if (!rewrite->rows_left)
+		return ROWS_UNCHANGED;
+
+	ereport(NOTICE, errmsg("changelog \"%s\" will send the rows that leave table %s as deletes",
+						   address, changelog->source_name));
+	return ROWS_DELETED;
+}

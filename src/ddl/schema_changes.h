@@ -1,0 +1,30 @@
+/*
+ * schema_changes.h
+ *		The records of the topic schema-changes.
+ */
+#ifndef CDC_SCHEMA_CHANGES_H
+#define CDC_SCHEMA_CHANGES_H
+
+#include "catalog/definition_history.h"
+
+/* What a changelog does about rows that DDL has changed. */
+typedef enum RowsOutcome
+{
+	ROWS_UNCHANGED,
+	ROWS_DELETED,
+	ROWS_COPY,
+	ROWS_TRUNCATE_AND_COPY,
+	ROWS_ANNOUNCED
+} RowsOutcome;
+
+/*
+ * Sends the version to the changelog's stream, if its option
+ * include.schema.changes is set. Creates the topic if it is missing.
+ */
+extern void publish_schema_change(const Changelog *changelog, const TableVersion *version,
+								  RowsOutcome rows);
+
+/* The same for the version that the changelog names, when it starts to need it. */
+extern void publish_present_version(const Changelog *changelog);
+
+#endif

@@ -1,0 +1,386 @@
+/*
+ * statement.c
+ *		Taking notes while a statement runs, and tracing them to followed tables.
+ *
+ * All DDL passes through here, outside any subtransaction. So this only reads
+ * catalogs, locks no user's table, and bears with objects that vanish meanwhile.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "catalog/index.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_attrdef.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_collation.h"
+#include "catalog/pg_constraint.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_namespace.h"
+#include "catalog/pg_operator.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "parser/parse_coerce.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "catalog/definition_history.h"
+#include "catalog/lineage.h"
+#include "catalog/names.h"
+#include "ddl/dependents.h"
+#include "ddl/statement.h"
+
+typedef enum NoteKind
+{
+	NOTE_OBJECT, /* changed in some way */
+	NOTE_ADDED_COLUMN,
+	NOTE_ALTERED_COLUMN,
+	NOTE_DROPPED_COLUMN,
+	NOTE_DROPPED_INDEX, /* the object is its table */
+	NOTE_INHERITANCE	/* the object became a child, or ceased to be one */
+} NoteKind;
+
+typedef struct Note
+{
+	NoteKind kind;
+	ObjectAddress object;
+	Oid parent;
+
+	/* Of a column and its table, as they were before. */
+	char *column;
+	Oid type;
+	Oid filenode;
+} Note;
+
+MemoryContext
+statement_context(Statement *statement)
+{
+	if (statement->context == NULL)
+		statement->context =
+			AllocSetContextCreate(TopMemoryContext, "cdc DDL", ALLOCSET_DEFAULT_SIZES);
+	return statement->context;
+}
+
+Affected *
+statement_affected(Statement *statement, Oid table)
+{
+	Affected *affected;
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+		if (((Affected *) lfirst(cell))->table == table)
+			return lfirst(cell);
+
+	affected = palloc0(sizeof(Affected));
+	affected->table = table;
+	statement->affected = lappend(statement->affected, affected);
+	return affected;
+}
+
+List *
+followed_in_lineage(Oid table)
+{
+	List *lineage = partition_lineage(table);
+	ListCell *cell;
+
+	foreach (cell, lineage)
+		if (!table_is_followed(lfirst_oid(cell)))
+			lineage = foreach_delete_current(lineage, cell);
+	return lineage;
+}
+
+/* The entries of the followed tables that a table is, or is a partition of. */
+static List *
+affected_by(Statement *statement, Oid table)
+{
+	List *followed = followed_in_lineage(table);
+	List *entries = NIL;
+	ListCell *cell;
+
+	foreach (cell, followed)
+		entries = lappend(entries, statement_affected(statement, lfirst_oid(cell)));
+	return entries;
+}
+
+/* Zeroed if there is no such relation. */
+static FormData_pg_class
+class_of(Oid relation)
+{
+	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
+	FormData_pg_class form = {0};
+
+	if (HeapTupleIsValid(tuple))
+	{
+		memcpy(&form, GETSTRUCT(tuple), CLASS_TUPLE_SIZE);
+		ReleaseSysCache(tuple);
+	}
+	return form;
+}
+
+static Note *
+add_note(Statement *statement, NoteKind kind, Oid class_id, Oid object_id)
+{
+	Note *note = palloc0(sizeof(Note));
+
+	note->kind = kind;
+	ObjectAddressSet(note->object, class_id, object_id);
+	statement->notes = lappend(statement->notes, note);
+	return note;
+}
+
+/* The hook runs before the command counter moves, so the caches still show the old column. */
+static void
+note_column(Statement *statement, ObjectAccessType access, Oid table, AttrNumber number)
+{
+	Note *note = add_note(statement, NOTE_ADDED_COLUMN, RelationRelationId, table);
+
+	note->object.objectSubId = number;
+	note->filenode = class_of(table).relfilenode;
+	if (access == OAT_POST_CREATE)
+		return;
+	note->kind = access == OAT_DROP ? NOTE_DROPPED_COLUMN : NOTE_ALTERED_COLUMN;
+	note->column = get_attname(table, number, true);
+	note->type = get_atttype(table, number);
+}
+
+/* Traced at once, since a dropped table has no ancestors. */
+static void
+note_end_of_rows(Statement *statement, Oid table, bool dropped)
+{
+	FormData_pg_class form = class_of(table);
+	List *entries = affected_by(statement, table);
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		Affected *affected = lfirst(cell);
+
+		if (affected->table != table)
+		{
+			if (form.relkind == RELKIND_RELATION)
+				affected->emptied = list_append_unique_oid(affected->emptied, table);
+		}
+		else if (dropped)
+		{
+			affected->dropped = true;
+			affected->owner = form.relowner;
+		}
+		else
+			affected->truncated = true;
+	}
+}
+
+static void
+note_relation(Statement *statement, ObjectAccessType access, Oid relation)
+{
+	char kind = get_rel_relkind(relation);
+
+	if (access == OAT_POST_ALTER)
+		add_note(statement, NOTE_OBJECT, RelationRelationId, relation);
+	else if (kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX)
+		add_note(statement, NOTE_DROPPED_INDEX, RelationRelationId,
+				 IndexGetRelation(relation, true));
+	else
+		note_end_of_rows(statement, relation, access == OAT_DROP);
+}
+
+void
+statement_note(Statement *statement, ObjectAccessType access, Oid class_id, Oid object_id,
+			   int sub_id, const void *argument)
+{
+	MemoryContext caller = MemoryContextSwitchTo(statement_context(statement));
+	ObjectAddress object = {class_id, object_id, 0};
+
+	switch (class_id)
+	{
+		case RelationRelationId:
+			if (sub_id > 0)
+				note_column(statement, access, object_id, (AttrNumber) sub_id);
+			else if (access != OAT_POST_CREATE)
+				note_relation(statement, access, object_id);
+			break;
+		case InheritsRelationId:
+			if (access == OAT_POST_ALTER)
+				add_note(statement, NOTE_INHERITANCE, RelationRelationId, object_id)->parent =
+					((const ObjectAccessPostAlter *) argument)->auxiliary_id;
+			break;
+		case AttrDefaultRelationId:
+		case ConstraintRelationId:
+			/* A new default comes with its table's OID. A new constraint is looked up later. */
+			if (access == OAT_DROP)
+				object = holder_of(class_id, object_id);
+			else if (class_id == AttrDefaultRelationId)
+				object.classId = RelationRelationId;
+			add_note(statement, NOTE_OBJECT, object.classId, object.objectId);
+			break;
+		case CollationRelationId:
+		case NamespaceRelationId:
+		case OperatorRelationId:
+		case ProcedureRelationId:
+		case TypeRelationId:
+			if (access == OAT_POST_ALTER)
+				add_note(statement, NOTE_OBJECT, class_id, object_id);
+			break;
+		default:
+			break;
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/* The statement's command of this kind, for this column unless that is NULL. */
+static const AlterTableCmd *
+find_command(const Statement *statement, AlterTableType type, const char *column)
+{
+	ListCell *cell;
+
+	if (!IsA(statement->tree, AlterTableStmt))
+		return NULL;
+	foreach (cell, ((const AlterTableStmt *) statement->tree)->cmds)
+	{
+		const AlterTableCmd *command = lfirst(cell);
+
+		if (command->subtype == type && (column == NULL || strcmp(command->name, column) == 0))
+			return command;
+	}
+	return NULL;
+}
+
+/* Without a rewrite the bytes stay, but another type may read them otherwise. */
+static bool
+types_read_alike(Oid old, Oid new)
+{
+	if (!SearchSysCacheExists1(TYPEOID, ObjectIdGetDatum(old)))
+		return false;
+	old = getBaseType(old);
+	new = getBaseType(new);
+	return old == new ||
+		   (TypeCategory(old) == TYPCATEGORY_STRING && TypeCategory(new) == TYPCATEGORY_STRING);
+}
+
+static bool
+is_integer(Oid type)
+{
+	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+/* Adds a column that still exists to the lists of those whose values changed, if they did. */
+static void
+trace_values(const Statement *statement, const Note *note, Form_pg_attribute column,
+			 Affected *affected)
+{
+	char *name = pstrdup(NameStr(column->attname));
+	bool rewritten = class_of(column->attrelid).relfilenode != note->filenode;
+	const AlterTableCmd *retype = find_command(statement, AT_AlterColumnType, name);
+	bool changed;
+
+	if (note->kind == NOTE_ADDED_COLUMN)
+		changed = rewritten || column->atthasmissing || has_name(affected->dropped_columns, name);
+	else if (retype)
+		changed = rewritten || !types_read_alike(note->type, column->atttypid);
+	else
+		changed = rewritten && column->attgenerated;
+
+	if (!changed || has_name(affected->rewritten_columns, name))
+		return;
+	affected->rewritten_columns = lappend(affected->rewritten_columns, name);
+	if (retype && castNode(ColumnDef, retype->def)->raw_default == NULL && is_integer(note->type) &&
+		is_integer(column->atttypid))
+		affected->widened_columns = lappend(affected->widened_columns, name);
+}
+
+static void
+trace_column(const Statement *statement, const Note *note, Affected *affected)
+{
+	HeapTuple tuple;
+
+	if (IsA(statement->tree, RenameStmt))
+	{
+		affected->renamed_from = ((const RenameStmt *) statement->tree)->subname;
+		affected->renamed_to = ((const RenameStmt *) statement->tree)->newname;
+		return;
+	}
+	tuple = SearchSysCacheAttNum(note->object.objectId, (AttrNumber) note->object.objectSubId);
+	if (HeapTupleIsValid(tuple))
+	{
+		trace_values(statement, note, (Form_pg_attribute) GETSTRUCT(tuple), affected);
+		ReleaseSysCache(tuple);
+	}
+}
+
+static void
+trace_note(Statement *statement, const Note *note)
+{
+	Oid table = note->object.objectId;
+	List *entries;
+	ListCell *cell;
+
+	if (note->kind == NOTE_INHERITANCE &&
+		get_rel_relkind(note->parent) != RELKIND_PARTITIONED_TABLE)
+		return;
+
+	entries = affected_by(statement, note->kind == NOTE_INHERITANCE ? note->parent : table);
+	foreach (cell, entries)
+	{
+		Affected *affected = lfirst(cell);
+
+		if (note->kind == NOTE_DROPPED_INDEX)
+			affected->lost_index = affected->may_lose_key = true;
+		else if (note->kind == NOTE_INHERITANCE && get_rel_relispartition(table))
+			affected->attached = list_append_unique_oid(affected->attached, table);
+		else if (note->kind == NOTE_INHERITANCE)
+			affected->detached = list_append_unique_oid(affected->detached, table);
+		else if (note->kind != NOTE_DROPPED_COLUMN)
+			trace_column(statement, note, affected);
+		else if (affected->table == table && note->column)
+			affected->dropped_columns = lappend(affected->dropped_columns, note->column);
+	}
+}
+
+/* What only the parse tree tells. */
+static void
+trace_tree(Statement *statement)
+{
+	const Node *tree = statement->tree;
+	const AlterTableCmd *identity = find_command(statement, AT_ReplicaIdentity, NULL);
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+
+		if (IsA(tree, AlterEnumStmt))
+			affected->relabeled = ((const AlterEnumStmt *) tree)->oldVal != NULL;
+		if (identity &&
+			castNode(ReplicaIdentityStmt, identity->def)->identity_type != REPLICA_IDENTITY_INDEX)
+			affected->may_lose_key = true;
+	}
+}
+
+void
+statement_trace(Statement *statement)
+{
+	List *objects = NIL;
+	List *relations;
+	ListCell *cell;
+
+	/* Some of its commands call no hook. */
+	if (IsA(statement->tree, AlterTableStmt))
+		add_note(
+			statement, NOTE_OBJECT, RelationRelationId,
+			RangeVarGetRelid(((const AlterTableStmt *) statement->tree)->relation, NoLock, true));
+
+	foreach (cell, statement->notes)
+	{
+		Note *note = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		objects = lappend(objects, &note->object);
+		if (note->kind != NOTE_OBJECT)
+			trace_note(statement, note);
+	}
+	relations = dependent_relations(objects);
+	foreach (cell, relations)
+		(void) affected_by(statement, lfirst_oid(cell));
+	trace_tree(statement);
+}

@@ -1,0 +1,69 @@
+/*
+ * statement.h
+ *		What one utility statement does to the tables that are followed.
+ *
+ * While it runs, the hooks only take notes. When it has ended, the notes are
+ * traced to the followed tables that they bear on.
+ */
+#ifndef CDC_STATEMENT_H
+#define CDC_STATEMENT_H
+
+#include "catalog/objectaccess.h"
+#include "nodes/pg_list.h"
+
+/* The rows of leaves that were looked at before they left a table. */
+typedef struct Departure
+{
+	List *leaves;	 /* OIDs */
+	int64 rows;		 /* counted no further than one past the limit for deletes */
+	List *topic_ids; /* the changelogs that were sent their deletes */
+} Departure;
+
+/* What became of one followed table. Lists of columns hold C strings. */
+typedef struct Affected
+{
+	Oid table;
+	bool dropped;
+	Oid owner; /* if it was dropped */
+	bool truncated;
+	bool may_lose_key; /* the statement is of a kind that takes keys away */
+	bool lost_index;   /* it or a partition */
+
+	const char *renamed_from; /* a column, or NULL */
+	const char *renamed_to;
+	List *dropped_columns;
+	List *rewritten_columns; /* their values changed, and WAL says nothing of it */
+	List *widened_columns;	 /* those among them that only became another kind of integer */
+	bool relabeled;			 /* a label of some enum was renamed */
+
+	List *attached; /* OIDs of partitions */
+	List *detached;
+	List *emptied; /* OIDs of leaves whose rows have left */
+	Departure departure;
+} Affected;
+
+typedef struct Statement
+{
+	const Node *tree;
+	MemoryContext context; /* made when first needed; outlives the statement's transactions */
+	List *notes;
+	List *affected;
+	bool has_dropped; /* anything, so far */
+} Statement;
+
+extern MemoryContext statement_context(Statement *statement);
+
+/* Takes the arguments of the object access hook. */
+extern void statement_note(Statement *statement, ObjectAccessType access, Oid class_id,
+						   Oid object_id, int sub_id, const void *argument);
+
+/* Completes statement->affected, once the statement has run. */
+extern void statement_trace(Statement *statement);
+
+/* The table's entry in statement->affected, added if need be. */
+extern Affected *statement_affected(Statement *statement, Oid table);
+
+/* The OIDs of the followed tables among a table and its ancestors. */
+extern List *followed_in_lineage(Oid table);
+
+#endif
