@@ -98,36 +98,51 @@ partitions_have_rows(const List *partitions)
 	return count_rows(leaves_of(partitions), 1) > 0;
 }
 
-/*
- * For each column of the table, its number in the leaf if a DELETE would log it,
- * or else 0. Also sets the change's replica identity.
- */
-static AttrNumber *
-map_logged_columns(Relation table, Relation leaf, Change *change)
+/* The numbers of the table's columns that the leaf's identity index has. */
+static Bitmapset *
+identity_of(Relation table, Relation leaf)
 {
-	TupleDesc desc = RelationGetDescr(table);
-	AttrNumber *map = palloc0(sizeof(AttrNumber) * desc->natts);
-	Bitmapset *logged = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
+	Bitmapset *in_leaf = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
 	Bitmapset *identity = NULL;
-	bool is_full = leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
 
-	if (!is_full && bms_is_empty(logged))
+	for (int bit = -1; (bit = bms_next_member(in_leaf, bit)) >= 0;)
+	{
+		AttrNumber number = (AttrNumber) (bit + FirstLowInvalidHeapAttributeNumber);
+		const char *name = get_attname(RelationGetRelid(leaf), number, false);
+
+		identity = bms_add_member(identity, get_attnum(RelationGetRelid(table), name));
+	}
+	return identity;
+}
+
+/* The old row is what a DELETE would log, or the whole row if that would lack the key. */
+static void
+choose_identity(const Deletes *deletes, Relation leaf, Change *change)
+{
+	const AttrNumber *key;
+	int nkeys = encoder_key_columns(deletes->encoder, &key);
+
+	change->identity_is_full = leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
+	if (nkeys == 0 && !change->identity_is_full)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("partition \"%s\" has no replica identity", RelationGetRelationName(leaf)));
+				errmsg("the rows of \"%s\" have no identity", RelationGetRelationName(leaf)));
+
+	change->identity = identity_of(deletes->table, leaf);
+	for (int i = 0; i < nkeys; i++)
+		change->identity_is_full |= !bms_is_member(key[i], change->identity);
+	if (change->identity_is_full)
+		change->identity = NULL;
+}
+
+/* For each column of the table, its number in the leaf, or 0 if the old row lacks it. */
+static AttrNumber *
+map_old_row(TupleDesc desc, Relation leaf, const Change *change)
+{
+	AttrNumber *map = palloc0(sizeof(AttrNumber) * desc->natts);
 
 	for (int i = 0; i < desc->natts; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-		AttrNumber number = get_attnum(RelationGetRelid(leaf), NameStr(column->attname));
-
-		if (column->attisdropped ||
-			!(is_full || bms_is_member(number - FirstLowInvalidHeapAttributeNumber, logged)))
-			continue;
-		map[i] = number;
-		identity = bms_add_member(identity, column->attnum);
-	}
-	change->identity = is_full ? NULL : identity;
-	change->identity_is_full = is_full;
+		if (change->identity_is_full || bms_is_member(i + 1, change->identity))
+			map[i] = get_attnum(RelationGetRelid(leaf), NameStr(TupleDescAttr(desc, i)->attname));
 	return map;
 }
 
@@ -160,12 +175,14 @@ delete_rows_of(Deletes *deletes, Relation leaf)
 	RowImage row = {palloc0(sizeof(Datum) * desc->natts), palloc0(sizeof(bool) * desc->natts)};
 	Change change = {
 		.op = 'd', .before = &row, .source = &deletes->source, .lsn = deletes->source.commit_lsn};
-	AttrNumber *map = map_logged_columns(deletes->table, leaf, &change);
+	const AttrNumber *map;
 	TableScanDesc scan = table_beginscan(leaf, GetActiveSnapshot(), 0, NULL);
 	TupleTableSlot *slot = table_slot_create(leaf, NULL);
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext per_row = AllocSetContextCreate(caller, "cdc row", ALLOCSET_DEFAULT_SIZES);
 
+	choose_identity(deletes, leaf, &change);
+	map = map_old_row(desc, leaf, &change);
 	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
 	{
 		CHECK_FOR_INTERRUPTS();

@@ -109,7 +109,7 @@ extern bool encoder_carries_truncates(const Encoder *encoder);
 
 /*
  * Holds the definition against the replica identity of the table and each of
- * its leaves, which the caller has locked. What cannot work is raised at
+ * its leaves, which it locks against DDL. What cannot work is raised at
  * "elevel"; what works in part (no key, TOAST placeholders) as a warning or a
  * notice. Each names its remedy.
  */

@@ -123,7 +123,7 @@ survey_table(const Encoder *encoder, Relation root)
 	ListCell *cell;
 
 	if (root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		members = find_all_inheritors(RelationGetRelid(root), NoLock, NULL);
+		members = find_all_inheritors(RelationGetRelid(root), AccessShareLock, NULL);
 	foreach (cell, members)
 	{
 		Relation member = table_open(lfirst_oid(cell), NoLock);
