@@ -17,7 +17,7 @@
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
 
-static ProcessUtility_hook_type next_utility_hook;
+static ProcessUtility_hook_type run_utility;
 static object_access_hook_type next_access_hook;
 
 /* The innermost statement that is running, or NULL if that one cannot matter. */
@@ -93,14 +93,14 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *receiver, QueryCompletion *completion)
 {
-	ProcessUtility_hook_type run = next_utility_hook ? next_utility_hook : standard_ProcessUtility;
 	Statement *outer = current;
 	Statement statement = {.tree = planned->utilityStmt};
 
 	/* A part of another statement may leave a table half altered. */
 	if (context == PROCESS_UTILITY_SUBCOMMAND)
 	{
-		run(planned, query, read_only_tree, context, params, environment, receiver, completion);
+		run_utility(planned, query, read_only_tree, context, params, environment, receiver,
+					completion);
 		return;
 	}
 
@@ -109,7 +109,8 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	{
 		if (current)
 			before_statement(current);
-		run(planned, query, read_only_tree, context, params, environment, receiver, completion);
+		run_utility(planned, query, read_only_tree, context, params, environment, receiver,
+					completion);
 		if (current)
 			after_statement(current);
 	}
@@ -125,7 +126,7 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 void
 ddl_init(void)
 {
-	next_utility_hook = ProcessUtility_hook;
+	run_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = on_utility;
 	next_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
