@@ -113,6 +113,7 @@ CREATE TABLE cdc.outbox (
     records  bytea NOT NULL
 );
 ALTER TABLE cdc.outbox ALTER records SET STORAGE EXTERNAL;
+CREATE INDEX outbox_kept ON cdc.outbox (topic_id, id) WHERE kept;
 COMMENT ON TABLE cdc.outbox IS 'records on their way through WAL';
 
 -- State, written by the publisher.

@@ -5,8 +5,12 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "miscadmin.h"
 
 #include "base/settings.h"
+#include "ipc/commit.h"
+#include "ipc/directory.h"
+#include "workers/worker.h"
 
 PG_MODULE_MAGIC;
 
@@ -16,4 +20,12 @@ void
 _PG_init(void)
 {
 	settings_init();
+
+	/* Loaded on demand, the library serves as an output plugin, and for cdc.doctor(). */
+	if (!process_shared_preload_libraries_in_progress)
+		return;
+	directory_init();
+	commit_init();
+	eviction_init();
+	launcher_init();
 }

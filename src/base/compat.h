@@ -14,7 +14,7 @@
 #endif
 
 #if PG_VERSION_NUM >= 170000
-#define cdc_change_tuple(tuple) (tuple)
+#define cdc_change_tuple(logged) (logged)
 #define cdc_json_lexer(text, len, encoding, unescape) \
 	makeJsonLexContextCstringLen(NULL, text, len, encoding, unescape)
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentResourceOwner, n)
@@ -26,7 +26,7 @@
 #define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
 #else
-#define cdc_change_tuple(tuple) ((tuple) ? &(tuple)->tuple : NULL)
+#define cdc_change_tuple(logged) ((logged) ? &(logged)->tuple : NULL)
 #define cdc_json_lexer(text, len, encoding, unescape) \
 	makeJsonLexContextCstringLen(text, len, encoding, unescape)
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentMemoryContext, n)

@@ -39,6 +39,7 @@ typedef enum RecordKind
 #define RECORD_LOCAL_SCHEMA 0x02   /* the Avro frames hold local schema ids */
 #define RECORD_INCOMPLETE 0x04	   /* holds a placeholder for an unchanged TOAST value */
 #define RECORD_KEY_SCHEMA 0x08	   /* a RECORD_SCHEMA of the key, not of the value */
+#define RECORD_KEYLESS 0x10		   /* a change of a table that has no key */
 
 typedef struct Record
 {
@@ -51,7 +52,7 @@ typedef struct Record
 	int32 headers_len;
 	uint16 kind;
 	uint16 flags;
-	int64 offset;	 /* in its partition, once it is in a topic */
+	int64 offset;	 /* in its partition; until it has one, the copy_id as of the change */
 	int64 timestamp; /* milliseconds since 1970 */
 	Position position;
 	char data[FLEXIBLE_ARRAY_MEMBER]; /* key, value, headers */

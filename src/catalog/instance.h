@@ -54,6 +54,9 @@ extern bool instance_await_slot(long timeout_ms);
 extern void instance_detach(void);
 extern void instance_attach(const char *slot_name);
 
+/* Attach makes its slot before the row names it. This lock keeps the publisher from dropping it. */
+extern void instance_lock_slots(void);
+
 /* A new name for a slot of this database, and whether a name is of that kind. */
 extern char *instance_new_slot_name(void);
 extern bool is_own_slot_name(const char *name);

@@ -41,6 +41,9 @@ typedef struct TopicState
 extern TopicState *topic_state_get(int32 topic_id);
 extern void topic_state_store(const TopicState *state);
 
+/* The states that say "lost", of whichever epoch. */
+extern List *lost_topic_states(void);
+
 /* Deletes the rows of deleted topics, and their schemas. */
 extern void topic_states_sweep(void);
 

@@ -28,20 +28,25 @@ typedef struct WorkerState
 {
 	pid_t pid; /* 0 while it is not running */
 	Latch *latch;
-	TimestampTz due;	  /* when the launcher is to start it; 0 for never */
+	TimestampTz due;		/* when the launcher is to start it; 0 for never */
+	TimestampTz not_before; /* the back-off after a failure */
+	int failures;
 	dsm_handle queue;	  /* its queue to the publisher, if it has one */
 	char waiting_on[160]; /* "idle" when it has nothing to do, "" while it works */
 	TimestampTz waiting_since;
 	char last_error[256]; /* why it last died or could not start; cleared once it runs well */
 } WorkerState;
 
-/* The change that capture is encoding, so that one that kills it can be told. */
+/* What a worker is encoding, so that a row that kills it again and again can be told. */
 typedef struct Suspect
 {
 	int32 topic_id; /* 0 for none */
-	XLogRecPtr lsn;
+	uint64 place;	/* tells its rows apart: the LSN of a change, or how far a copy is */
 	int deaths;
 } Suspect;
+
+/* Fewer could be chance: the whole server dies with any one of its processes. */
+#define DEATHS_BEFORE_PARKING 3
 
 typedef struct DatabaseState
 {
@@ -64,7 +69,7 @@ typedef struct DatabaseState
 	pg_atomic_uint32 capture_sleeps;	/* whether a commit must wake capture */
 	pg_atomic_uint32 storage_changed;	/* since storage_turn() last looked */
 
-	Suspect encoding; /* written by capture alone, and read only after its death */
+	Suspect encoding[WORKER_KINDS]; /* each written by its worker, and read after its death */
 
 	ConditionVariable progress; /* broadcast when a worker has got further */
 } DatabaseState;
@@ -84,8 +89,20 @@ extern void worker_wake(WorkerKind kind);
 /* Has the launcher start the current database's worker by then, if it does not run. */
 extern void worker_request(WorkerKind kind, TimestampTz due);
 
+/* For a worker: which one it is. */
+extern WorkerKind my_worker_kind;
+
 /* For a worker: says what it waits on, in cdc.status. */
 extern void worker_report_wait(const char *format, ...) pg_attribute_printf(1, 2);
+
+/* For a worker: whether the configuration has changed since "seen", which it updates. */
+extern bool config_has_changed(uint64 *seen);
+
+/* For a worker: has all of them read the configuration again. */
+extern void config_changed_now(void);
+
+/* Raises one of the LSNs above, which never go back. Returns whether it moved. */
+extern bool advance_lsn(pg_atomic_uint64 *lsn, XLogRecPtr to);
 
 /* For a worker: wakes the backends in wait_for_progress(). */
 extern void announce_progress(void);

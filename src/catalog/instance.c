@@ -1,0 +1,235 @@
+/*
+ * instance.c
+ *		This database's identity as a source of changes, and the name of its slot.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+
+#include "base/position.h"
+#include "base/settings.h"
+#include "catalog/instance.h"
+#include "catalog/sql.h"
+#include "ipc/shared.h"
+
+#define SLOT_SUFFIX_DIGITS 12
+
+static char *
+slot_prefix(void)
+{
+	return psprintf("cdc_%u_", MyDatabaseId);
+}
+
+char *
+instance_new_slot_name(void)
+{
+	char random[SLOT_SUFFIX_DIGITS / 2];
+	char suffix[SLOT_SUFFIX_DIGITS + 1] = {0};
+
+	if (!pg_strong_random(random, sizeof(random)))
+		elog(ERROR, "could not generate a name for the replication slot");
+	hex_encode(random, sizeof(random), suffix);
+	return psprintf("%s%s", slot_prefix(), suffix);
+}
+
+bool
+is_own_slot_name(const char *name)
+{
+	char *prefix = slot_prefix();
+	size_t len = strlen(prefix);
+
+	return strncmp(name, prefix, len) == 0 && strlen(name + len) == SLOT_SUFFIX_DIGITS &&
+		   strspn(name + len, "0123456789abcdef") == SLOT_SUFFIX_DIGITS;
+}
+
+/* The table's OID tells a dump that was restored into the database that it came from. */
+static bool
+was_made_here(const Row *row)
+{
+	return (uint64) row_int64(row, "system_id") == GetSystemIdentifier() &&
+		   row_oid(row, "database_oid") == MyDatabaseId &&
+		   row_oid(row, "table_oid") == own_relation("instance");
+}
+
+Instance *
+instance_get(void)
+{
+	Row *row = sql_row("SELECT i.*, s.timeline, s.lost_reason AS slot_lost_reason "
+					   "FROM cdc.instance i LEFT JOIN cdc.slot_state s USING (slot_name)");
+	Instance *instance = palloc0(sizeof(Instance));
+
+	if (row == NULL)
+		return instance;
+	instance->slot_name = row_text(row, "slot_name");
+	instance->valid_from = row_int64(row, "valid_from");
+	instance->lost_reason = row_text(row, "lost_reason");
+	instance->timeline = (TimeLineID) row_int64(row, "timeline");
+
+	if (row_bool(row, "detached"))
+		instance->status = INSTANCE_DETACHED;
+	else if (!was_made_here(row))
+	{
+		instance->status = INSTANCE_LOST;
+		instance->lost_reason = "this database is a copy: it was restored, made from a template "
+								"or upgraded without cdc.detach()";
+	}
+	else if (!row_is_null(row, "slot_lost_reason"))
+	{
+		instance->status = INSTANCE_LOST;
+		instance->lost_reason = row_text(row, "slot_lost_reason");
+	}
+	else if (instance->timeline != 0 || row_bool(row, "attached"))
+		instance->status = INSTANCE_READY;
+	else
+		instance->status = INSTANCE_STARTING;
+	return instance;
+}
+
+bool
+instance_may_send(const Instance *instance, int64 epoch)
+{
+	return (instance->status == INSTANCE_STARTING || instance->status == INSTANCE_READY) &&
+		   epoch >= instance->valid_from;
+}
+
+/* An object lock, which unlike one on the table stays out of the way of vacuum. */
+static void
+lock_instance(LOCKMODE mode)
+{
+	LockDatabaseObject(own_relation("instance"), InvalidOid, 0, mode);
+}
+
+static void
+store_identity(const char *slot_name, int64 valid_from, const char *lost_reason, bool attached)
+{
+	sql_execute("DELETE FROM cdc.instance");
+	sql_execute("INSERT INTO cdc.instance (slot_name, system_id, database_oid, table_oid, "
+				"valid_from, lost_reason, attached) VALUES ($1, $2, $3, $4, $5, $6, $7)",
+				arg_text(slot_name), arg_int64((int64) GetSystemIdentifier()),
+				arg_oid(MyDatabaseId), arg_oid(own_relation("instance")), arg_int64(valid_from),
+				arg_text(lost_reason), arg_bool(attached));
+}
+
+/* The lock puts a first stream_create and a last stream_delete in one order. */
+void
+instance_follow_streams(void)
+{
+	lock_instance(ExclusiveLock);
+	if (sql_row("SELECT FROM cdc.stream LIMIT 1") == NULL)
+		sql_execute("DELETE FROM cdc.instance");
+	else if (instance_get()->status == INSTANCE_NONE)
+		store_identity(instance_new_slot_name(), 0, NULL, false);
+}
+
+/* An epoch above that of every changelog. */
+static int64
+epoch_after_all(const Instance *instance)
+{
+	Row *row = sql_row("SELECT max(epoch) AS epoch FROM cdc.changelog");
+	int64 highest = row_int64(row, "epoch");
+
+	return epoch_after(Max(highest, instance->valid_from));
+}
+
+int64
+instance_new_epoch(int64 previous)
+{
+	Instance *instance = instance_get();
+	int64 epoch = epoch_after(previous);
+
+	if (instance->status == INSTANCE_LOST)
+	{
+		lock_instance(ExclusiveLock);
+		instance = instance_get();
+	}
+	if (instance->status == INSTANCE_LOST)
+	{
+		instance->valid_from = epoch_after_all(instance);
+		store_identity(instance_new_slot_name(), instance->valid_from, instance->lost_reason,
+					   false);
+	}
+	return Max(epoch, instance->valid_from);
+}
+
+bool
+instance_await_slot(long timeout_ms)
+{
+	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+
+	/* Making a slot waits for every transaction that has written, so it would wait for us. */
+	bool can_wait = !TransactionIdIsValid(GetTopTransactionIdIfAny()) && shared_is_loaded() &&
+					cdc_enabled && XLogLogicalInfoActive();
+
+	for (;;)
+	{
+		InstanceStatus status = instance_get()->status;
+
+		if (status != INSTANCE_STARTING || !can_wait || !wait_for_progress(deadline))
+			return status == INSTANCE_READY;
+	}
+}
+
+void
+instance_detach(void)
+{
+	lock_instance(ExclusiveLock);
+	sql_execute("UPDATE cdc.instance SET detached = true");
+}
+
+void
+instance_lock_slots(void)
+{
+	LockDatabaseObject(own_relation("slot_state"), InvalidOid, 0, ExclusiveLock);
+}
+
+/* Changelogs take a new epoch, since the progress at their destinations names the old server. */
+void
+instance_attach(const char *slot_name)
+{
+	Instance *instance;
+
+	lock_instance(ExclusiveLock);
+	instance = instance_get();
+	store_identity(slot_name, instance->valid_from, instance->lost_reason, true);
+	sql_execute("UPDATE cdc.changelog c SET epoch = $1 WHERE epoch >= $2 AND NOT EXISTS "
+				"(SELECT FROM cdc.topic_state s WHERE s.topic_id = c.topic_id "
+				"AND s.epoch = c.epoch AND s.trouble = 'l')",
+				arg_int64(epoch_after_all(instance)), arg_int64(instance->valid_from));
+}
+
+static void
+store_slot_state(const Instance *instance, const char *lost_reason)
+{
+	sql_execute("DELETE FROM cdc.slot_state");
+	sql_execute("INSERT INTO cdc.slot_state (slot_name, timeline, lost_reason) VALUES ($1, $2, $3)",
+				arg_text(instance->slot_name), arg_int64(GetWALInsertionTimeLine()),
+				arg_text(lost_reason));
+}
+
+void
+instance_set_ready(const Instance *instance)
+{
+	store_slot_state(instance, NULL);
+}
+
+void
+instance_set_lost(const Instance *instance, const char *reason)
+{
+	store_slot_state(instance, reason);
+}
+
+XLogRecPtr
+instance_slot_mark(void)
+{
+	return row_int64(sql_row("SELECT last_value FROM cdc.slot_mark"), "last_value");
+}
+
+void
+instance_set_slot_mark(XLogRecPtr lsn)
+{
+	sql_execute("SELECT setval('cdc.slot_mark', $1)", arg_int64((int64) lsn));
+}

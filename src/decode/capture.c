@@ -1,0 +1,380 @@
+/*
+ * capture.c
+ *		The output plugin as the capture worker runs it.
+ *
+ * Gives each record its topic and position. It knows nothing of pauses and
+ * outages, and reads configuration only as of the change at hand, so a replay
+ * gives the same positions.
+ */
+#include "postgres.h"
+
+#include "replication/logical.h"
+#include "storage/lmgr.h"
+#include "storage/procarray.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "catalog/outbox.h"
+#include "catalog/topic_state.h"
+#include "decode/capture.h"
+#include "decode/frame.h"
+#include "decode/guard.h"
+
+/* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
+typedef struct Outlet
+{
+	int32 topic_id;
+	uint64 serial; /* of the transaction that the rest speaks of */
+	uint64 ordinal;
+	CollectionCount count;
+	Changelog *changelog; /* looked up for a topic that gets records from no sink */
+	List *collections;	  /* of a transaction topic: the counts of those that report to it */
+} Outlet;
+
+typedef struct Transaction
+{
+	ChangeSource source;
+	bool visible;
+	bool reconfigures;
+	List *transaction_outlets;
+	List *changed_sources; /* tables whose changelogs it has changed */
+} Transaction;
+
+static bool prepared;
+static Oid own_schema;
+static Oid outbox_table;
+static Oid changelog_table;
+static List *lost_states;
+static HTAB *outlets;
+static MemoryContext transaction_context;
+static MemoryContext change_context;
+static Transaction current;
+
+static Outlet *
+find_outlet(int32 topic_id)
+{
+	bool found;
+	Outlet *outlet = hash_search(outlets, &topic_id, HASH_ENTER, &found);
+
+	if (!found)
+		outlet->serial = 0;
+	return outlet;
+}
+
+static Outlet *
+use_outlet(Outlet *outlet)
+{
+	if (outlet->serial != current.source.serial)
+		*outlet = (Outlet){.topic_id = outlet->topic_id, .serial = current.source.serial};
+	return outlet;
+}
+
+static const Changelog *
+changelog_of(Outlet *outlet)
+{
+	if (outlet->changelog == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+
+		outlet->changelog = changelog_by_topic(outlet->topic_id);
+		MemoryContextSwitchTo(caller);
+	}
+	return outlet->changelog;
+}
+
+/*
+ * A commit is in WAL a moment before others can see it, and much longer if it
+ * waits for a standby. The copy's seam and the publisher's reading of the
+ * configuration both rely on what we send being visible.
+ */
+static void
+await_visibility(void)
+{
+	if (likely(current.visible))
+		return;
+	current.visible = true;
+	if (!TransactionIdIsInProgress(current.source.xid))
+		return;
+
+	frame_flush();
+	worker_report_wait("transaction %u to become visible", current.source.xid);
+	XactLockTableWait(current.source.xid, NULL, NULL, XLTW_None);
+	worker_report_wait("%s", "");
+}
+
+/* Schemas take no position, since a replay may build its encoders at other moments. */
+static void
+stamp_records(Outlet *outlet, int64 epoch, int start)
+{
+	foreach_record_from (record, &frame, start)
+	{
+		record->topic_id = outlet->topic_id;
+		if (record->kind == RECORD_SCHEMA)
+			continue;
+		record->position = (Position){epoch, current.source.commit_lsn, ++outlet->ordinal};
+		record->timestamp = record_time(current.source.commit_time);
+	}
+}
+
+/* Tells the copy's seam which copy had been asked for when these changes were made. */
+static void
+tag_for_copy(const Sink *sink, int start)
+{
+	const AttrNumber *key;
+	bool keyless = sink->encoder && encoder_key_columns(sink->encoder, &key) == 0;
+
+	foreach_record_from (record, &frame, start)
+	{
+		record->offset = sink->changelog->copy_id;
+		record->flags |= keyless ? RECORD_KEYLESS : 0;
+	}
+}
+
+/* A lost changelog's records would be dropped, and one of its rows may be what killed us. */
+static bool
+is_lost(const Changelog *changelog)
+{
+	ListCell *cell;
+
+	foreach (cell, lost_states)
+	{
+		const TopicState *state = lfirst(cell);
+
+		if (state->topic_id == changelog->topic_id && state->epoch >= changelog->epoch)
+			return true;
+	}
+	return false;
+}
+
+static List *
+open_sinks(Relation table)
+{
+	List *sinks = NIL;
+	ListCell *cell;
+
+	foreach (cell, changelogs_of_table(RelationGetRelid(table)))
+	{
+		Changelog *changelog = lfirst(cell);
+		Sink *sink;
+		int start;
+
+		if (changelog->removed || is_lost(changelog))
+			continue;
+		await_visibility();
+		sink = guarded_open_sink(table, changelog);
+		sink->output = find_outlet(changelog->topic_id);
+		sinks = lappend(sinks, sink);
+
+		start = frame.len;
+		if (sink->encoder)
+			encoder_append_schemas(sink->encoder, &frame);
+		stamp_records(sink->output, changelog->epoch, start);
+	}
+	return sinks;
+}
+
+/* BEGIN while the outlet has no collections, and END once it has. */
+static void
+send_transaction_event(Outlet *outlet)
+{
+	const Changelog *changelog = changelog_of(outlet);
+	int start = frame.len;
+
+	if (changelog == NULL || changelog->removed)
+		return;
+	if (outlet->collections == NIL)
+		encode_transaction_schemas(changelog, &frame);
+	encode_transaction_event(changelog, &current.source, outlet->collections, &frame);
+	stamp_records(outlet, changelog->epoch, start);
+}
+
+static void
+count_events(Outlet *outlet, Outlet *reporter, const Sink *sink, int events)
+{
+	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+	Oid table = sink->changelog->source;
+
+	if (reporter->collections == NIL)
+	{
+		send_transaction_event(reporter);
+		current.transaction_outlets = lappend(current.transaction_outlets, reporter);
+	}
+	if (outlet->count.events == 0)
+	{
+		outlet->count.name =
+			psprintf("%s.%s", get_namespace_name(get_rel_namespace(table)), get_rel_name(table));
+		reporter->collections = lappend(reporter->collections, &outlet->count);
+	}
+	outlet->count.events += events;
+	reporter->count.events += events;
+	MemoryContextSwitchTo(caller);
+}
+
+static void
+take_change(Sink *sink, Change *change)
+{
+	int32 reporter_id = sink->changelog->transaction_topic_id;
+	Outlet *reporter = reporter_id ? use_outlet(find_outlet(reporter_id)) : NULL;
+	Outlet *outlet = use_outlet(sink->output);
+	int events;
+	int start;
+
+	await_visibility();
+	change->total_order = reporter ? reporter->count.events : 0;
+	change->collection_order = outlet->count.events;
+	start = frame.len;
+	events = guarded_encode(sink, change, &frame);
+	stamp_records(outlet, sink->changelog->epoch, start);
+	tag_for_copy(sink, start);
+	if (reporter && events > 0)
+		count_events(outlet, reporter, sink, events);
+	frame_after_change();
+}
+
+static void
+take_outbox_row(const Row *row)
+{
+	Outlet *outlet = use_outlet(find_outlet(row_int32(row, "topic_id")));
+	const Changelog *changelog = changelog_of(outlet);
+	bool isnull;
+	int start;
+
+	if (changelog == NULL || row_bool(row, "kept"))
+		return;
+	await_visibility();
+	start = frame.len;
+	outbox_read_records(row_datum(row, "records", &isnull), &frame);
+	stamp_records(outlet, changelog->epoch, start);
+	frame_after_change();
+}
+
+static void
+take_changelog_row(const Row *row)
+{
+	Oid source = row_oid(row, "source");
+	MemoryContext caller;
+
+	use_outlet(find_outlet(row_int32(row, "topic_id")))->changelog = NULL;
+	if (!OidIsValid(source))
+		return;
+	tables_invalidate(source);
+	caller = MemoryContextSwitchTo(transaction_context);
+	current.changed_sources = lappend_oid(current.changed_sources, source);
+	MemoryContextSwitchTo(caller);
+}
+
+/*
+ * The committer tells the publisher of new configuration too, but perhaps only
+ * after the records that need it, and not at all from a prepared transaction.
+ * The tables that hold configuration are those that have a trigger.
+ */
+static void
+take_own_change(Relation table, ReorderBufferChange *change)
+{
+	Row row = {cdc_change_tuple(change->data.tp.newtuple), RelationGetDescr(table)};
+
+	if (RelationGetRelid(table) == outbox_table)
+	{
+		if (change->action == REORDER_BUFFER_CHANGE_INSERT)
+			take_outbox_row(&row);
+		return;
+	}
+	if (table->rd_rel->relhastriggers && !current.reconfigures)
+	{
+		await_visibility();
+		config_changed_now();
+		current.reconfigures = true;
+	}
+	if (RelationGetRelid(table) == changelog_table && row.tuple)
+		take_changelog_row(&row);
+}
+
+static void
+on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool is_init)
+{
+	static const TableHandler handler = {open_sinks, take_change};
+
+	options->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
+	tables_begin(&handler, decoding->context);
+}
+
+static void
+on_begin(LogicalDecodingContext *decoding, ReorderBufferTXN *txn)
+{
+	current = (Transaction){.source = change_source_of(txn)};
+}
+
+static void
+on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation table,
+		  ReorderBufferChange *change)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context);
+
+	if (RelationGetNamespace(table) == own_schema)
+		take_own_change(table, change);
+	tables_take_change(table, change, &current.source);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(change_context);
+}
+
+static void
+on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int ntables, Relation tables[],
+			ReorderBufferChange *change)
+{
+	MemoryContext caller = MemoryContextSwitchTo(change_context);
+
+	for (int i = 0; i < ntables; i++)
+		tables_take_truncate(tables[i], change->lsn, &current.source);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(change_context);
+}
+
+static void
+on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr lsn)
+{
+	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+	ListCell *cell;
+
+	/* So that a new definition's schemas are registered before any row uses them. */
+	foreach (cell, current.changed_sources)
+		tables_open(lfirst_oid(cell));
+	foreach (cell, current.transaction_outlets)
+		send_transaction_event(lfirst(cell));
+
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(transaction_context);
+	tables_sweep();
+	frame_after_commit(txn->end_lsn);
+}
+
+void
+capture_prepare(void)
+{
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(Outlet)};
+
+	outbox_table = own_relation("outbox");
+	changelog_table = own_relation("changelog");
+	own_schema = get_rel_namespace(outbox_table);
+	lost_states = lost_topic_states();
+	outlets = hash_create("cdc outlets", 64, &control, HASH_ELEM | HASH_BLOBS);
+	transaction_context =
+		AllocSetContextCreate(TopMemoryContext, "cdc transaction", ALLOCSET_DEFAULT_SIZES);
+	change_context = AllocSetContextCreate(TopMemoryContext, "cdc change", ALLOCSET_DEFAULT_SIZES);
+	prepared = true;
+	MemoryContextSwitchTo(caller);
+}
+
+bool
+capture_takes_callbacks(OutputPluginCallbacks *callbacks)
+{
+	if (!prepared)
+		return false;
+	callbacks->startup_cb = on_startup;
+	callbacks->begin_cb = on_begin;
+	callbacks->change_cb = on_change;
+	callbacks->truncate_cb = on_truncate;
+	callbacks->commit_cb = on_commit;
+	return true;
+}

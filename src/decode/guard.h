@@ -1,0 +1,16 @@
+/*
+ * guard.h
+ *		Keeps one changelog's encoding error from the others.
+ */
+#ifndef CDC_GUARD_H
+#define CDC_GUARD_H
+
+#include "decode/tables.h"
+
+/* The changelog's sink. If it cannot encode the table as it is now, the sink has a fault. */
+extern Sink *guarded_open_sink(Relation table, Changelog *changelog);
+
+/* As encoder_encode(), but an error or the sink's fault becomes a RECORD_GAP. */
+extern int guarded_encode(const Sink *sink, const Change *change, Batch *out);
+
+#endif

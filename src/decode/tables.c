@@ -1,0 +1,318 @@
+/*
+ * tables.c
+ *		What decoding knows of each table, as of the change at hand.
+ *
+ * Invalidations can arrive in the middle of a change, so they only mark an
+ * entry. It is rebuilt at its next use.
+ */
+#include "postgres.h"
+
+#include "access/attmap.h"
+#include "access/htup_details.h"
+#include "access/sysattr.h"
+#include "replication/origin.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+#include "utils/syscache.h"
+
+#include "base/compat.h"
+#include "catalog/lineage.h"
+#include "decode/tables.h"
+
+/* The way from a table's rows to those of itself or of one of its ancestors. */
+typedef struct Link
+{
+	Oid target;
+	AttrMap *map; /* NULL if the columns are the same */
+	Bitmapset *identity;
+	RowImage before; /* room for the mapped rows */
+	RowImage after;
+} Link;
+
+typedef struct Table
+{
+	Oid oid;
+	bool valid;
+	MemoryContext context;
+	List *sinks;
+	List *links;
+	RowImage before; /* room for the rows as they were logged */
+	RowImage after;
+} Table;
+
+static const TableHandler *handler;
+static MemoryContext cache_context;
+static HTAB *tables;
+static bool any_invalid;
+
+void
+tables_invalidate(Oid oid)
+{
+	HASH_SEQ_STATUS scan;
+	Table *table;
+
+	if (tables == NULL)
+		return;
+	if (OidIsValid(oid))
+	{
+		table = hash_search(tables, &oid, HASH_FIND, NULL);
+		if (table == NULL)
+			return;
+		table->valid = false;
+	}
+	else
+	{
+		hash_seq_init(&scan, tables);
+		while ((table = hash_seq_search(&scan)) != NULL)
+			table->valid = false;
+	}
+	any_invalid = true;
+}
+
+static void
+on_relation_change(Datum arg, Oid oid)
+{
+	tables_invalidate(oid);
+}
+
+/* Encoders also hold the names of schemas and the labels of enums. */
+static void
+on_name_change(Datum arg, int cache, uint32 hash)
+{
+	tables_invalidate(InvalidOid);
+}
+
+static void
+forget_cache(void *context)
+{
+	if (cache_context == context)
+		tables = NULL;
+}
+
+void
+tables_begin(const TableHandler *new_handler, MemoryContext context)
+{
+	static bool registered;
+	HASHCTL control = {.keysize = sizeof(Oid), .entrysize = sizeof(Table), .hcxt = context};
+	MemoryContextCallback *callback = MemoryContextAlloc(context, sizeof(MemoryContextCallback));
+
+	*callback = (MemoryContextCallback){.func = forget_cache, .arg = context};
+	MemoryContextRegisterResetCallback(context, callback);
+	handler = new_handler;
+	cache_context = context;
+	tables = hash_create("cdc tables", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+
+	if (registered)
+		return;
+	CacheRegisterRelcacheCallback(on_relation_change, 0);
+	CacheRegisterSyscacheCallback(NAMESPACEOID, on_name_change, 0);
+	CacheRegisterSyscacheCallback(ENUMOID, on_name_change, 0);
+	registered = true;
+}
+
+void
+tables_sweep(void)
+{
+	HASH_SEQ_STATUS scan;
+	Table *table;
+
+	if (!any_invalid)
+		return;
+	any_invalid = false;
+	hash_seq_init(&scan, tables);
+	while ((table = hash_seq_search(&scan)) != NULL)
+	{
+		if (table->valid)
+			continue;
+		MemoryContextDelete(table->context);
+		(void) hash_search(tables, &table->oid, HASH_REMOVE, NULL);
+	}
+}
+
+static RowImage
+make_row(int columns)
+{
+	return (RowImage){palloc(columns * sizeof(Datum)), palloc(columns * sizeof(bool))};
+}
+
+static Link *
+make_link(Relation table, Relation target)
+{
+	Link *link = palloc0(sizeof(Link));
+	Bitmapset *identity = RelationGetIdentityKeyBitmap(table);
+	int columns = RelationGetNumberOfAttributes(target);
+
+	link->target = RelationGetRelid(target);
+	if (target != table)
+		link->map = cdc_build_attrmap(RelationGetDescr(table), RelationGetDescr(target));
+	if (link->map)
+	{
+		link->before = make_row(columns);
+		link->after = make_row(columns);
+	}
+	for (int column = 1; column <= columns; column++)
+	{
+		int own = link->map ? link->map->attnums[column - 1] : column;
+
+		if (own != 0 && bms_is_member(own - FirstLowInvalidHeapAttributeNumber, identity))
+			link->identity = bms_add_member(link->identity, column);
+	}
+	return link;
+}
+
+static List *
+make_links(Relation table)
+{
+	List *links = list_make1(make_link(table, table));
+	ListCell *cell;
+
+	if (!table->rd_rel->relispartition)
+		return links;
+	for_each_from (cell, partition_lineage(RelationGetRelid(table)), 1)
+	{
+		Relation ancestor = RelationIdGetRelation(lfirst_oid(cell));
+
+		if (!RelationIsValid(ancestor))
+			elog(ERROR, "could not open relation with OID %u", lfirst_oid(cell));
+		links = lappend(links, make_link(table, ancestor));
+		RelationClose(ancestor);
+	}
+	return links;
+}
+
+/* Marked valid first, so that an invalidation that arrives meanwhile is not lost. */
+static void
+build_table(Table *table, Relation relation)
+{
+	MemoryContext caller = MemoryContextSwitchTo(table->context);
+
+	MemoryContextReset(table->context);
+	table->valid = true;
+	table->sinks = handler->open_sinks(relation);
+	table->links = make_links(relation);
+	table->before = make_row(RelationGetNumberOfAttributes(relation));
+	table->after = make_row(RelationGetNumberOfAttributes(relation));
+	MemoryContextSwitchTo(caller);
+}
+
+/* NULL if there is no such table at this point. Like the server, takes no lock on it. */
+static Table *
+get_table(Oid oid)
+{
+	Table *table = hash_search(tables, &oid, HASH_FIND, NULL);
+	Relation relation;
+
+	if (likely(table && table->valid))
+		return table;
+
+	relation = RelationIdGetRelation(oid);
+	if (!RelationIsValid(relation))
+		return NULL;
+	if (table == NULL)
+	{
+		table = hash_search(tables, &oid, HASH_ENTER, NULL);
+		table->context = AllocSetContextCreate(cache_context, "cdc table", ALLOCSET_SMALL_SIZES);
+	}
+	build_table(table, relation);
+	RelationClose(relation);
+	return table;
+}
+
+void
+tables_open(Oid table)
+{
+	(void) get_table(table);
+}
+
+static const RowImage *
+deform_row(HeapTuple tuple, Relation relation, RowImage *row)
+{
+	if (tuple == NULL)
+		return NULL;
+	heap_deform_tuple(tuple, RelationGetDescr(relation), row->values, row->nulls);
+	return row;
+}
+
+static const RowImage *
+map_row(const RowImage *row, const AttrMap *map, RowImage *mapped)
+{
+	if (row == NULL || map == NULL)
+		return row;
+	for (int i = 0; i < map->maplen; i++)
+	{
+		int own = map->attnums[i] - 1;
+
+		mapped->nulls[i] = own < 0 || row->nulls[own];
+		mapped->values[i] = own < 0 ? (Datum) 0 : row->values[own];
+	}
+	return mapped;
+}
+
+static void
+give_to_sinks(const Table *table, Change *change)
+{
+	ListCell *cell;
+
+	foreach (cell, table->sinks)
+		handler->take_change(lfirst(cell), change);
+}
+
+static char
+op_of(const ReorderBufferChange *change)
+{
+	if (change->action == REORDER_BUFFER_CHANGE_INSERT)
+		return 'c';
+	return change->action == REORDER_BUFFER_CHANGE_UPDATE ? 'u' : 'd';
+}
+
+void
+tables_take_change(Relation relation, ReorderBufferChange *logged, const ChangeSource *source)
+{
+	Table *table = get_table(RelationGetRelid(relation));
+	ListCell *cell;
+
+	foreach (cell, table->links)
+	{
+		Link *link = lfirst(cell);
+		Table *target = link->target == table->oid ? table : get_table(link->target);
+		const RowImage *before;
+		const RowImage *after;
+
+		if (target == NULL || target->sinks == NIL)
+			continue;
+		before = deform_row(cdc_change_tuple(logged->data.tp.oldtuple), relation, &table->before);
+		after = deform_row(cdc_change_tuple(logged->data.tp.newtuple), relation, &table->after);
+		give_to_sinks(target, &(Change){.op = op_of(logged),
+										.before = map_row(before, link->map, &link->before),
+										.after = map_row(after, link->map, &link->after),
+										.identity = link->identity,
+										.identity_is_full =
+											relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL,
+										.source = source,
+										.lsn = logged->lsn});
+	}
+}
+
+void
+tables_take_truncate(Relation relation, XLogRecPtr lsn, const ChangeSource *source)
+{
+	give_to_sinks(get_table(RelationGetRelid(relation)),
+				  &(Change){.op = 't', .source = source, .lsn = lsn});
+}
+
+ChangeSource
+change_source_of(const ReorderBufferTXN *txn)
+{
+	static uint64 serial;
+	ChangeSource source = {.serial = ++serial,
+						   .xid = txn->xid,
+						   .commit_lsn = txn->final_lsn,
+						   .commit_time = txn->xact_time.commit_time,
+						   .now = GetCurrentTimestamp(),
+						   .origin_lsn = txn->origin_lsn};
+	char *origin;
+
+	if (txn->origin_id != InvalidRepOriginId && replorigin_by_oid(txn->origin_id, true, &origin))
+		source.origin = origin;
+	return source;
+}

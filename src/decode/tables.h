@@ -1,0 +1,50 @@
+/*
+ * tables.h
+ *		What decoding knows of each table, as of the change at hand.
+ */
+#ifndef CDC_TABLES_H
+#define CDC_TABLES_H
+
+#include "replication/reorderbuffer.h"
+
+#include "format/encoder.h"
+
+/* One changelog of a table. It lasts until the table's next change of definition. */
+typedef struct Sink
+{
+	Changelog *changelog;
+	Encoder *encoder;
+	const char *fault; /* why it has no encoder */
+	void *output;	   /* for the TableHandler */
+} Sink;
+
+/* What differs between capture and the plugin used alone. */
+typedef struct TableHandler
+{
+	/* The table's own sinks, allocated in the current memory context. */
+	List *(*open_sinks)(Relation table);
+
+	/* Called with the row in the column order of the sink's table. */
+	void (*take_change)(Sink *sink, Change *change);
+} TableHandler;
+
+/* The cache lasts as long as the memory context. A process has one at a time. */
+extern void tables_begin(const TableHandler *handler, MemoryContext context);
+
+/* Gives a change to the sinks of its table and of each table that it is a partition of. */
+extern void tables_take_change(Relation table, ReorderBufferChange *change,
+							   const ChangeSource *source);
+
+/* Gives a truncate to the table's own sinks: emptying a partition does not empty its parent. */
+extern void tables_take_truncate(Relation table, XLogRecPtr lsn, const ChangeSource *source);
+
+/* Opens the table's sinks now, if it exists and they are not open. */
+extern void tables_open(Oid table);
+extern void tables_invalidate(Oid table);
+
+/* Frees what was invalidated. Call it between transactions. */
+extern void tables_sweep(void);
+
+extern ChangeSource change_source_of(const ReorderBufferTXN *txn);
+
+#endif

@@ -1,0 +1,317 @@
+/*
+ * destination.c
+ *		One gateway's writer, or that of the local streams, and its jobs.
+ *
+ * One write is under way at a time, and all that arrives meanwhile goes into
+ * the next. So an idle destination gets each commit at once, and a busy one
+ * gets large writes.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "base/settings.h"
+#include "publish/destination.h"
+#include "publish/opening.h"
+#include "publish/shipment.h"
+
+#define FIRST_RETRY_MS 100
+#define MAX_RETRY_DOUBLINGS 5
+
+/* Gives whoever fenced us the time to store progress, which tells us to stay away. */
+#define FENCED_RETRY_MS 3000
+
+Destination *
+destination_create(int32 gateway_id)
+{
+	Destination *destination = MemoryContextAllocZero(TopMemoryContext, sizeof(Destination));
+
+	destination->gateway_id = gateway_id;
+	destination->job_context =
+		AllocSetContextCreate(TopMemoryContext, "cdc job", ALLOCSET_DEFAULT_SIZES);
+	return destination;
+}
+
+void
+destination_destroy(Destination *destination)
+{
+	destination_reset(destination);
+	MemoryContextDelete(destination->job_context);
+	pfree(destination);
+}
+
+static void
+end_job(Destination *destination)
+{
+	ListCell *cell;
+
+	foreach (cell, destination->job_feeds)
+		feed_land(lfirst(cell));
+	destination->job = JOB_NONE;
+	destination->job_feeds = NIL;
+	MemoryContextReset(destination->job_context);
+}
+
+void
+destination_reset(Destination *destination)
+{
+	ListCell *cell;
+
+	if (destination->writer)
+		destination->writer->methods->close(destination->writer);
+	destination->writer = NULL;
+	destination->retry_at = 0;
+	end_job(destination);
+
+	foreach (cell, destination->feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		feed->stage = FEED_CLOSED;
+		feed->retry_at = 0;
+	}
+}
+
+static void
+report_outage(Destination *destination, const char *reason)
+{
+	ListCell *cell;
+
+	foreach (cell, destination->feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		if (feed->stage == FEED_OPEN ? feed->changelog != NULL : feed_needs_opening(feed))
+			feed_set_trouble(feed, TROUBLE_BUFFERING, reason);
+	}
+}
+
+/* A feed with something to send has recovered only once that is written. */
+static void
+report_recovery(Destination *destination)
+{
+	ListCell *cell;
+
+	foreach (cell, destination->feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		if (feed->trouble == TROUBLE_BUFFERING && feed->stage == FEED_OPEN &&
+			!(feed_may_deliver(feed) && feed_has_records(feed)))
+			feed_set_trouble(feed, TROUBLE_NONE, NULL);
+	}
+}
+
+static void
+take_failure(Destination *destination, LogStatus status)
+{
+	long delay = FIRST_RETRY_MS << Min(destination->failures, MAX_RETRY_DOUBLINGS);
+
+	report_outage(destination, destination->writer->error);
+	destination_reset(destination);
+	destination->failures++;
+	destination->retry_at = TimestampTzPlusMilliseconds(
+		GetCurrentTimestamp(), status == LOG_FENCED ? FENCED_RETRY_MS : delay);
+}
+
+static void
+take_write(List *feeds)
+{
+	bool written = true;
+	ListCell *cell;
+
+	foreach (cell, feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		written &= feed->log.status == LOG_OK;
+		if (feed->log.status == LOG_REFUSED)
+			shipment_rejected(feed);
+		else if (feed->log.status != LOG_OK)
+			opening_take_fault(feed);
+	}
+	if (!written)
+		return;
+	foreach (cell, feeds)
+		shipment_delivered(lfirst(cell));
+}
+
+/* A feed that began a new epoch during the job is back at the start, and stays there. */
+static void
+take_success(Destination *destination)
+{
+	ListCell *cell;
+
+	if (destination->job == JOB_WRITE)
+	{
+		take_write(destination->job_feeds);
+		destination->failures = 0;
+	}
+	foreach (cell, destination->job_feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		if (destination->job == JOB_PEEK)
+			opening_take_peek(feed, destination->gateway);
+		else if (destination->job == JOB_OPEN && feed->stage == FEED_PEEKED)
+			opening_take_open(feed, destination->gateway);
+	}
+	end_job(destination);
+	report_recovery(destination);
+}
+
+/* The job goes on and may still succeed, but its records now wait in the buckets. */
+static void
+watch_job(Destination *destination, Waiter *waiter)
+{
+	TimestampTz due = TimestampTzPlusMilliseconds(destination->job_start, cdc_outage_timeout);
+	const char *cause = destination->writer->error;
+
+	if (destination->job_overdue)
+		return;
+	waiter_wake_at(waiter, due);
+	if (GetCurrentTimestamp() < due)
+		return;
+	destination->job_overdue = true;
+	report_outage(destination, cause[0] != '\0' ?
+								   cause :
+								   "the destination does not answer within cdc.outage_timeout");
+}
+
+/* Returns whether the job has ended. */
+static bool
+poll_job(Destination *destination, Waiter *waiter)
+{
+	LogStatus status = destination->writer->methods->poll(destination->writer, waiter);
+
+	if (status == LOG_PENDING)
+		watch_job(destination, waiter);
+	else if (status == LOG_OK)
+		take_success(destination);
+	else
+		take_failure(destination, status);
+	return status != LOG_PENDING;
+}
+
+/* The LogTopic of each feed at this stage that is due to be opened. */
+static List *
+gather_topics(Destination *destination, FeedStage stage, TimestampTz now, Waiter *waiter)
+{
+	List *topics = NIL;
+	ListCell *cell;
+
+	foreach (cell, destination->feeds)
+	{
+		Feed *feed = lfirst(cell);
+
+		if (feed->stage != stage || !feed_needs_opening(feed))
+			continue;
+		if (feed->retry_at > now)
+		{
+			waiter_wake_at(waiter, feed->retry_at);
+			continue;
+		}
+		opening_prepare(feed);
+		topics = lappend(topics, &feed->log);
+		destination->job_feeds = lappend(destination->job_feeds, feed);
+	}
+	return topics;
+}
+
+static List *
+gather_parts(Destination *destination, TimestampTz now, Waiter *waiter)
+{
+	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
+	bool too_soon = destination->next_write > now && feeds_queued_bytes < room;
+	List *parts = NIL;
+	ListCell *cell;
+
+	foreach (cell, destination->feeds)
+	{
+		Feed *feed = lfirst(cell);
+		LogPart *part;
+
+		if (!feed_has_records(feed) || feed->stage != FEED_OPEN || !feed_may_deliver(feed))
+			continue;
+		if (too_soon)
+		{
+			waiter_wake_at(waiter, destination->next_write);
+			break;
+		}
+		if ((part = shipment_pack(feed, &room)) != NULL)
+		{
+			parts = lappend(parts, part);
+			destination->job_feeds = lappend(destination->job_feeds, feed);
+		}
+		else if (!feed_has_records(feed))
+			feed_set_trouble(feed, TROUBLE_NONE, NULL);
+	}
+	return parts;
+}
+
+/* Opening comes first, so that a transaction reaches all of its topics in one write. */
+static List *
+gather_job(Destination *destination, bool may_write, TimestampTz now, Waiter *waiter)
+{
+	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
+	List *items;
+
+	if ((items = gather_topics(destination, FEED_CLOSED, now, waiter)) != NIL)
+		destination->job = JOB_PEEK;
+	else if ((items = gather_topics(destination, FEED_PEEKED, now, waiter)) != NIL)
+		destination->job = JOB_OPEN;
+	else if (may_write && (items = gather_parts(destination, now, waiter)) != NIL)
+		destination->job = JOB_WRITE;
+	MemoryContextSwitchTo(caller);
+	return items;
+}
+
+static void
+start_job(Destination *destination, bool may_write, Waiter *waiter)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	LogWriter *writer;
+	List *items;
+
+	if (destination->retry_at > now)
+	{
+		waiter_wake_at(waiter, destination->retry_at);
+		return;
+	}
+	destination->retry_at = 0;
+	items = gather_job(destination, may_write, now, waiter);
+	if (items == NIL)
+	{
+		end_job(destination);
+		return;
+	}
+
+	if (destination->writer == NULL)
+		destination->writer =
+			log_writer_create(destination->gateway, publisher_instance->slot_name);
+	writer = destination->writer;
+	destination->job_start = now;
+	destination->job_overdue = false;
+	if (destination->job == JOB_PEEK)
+		writer->methods->peek(writer, items);
+	else if (destination->job == JOB_OPEN)
+		writer->methods->open(writer, items);
+	else
+	{
+		destination->next_write = TimestampTzPlusMilliseconds(now, writer->min_interval_ms);
+		writer->methods->write(writer, items);
+	}
+}
+
+bool
+destination_turn(Destination *destination, bool may_write, Waiter *waiter)
+{
+	bool ended = destination->job != JOB_NONE && poll_job(destination, waiter);
+
+	if (destination->job != JOB_NONE)
+		return false;
+	start_job(destination, may_write, waiter);
+	if (destination->job != JOB_NONE && poll_job(destination, waiter))
+		ended = true;
+	return ended;
+}

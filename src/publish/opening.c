@@ -1,0 +1,224 @@
+/*
+ * opening.c
+ *		Judging what a destination says of a topic, before anything is sent to it.
+ *
+ * The progress is judged twice: before fencing, so that a copy of this server
+ * stops without disturbing the original, and after, when it is final.
+ */
+#include "postgres.h"
+
+#include "publish/opening.h"
+
+#define TOPIC_RETRY_MS 2000
+
+bool
+feed_needs_opening(const Feed *feed)
+{
+	if (feed->stage == FEED_OPEN || feed->trouble == TROUBLE_FAILED ||
+		feed->trouble == TROUBLE_LOST)
+		return false;
+	if (feed->changelog && !feed->changelog->removed)
+		return true;
+	if (feed->changelog)
+		return feed_has_records(feed);
+
+	/* A topic that nothing feeds only has to exist. */
+	return !feed->state.opened || feed->state.partitions < feed->log.topic->partitions;
+}
+
+void
+opening_prepare(Feed *feed)
+{
+	ListCell *cell;
+
+	feed->log.status = LOG_OK;
+	feed->log.progress = NULL;
+	foreach (cell, feed->log.schemas)
+		((TopicSchema *) lfirst(cell))->refusal = NULL;
+}
+
+void
+opening_take_fault(Feed *feed)
+{
+	feed->stage = FEED_CLOSED;
+	feed->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TOPIC_RETRY_MS);
+	if (feed->log.status == LOG_REFUSED && feed->changelog)
+		feed_fail(feed, (Position){0}, feed->log.error);
+	else
+		feed_set_trouble(feed, TROUBLE_BUFFERING, feed->log.error);
+}
+
+/* Without transactions the progress trails the records, so it may rightly be missing. */
+static const char *
+fault_of_missing_progress(const Feed *feed, const Gateway *gateway)
+{
+	if (feed->state.delivered_epoch < feed->changelog->epoch || (gateway && !gateway->exactly_once))
+		return NULL;
+	return "the destination no longer holds the progress that was stored with its records";
+}
+
+static const char *
+fault_of_progress(const Feed *feed, const Progress *progress)
+{
+	/* An add or resync takes the topic over from whatever came before. */
+	if (progress->position.epoch < feed->changelog->epoch)
+		return feed->state.delivered_epoch < feed->changelog->epoch ?
+				   NULL :
+				   "the destination's progress has gone back";
+	if (progress->position.epoch > feed->changelog->epoch ||
+		strcmp(NameStr(progress->writer), publisher_instance->slot_name) != 0)
+		return "another database has taken over the topic";
+	if (!progress_is_in_our_history(progress))
+		return "the destination holds changes that this server does not have, as after a restore "
+			   "or a failover";
+	if (feed->has_written && !progress_is_of_this_run(progress))
+		return "a copy of this server is writing to the topic; start copies with cdc.enabled = off";
+	return NULL;
+}
+
+/* Returns false if the feed cannot go on. "progress" is zeroed if there is none. */
+static bool
+judge_progress(Feed *feed, const Gateway *gateway, Progress *progress)
+{
+	const char *fault;
+
+	*progress = (Progress){0};
+	if (feed->log.status != LOG_OK)
+	{
+		opening_take_fault(feed);
+		return false;
+	}
+	if (feed->changelog == NULL)
+		return true;
+
+	if (feed->log.progress == NULL)
+		fault = fault_of_missing_progress(feed, gateway);
+	else if (progress_decode(feed->log.progress, progress))
+		fault = fault_of_progress(feed, progress);
+	else
+		fault =
+			feed->state.opened ? "the destination's progress was written by someone else" : NULL;
+
+	if (fault)
+		feed_set_trouble(feed, TROUBLE_LOST, fault);
+	return fault == NULL;
+}
+
+static void
+set_foreign_writer(Feed *feed, const char *name)
+{
+	if (feed->log.foreign_writer)
+		pfree((char *) feed->log.foreign_writer);
+	feed->log.foreign_writer = name ? MemoryContextStrdup(feed->context, name) : NULL;
+}
+
+/* Only what was asked for may be taken over, and only then is its writer fenced. */
+static bool
+may_take_over(const Feed *feed)
+{
+	return feed->changelog->use_existing_topic || feed->changelog->take_over ||
+		   feed->state.delivered_epoch != 0;
+}
+
+void
+opening_take_peek(Feed *feed, const Gateway *gateway)
+{
+	Progress progress;
+	const char *writer = NameStr(progress.writer);
+
+	if (!judge_progress(feed, gateway, &progress))
+		return;
+	if (writer[0] != '\0' && strcmp(writer, publisher_instance->slot_name) != 0 &&
+		may_take_over(feed))
+		set_foreign_writer(feed, writer);
+	feed->stage = FEED_PEEKED;
+}
+
+static const char *
+fault_of_topic(const Feed *feed, const Progress *progress)
+{
+	const Changelog *changelog = feed->changelog;
+	bool fed_before = feed->state.opened || feed->state.delivered_epoch != 0 ||
+					  progress->position.epoch == changelog->epoch;
+
+	if (changelog->kind != CHANGELOG_TABLE)
+		return NULL;
+	if (feed->state.opened && feed->log.partitions != feed->state.partitions)
+		return psprintf("the topic now has %d partitions, not %d, which moves keys; call "
+						"cdc.changelog_resync()",
+						feed->log.partitions, feed->state.partitions);
+	if (!feed->log.has_records || fed_before || changelog->take_over)
+		return NULL;
+	if (progress->position.epoch == 0)
+		return "the topic holds records that something else wrote; add the changelog with "
+			   "take_over => true, or use another topic";
+	if (!changelog->use_existing_topic)
+		return "the topic holds the records of an earlier changelog; add this one with "
+			   "use_existing_topic => true, or use another topic";
+	return NULL;
+}
+
+/* A refusal is in the memory of the job, which is about to go. */
+static bool
+keep_refusals(Feed *feed)
+{
+	bool all_answered = true;
+	ListCell *cell;
+
+	foreach (cell, feed->log.schemas)
+	{
+		TopicSchema *schema = lfirst(cell);
+
+		if (schema->refusal)
+			schema->refusal = MemoryContextStrdup(feed->context, schema->refusal);
+		else if (schema->published_id == 0)
+			all_answered = false;
+	}
+	return all_answered;
+}
+
+void
+opening_take_open(Feed *feed, const Gateway *gateway)
+{
+	bool all_answered = keep_refusals(feed);
+	Progress progress;
+	const char *fault;
+
+	if (!judge_progress(feed, gateway, &progress))
+		return;
+	set_foreign_writer(feed, NULL);
+	if (feed->changelog && (fault = fault_of_topic(feed, &progress)) != NULL)
+	{
+		feed_fail(feed, (Position){0}, fault);
+		return;
+	}
+
+	/* A schema that arrived during the job needs another. */
+	if (!all_answered)
+		return;
+	feed->stage = FEED_OPEN;
+	feed->state_dirty |= !feed->state.opened || feed->state.partitions != feed->log.partitions;
+	feed->state.opened = true;
+	feed->state.partitions = feed->log.partitions;
+
+	if (position_cmp(progress.position, feed->delivered.position) > 0)
+		feed_set_delivered(feed, &progress);
+	opening_check_schemas(feed);
+}
+
+void
+opening_check_schemas(Feed *feed)
+{
+	const TopicSchema *newest[2] = {NULL, NULL};
+	ListCell *cell;
+
+	if (feed_has_records(feed))
+		return;
+	foreach (cell, feed->log.schemas)
+		newest[((TopicSchema *) lfirst(cell))->is_key] = lfirst(cell);
+	for (size_t i = 0; i < lengthof(newest); i++)
+	{
+		if (newest[i] && newest[i]->refusal)
+			feed_fail(feed, (Position){0}, newest[i]->refusal);
+	}
+}

@@ -1,0 +1,200 @@
+/*
+ * slot_keeper.c
+ *		The publisher's care of the replication slot.
+ *
+ * Before the slot is confirmed up to an LSN, that LSN is stored as the mark. A
+ * slot past the mark was made again or read by someone else. The mark's commit
+ * also follows all our earlier writes, so once the standbys have it, they have
+ * the buckets that the confirmation relies on.
+ */
+#include "postgres.h"
+
+#include "access/xlog.h"
+#include "miscadmin.h"
+#include "replication/slot.h"
+#include "replication/walsender.h"
+
+#include "base/compat.h"
+#include "catalog/outbox.h"
+#include "catalog/sql.h"
+#include "ipc/shared.h"
+#include "publish/slot_keeper.h"
+
+#define MARK_INTERVAL_MS 1000
+#define LOCK_RETRY_MS 20
+
+static XLogRecPtr mark;
+
+/* Copies of the slots in this database that are named like ours. */
+static List *
+own_slots(void)
+{
+	List *slots = NIL;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	for (int i = 0; i < max_replication_slots; i++)
+	{
+		ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
+		ReplicationSlot *copy = palloc(sizeof(ReplicationSlot));
+
+		SpinLockAcquire(&slot->mutex);
+		*copy = *slot;
+		SpinLockRelease(&slot->mutex);
+		if (copy->in_use && copy->data.database == MyDatabaseId &&
+			is_own_slot_name(NameStr(copy->data.name)))
+			slots = lappend(slots, copy);
+	}
+	LWLockRelease(ReplicationSlotControlLock);
+	return slots;
+}
+
+static const ReplicationSlot *
+slot_of(const Instance *instance)
+{
+	ListCell *cell;
+
+	foreach (cell, own_slots())
+	{
+		const ReplicationSlot *slot = lfirst(cell);
+
+		if (strcmp(NameStr(slot->data.name), instance->slot_name) == 0)
+			return slot;
+	}
+	return NULL;
+}
+
+/* Only a slot that was synchronised to a standby is sound on a new timeline. */
+static const char *
+fault_of_slot(const Instance *instance)
+{
+	const ReplicationSlot *slot = slot_of(instance);
+
+	if (slot == NULL)
+		return "the replication slot is gone: it was dropped, or this server is a restored copy "
+			   "or a promoted standby";
+	if (cdc_slot_is_invalidated(slot))
+		return "the replication slot was invalidated, as when it holds more WAL than "
+			   "max_slot_wal_keep_size";
+	if (strcmp(NameStr(slot->data.plugin), "cdc") != 0 || slot->data.confirmed_flush > mark)
+		return "the replication slot was made again, or someone else has read from it";
+	if (instance->timeline != 0 && instance->timeline != GetWALInsertionTimeLine() &&
+		!cdc_slot_was_synced(slot))
+		return "this server was recovered to a new timeline";
+	return NULL;
+}
+
+static void
+check_slot(const Instance *instance)
+{
+	const char *fault;
+
+	mark = instance_slot_mark();
+	fault = fault_of_slot(instance);
+	if (fault)
+	{
+		instance_set_lost(instance, fault);
+		ereport(WARNING, errmsg("every changelog of this database is lost: %s", fault),
+				errhint("Call cdc.changelog_resync() for each."));
+	}
+	else if (instance->timeline != GetWALInsertionTimeLine())
+		instance_set_ready(instance);
+}
+
+/* One that is still being made was left by a crash, and is made afresh if it is spoilt. */
+static bool
+is_needed(const ReplicationSlot *slot, const Instance *instance)
+{
+	if (instance == NULL || instance->slot_name == NULL ||
+		strcmp(NameStr(slot->data.name), instance->slot_name) != 0)
+		return false;
+	return instance->status == INSTANCE_READY ||
+		   (instance->status == INSTANCE_STARTING && !cdc_slot_is_invalidated(slot));
+}
+
+Instance *
+slot_keeper_inspect(void)
+{
+	Instance *instance = NULL;
+	ListCell *cell;
+
+	transaction_begin();
+	if (extension_is_installed())
+	{
+		worker_report_wait("cdc.attach()");
+		instance_lock_slots();
+		instance = instance_get();
+	}
+	if (instance && instance->status == INSTANCE_READY)
+	{
+		check_slot(instance);
+		instance = instance_get();
+	}
+
+	foreach (cell, own_slots())
+	{
+		const ReplicationSlot *slot = lfirst(cell);
+
+		worker_report_wait("replication slot %s, to drop it", NameStr(slot->data.name));
+		if (!is_needed(slot, instance))
+			ReplicationSlotDrop(NameStr(slot->data.name), false);
+	}
+	transaction_commit();
+	worker_report_wait("%s", "");
+	return instance;
+}
+
+void
+slot_keeper_await_slot(const Instance *instance, Waiter *waiter)
+{
+	const ReplicationSlot *slot = slot_of(instance);
+	bool locked;
+
+	/* Capture wakes us when it has one. */
+	if (slot == NULL || slot->data.persistency != RS_PERSISTENT)
+		return;
+
+	transaction_begin();
+	locked = outbox_try_lock();
+	if (locked)
+	{
+		mark = slot->data.confirmed_flush;
+		instance_set_slot_mark(mark);
+		instance_set_ready(instance);
+	}
+	transaction_commit();
+
+	if (locked)
+		config_changed_now();
+	else
+		waiter_wake_in(waiter, LOCK_RETRY_MS);
+}
+
+bool
+slot_keeper_release(XLogRecPtr safe_lsn, XLogRecPtr wanted_lsn, Waiter *waiter)
+{
+	static TimestampTz next_mark;
+	DatabaseState *state = my_database_state();
+	TimestampTz now;
+
+	if (safe_lsn <= mark || wanted_lsn <= mark)
+		return false;
+	now = GetCurrentTimestamp();
+	if (now < next_mark)
+	{
+		waiter_wake_at(waiter, next_mark);
+		return false;
+	}
+	next_mark = TimestampTzPlusMilliseconds(now, MARK_INTERVAL_MS);
+
+	transaction_begin();
+	instance_set_slot_mark(safe_lsn);
+	transaction_commit();
+	mark = safe_lsn;
+
+	SpinLockAcquire(&state->mutex);
+	state->confirm_lsn = mark;
+	state->confirm_after = XactLastCommitEnd;
+	SpinLockRelease(&state->mutex);
+	worker_wake(WORKER_CAPTURE);
+	return true;
+}

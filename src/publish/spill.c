@@ -1,0 +1,176 @@
+/*
+ * spill.c
+ *		Moving the records that cannot be delivered now into their buckets.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "base/settings.h"
+#include "catalog/outbox.h"
+#include "publish/roster.h"
+#include "publish/spill.h"
+
+/* Small batches cost several times the WAL of full ones. */
+#define SPILL_INTERVAL_MS 100
+
+/* Before any commit, so that kept records come first in their epoch. */
+#define KEPT_LSN 1
+
+static bool
+must_spill(const Feed *feed)
+{
+	if (feed_oldest_unsafe(feed) == NULL)
+		return false;
+
+	/* A search for a rejected record delivers in pieces, which a copied chunk must survive. */
+	if (!feed_may_deliver(feed) || feed->trouble != TROUBLE_NONE || feed->record_limit > 0)
+		return true;
+
+	/* Once the bucket's end is in flight, the queue waits, or the bucket would never empty. */
+	return feed->bucket.bytes > 0 &&
+		   (feed->flight == NIL ||
+			position_cmp(((Parcel *) llast(feed->flight))->last, feed->bucket.last) < 0);
+}
+
+static void
+store_parcels(const Feed *feed, List *parcels)
+{
+	ListCell *cell;
+
+	foreach (cell, parcels)
+	{
+		Parcel *parcel = lfirst(cell);
+
+		if (!parcel->in_bucket)
+			(void) bucket_append(feed->topic_id, &parcel->batch);
+		parcel->in_bucket = true;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
+/* What is in flight may yet arrive. If it does, the floor rises past it. */
+static void
+spill_feed(Feed *feed)
+{
+	store_parcels(feed, feed->flight);
+	store_parcels(feed, feed->queue);
+	feed_drop_queue(feed);
+	feed->bucket = bucket_summary(feed->topic_id);
+	feed_release_bucket(feed, feed_floor(feed));
+}
+
+static void
+give_up_bucket(Feed *feed)
+{
+	feed_set_trouble(feed, TROUBLE_LOST,
+					 "its bucket was the largest when cdc.max_bucket_size was reached");
+	feed_release_bucket(feed, feed->bucket.last);
+
+	/* In this transaction, or a crash could leave the gap unmarked. */
+	feed_store_state(feed);
+}
+
+static void
+enforce_bucket_limit(void)
+{
+	static bool warned;
+	int64 limit = (int64) cdc_max_bucket_size * 1024;
+
+	while (limit >= 0)
+	{
+		Feed *largest = NULL;
+		int64 total = 0;
+		ListCell *cell;
+
+		foreach (cell, all_feeds)
+		{
+			Feed *feed = lfirst(cell);
+
+			total += feed->bucket.bytes;
+			if (largest == NULL || feed->bucket.bytes > largest->bucket.bytes)
+				largest = feed;
+		}
+		if (total > limit / 2 && !warned)
+			ereport(
+				WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("buckets hold more than half of cdc.max_bucket_size"),
+				errdetail("The largest is that of changelog \"%s\", which is lost at the limit.",
+						  feed_address(largest)),
+				errhint("Resume or mend it, or raise cdc.max_bucket_size."));
+		warned = total > limit / 2;
+		if (total <= limit)
+			break;
+		give_up_bucket(largest);
+	}
+}
+
+bool
+spill_turn(bool urgent, Waiter *waiter)
+{
+	static TimestampTz next_spill;
+	List *feeds = NIL;
+	TimestampTz now;
+	ListCell *cell;
+
+	foreach (cell, all_feeds)
+	{
+		if (must_spill(lfirst(cell)))
+			feeds = lappend(feeds, lfirst(cell));
+	}
+	if (feeds == NIL)
+		return false;
+	now = GetCurrentTimestamp();
+	if (!urgent && now < next_spill)
+	{
+		waiter_wake_at(waiter, next_spill);
+		return false;
+	}
+	next_spill = TimestampTzPlusMilliseconds(now, SPILL_INTERVAL_MS);
+
+	transaction_begin();
+	foreach (cell, feeds)
+		spill_feed(lfirst(cell));
+	enforce_bucket_limit();
+	transaction_commit();
+	return true;
+}
+
+static void
+spill_kept_of(Feed *feed)
+{
+	Position position =
+		position_max(feed->accepted, (Position){feed->changelog->epoch, KEPT_LSN, 0});
+	int64 now = record_time(GetCurrentTimestamp());
+	Batch records;
+
+	for (initStringInfo(&records); outbox_take_kept(feed->topic_id, &records); records.len = 0)
+	{
+		foreach_record (record, &records)
+		{
+			position.ordinal++;
+			record->topic_id = feed->topic_id;
+			record->position = position;
+			record->timestamp = now;
+			feed_accept(feed, record);
+		}
+		spill_feed(feed);
+	}
+}
+
+/* A lost topic keeps its rows until it is resynced. */
+void
+spill_kept_records(void)
+{
+	ListCell *cell;
+
+	transaction_begin();
+	foreach (cell, outbox_kept_topics())
+	{
+		Feed *feed = roster_find(lfirst_int(cell));
+
+		if (feed && feed->changelog && feed->trouble != TROUBLE_LOST)
+			spill_kept_of(feed);
+	}
+	transaction_commit();
+}

@@ -1,0 +1,315 @@
+/*
+ * launcher.c
+ *		Starts the workers of each database when they are due.
+ *
+ * The launcher cannot see into a database. At its start it sends a publisher to
+ * each, which leaves again if there is nothing to do. Later, commits tell it.
+ */
+#include "postgres.h"
+
+#include <signal.h>
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "catalog/pg_database.h"
+#include "miscadmin.h"
+#include "pgstat.h"
+#include "postmaster/bgworker.h"
+#include "postmaster/interrupt.h"
+#include "storage/ipc.h"
+#include "tcop/tcopprot.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "catalog/sql.h"
+#include "ipc/directory.h"
+#include "workers/worker.h"
+
+#define RETRY_MS 1000
+
+typedef struct Database
+{
+	Oid oid;
+	NameData name;
+} Database;
+
+/* For each entry of the directory, the workers that we started and have not seen stop. */
+static BackgroundWorkerHandle *(*handles)[WORKER_KINDS];
+
+/* The databases that no publisher has looked at yet. */
+static List *unvisited;
+
+/* Those that take connections and are not templates. */
+static List *
+list_databases(void)
+{
+	List *databases = NIL;
+	Relation catalog;
+	TableScanDesc scan;
+	HeapTuple tuple;
+
+	transaction_begin();
+	catalog = table_open(DatabaseRelationId, AccessShareLock);
+	scan = table_beginscan_catalog(catalog, 0, NULL);
+	while ((tuple = heap_getnext(scan, ForwardScanDirection)) != NULL)
+	{
+		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
+		Database *database;
+
+		if (!form->datallowconn || form->datistemplate || database_is_invalid_form(form))
+			continue;
+		database = palloc(sizeof(Database));
+		*database = (Database){form->oid, form->datname};
+		databases = lappend(databases, database);
+	}
+	table_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	transaction_commit();
+	return databases;
+}
+
+static const char *
+database_name(Oid oid)
+{
+	ListCell *cell;
+
+	foreach (cell, list_databases())
+	{
+		Database *database = lfirst(cell);
+
+		if (database->oid == oid)
+			return NameStr(database->name);
+	}
+	return NULL;
+}
+
+static void
+plan_visits(void)
+{
+	List *databases = list_databases();
+	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+	ListCell *cell;
+
+	foreach (cell, databases)
+		unvisited = list_append_unique_oid(unvisited, ((Database *) lfirst(cell))->oid);
+	MemoryContextSwitchTo(caller);
+}
+
+/* Leaves half of the directory to the databases that commits ask for. */
+static void
+request_visits(void)
+{
+	int taken = 0;
+
+	for (int i = 0; i < directory_size(); i++)
+		taken += OidIsValid(directory_entry(i)->database);
+	while (unvisited != NIL && taken++ < directory_size() / 2 + 1 &&
+		   directory_request(linitial_oid(unvisited)))
+		unvisited = list_delete_first(unvisited);
+}
+
+static BackgroundWorker
+describe_worker(const char *kind)
+{
+	BackgroundWorker worker = {.bgw_flags =
+								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
+							   .bgw_start_time = BgWorkerStart_RecoveryFinished,
+							   .bgw_restart_time = BGW_NEVER_RESTART,
+							   .bgw_library_name = "cdc"};
+
+	snprintf(worker.bgw_function_name, BGW_MAXLEN, "cdc_%s_main", kind);
+	snprintf(worker.bgw_type, BGW_MAXLEN, "cdc %s", kind);
+	strlcpy(worker.bgw_name, worker.bgw_type, BGW_MAXLEN);
+	return worker;
+}
+
+static void
+cancel_request(DatabaseState *state, WorkerKind kind)
+{
+	SpinLockAcquire(&state->mutex);
+	state->workers[kind].due = 0;
+	SpinLockRelease(&state->mutex);
+}
+
+/* The request stands until the worker accepts it, so one that never gets to run is retried. */
+static void
+delay_next_start(DatabaseState *state, WorkerKind kind, TimestampTz until)
+{
+	SpinLockAcquire(&state->mutex);
+	state->workers[kind].not_before = until;
+	SpinLockRelease(&state->mutex);
+}
+
+static void
+report_no_slot(DatabaseState *state, WorkerKind kind, const char *database)
+{
+	WorkerState *worker = &state->workers[kind];
+	bool is_new;
+
+	SpinLockAcquire(&state->mutex);
+	is_new = strcmp(worker->last_error, NO_SLOT_ERROR) != 0;
+	strlcpy(worker->last_error, NO_SLOT_ERROR, sizeof(worker->last_error));
+	SpinLockRelease(&state->mutex);
+
+	if (is_new)
+		ereport(LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+				errmsg("cdc %s for database \"%s\" waits for a background worker slot",
+					   worker_kind_names[kind], database),
+				errhint("If this lasts, raise max_worker_processes: a database needs up to 3."));
+}
+
+static void
+start_worker(int index, WorkerKind kind, Waiter *waiter)
+{
+	DatabaseState *state = directory_entry(index);
+	const char *database = database_name(state->database);
+	BackgroundWorker worker = describe_worker(worker_kind_names[kind]);
+	MemoryContext caller;
+
+	if (database == NULL)
+	{
+		cancel_request(state, kind);
+		return;
+	}
+	snprintf(worker.bgw_name, BGW_MAXLEN, "cdc %s for %s", worker_kind_names[kind], database);
+	worker.bgw_main_arg = ObjectIdGetDatum(state->database);
+	worker.bgw_notify_pid = MyProcPid;
+
+	delay_next_start(state, kind, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS));
+	caller = MemoryContextSwitchTo(TopMemoryContext);
+	if (!RegisterDynamicBackgroundWorker(&worker, &handles[index][kind]))
+	{
+		handles[index][kind] = NULL;
+		delay_next_start(state, kind, 0);
+		report_no_slot(state, kind, database);
+		waiter_wake_in(waiter, RETRY_MS);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+/* A worker of an earlier launcher has a pid and no handle; one that is starting, the reverse. */
+static bool
+is_running(int index, WorkerKind kind)
+{
+	BackgroundWorkerHandle **handle = &handles[index][kind];
+	pid_t pid;
+
+	if (*handle && GetBackgroundWorkerPid(*handle, &pid) == BGWH_STOPPED)
+	{
+		pfree(*handle);
+		*handle = NULL;
+	}
+	return *handle != NULL || worker_state(directory_entry(index), kind).pid != 0;
+}
+
+static void
+stop_worker(int index, WorkerKind kind)
+{
+	pid_t pid = worker_state(directory_entry(index), kind).pid;
+
+	if (handles[index][kind])
+		TerminateBackgroundWorker(handles[index][kind]);
+	else if (pid != 0)
+		(void) kill(pid, SIGTERM);
+}
+
+static void
+start_if_due(int index, WorkerKind kind, Waiter *waiter)
+{
+	WorkerState worker = worker_state(directory_entry(index), kind);
+	TimestampTz start_at = Max(worker.due, worker.not_before);
+
+	if (worker.due == 0)
+		return;
+	if (start_at > GetCurrentTimestamp())
+		waiter_wake_at(waiter, start_at);
+	else
+		start_worker(index, kind, waiter);
+}
+
+static void
+supervise(int index, Waiter *waiter)
+{
+	DatabaseState *state = directory_entry(index);
+	bool running[WORKER_KINDS];
+	bool any_running = false;
+
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
+		running[kind] = is_running(index, kind);
+
+	/* Capture runs only under the publisher that checked the slot and asked for it. */
+	if (!running[WORKER_PUBLISHER])
+	{
+		cancel_request(state, WORKER_CAPTURE);
+		stop_worker(index, WORKER_CAPTURE);
+	}
+
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
+	{
+		bool blocked = state->holds > 0 || (kind == WORKER_PUBLISHER && running[WORKER_CAPTURE]);
+
+		if (!cdc_enabled)
+			stop_worker(index, kind);
+		else if (!running[kind] && !blocked)
+			start_if_due(index, kind, waiter);
+		any_running |= is_running(index, kind);
+	}
+	if (!any_running)
+		directory_leave(state);
+}
+
+static void
+forget_launcher(int code, Datum arg)
+{
+	launcher_announce(NULL);
+}
+
+void
+cdc_launcher_main(Datum arg)
+{
+	MemoryContext round =
+		AllocSetContextCreate(TopMemoryContext, "cdc round", ALLOCSET_SMALL_SIZES);
+	uint32 wait_event;
+
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	BackgroundWorkerUnblockSignals();
+	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
+	wait_event = cdc_wait_event_new("CdcLauncherMain");
+	handles = MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(*handles));
+	on_shmem_exit(forget_launcher, 0);
+	launcher_announce(MyLatch);
+
+	MemoryContextSwitchTo(round);
+	plan_visits();
+	for (;;)
+	{
+		Waiter waiter = {0};
+
+		if (directory_overflowed())
+			plan_visits();
+		for (int i = 0; i < directory_size(); i++)
+		{
+			if (OidIsValid(directory_entry(i)->database))
+				supervise(i, &waiter);
+		}
+		request_visits();
+
+		waiter_sleep(&waiter, wait_event);
+		worker_reload_settings();
+		MemoryContextReset(round);
+	}
+}
+
+void
+launcher_init(void)
+{
+	BackgroundWorker launcher = describe_worker("launcher");
+
+	launcher.bgw_restart_time = 1;
+	if (!IsBinaryUpgrade)
+		RegisterBackgroundWorker(&launcher);
+}

@@ -1,0 +1,263 @@
+/*
+ * publisher.c
+ *		The publisher: takes records from capture, and delivers or buckets them.
+ *
+ * It is the first worker of a database to start, and asks for the others. It
+ * keeps nothing that a restart could not find again, so it meets a change of
+ * slot, and the death of capture, by exiting.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "replication/origin.h"
+#include "storage/ipc.h"
+#include "utils/memutils.h"
+
+#include "publish/intake.h"
+#include "publish/roster.h"
+#include "publish/slot_keeper.h"
+#include "publish/spill.h"
+#include "workers/worker.h"
+
+/* How stale the counts of records may be after a restart of the server. */
+#define COUNTS_INTERVAL_MS 60000
+
+/* After this long with nothing to do, spare memory goes back to the system. */
+#define TRIM_AFTER_MS 2000
+
+static DatabaseState *state;
+static char *slot_name;
+static uint64 generation;
+
+static bool
+has_slot(const Instance *instance)
+{
+	return instance->status == INSTANCE_STARTING || instance->status == INSTANCE_READY;
+}
+
+static void
+restart(void)
+{
+	worker_request(WORKER_PUBLISHER, GetCurrentTimestamp());
+	worker_finish();
+}
+
+static void
+load_configuration(void)
+{
+	worker_accept_request();
+	(void) config_has_changed(&generation);
+	roster_load();
+	if (!has_slot(publisher_instance) || strcmp(publisher_instance->slot_name, slot_name) != 0)
+		restart();
+	if (publisher_instance->status == INSTANCE_READY)
+		spill_kept_records();
+	roster_store_states(false);
+	worker_request(WORKER_TASK, GetCurrentTimestamp());
+}
+
+static void
+follow_configuration(void)
+{
+	if (pg_atomic_read_u64(&state->config_generation) != generation)
+		load_configuration();
+}
+
+/* A row that kills a worker each time would have the server restart for ever. */
+static void
+park_killer(void)
+{
+	Suspect killer;
+	Feed *feed;
+
+	SpinLockAcquire(&state->mutex);
+	killer = state->killer;
+	SpinLockRelease(&state->mutex);
+	if (killer.deaths < DEATHS_BEFORE_PARKING || (feed = roster_find(killer.topic_id)) == NULL)
+		return;
+
+	feed_set_trouble(feed, TROUBLE_LOST,
+					 "a worker died again and again while encoding one of its rows; see the "
+					 "server's log");
+	roster_store_states(false);
+	SpinLockAcquire(&state->mutex);
+	state->killer = (Suspect){0};
+	SpinLockRelease(&state->mutex);
+}
+
+/* Takes frames up to the next point at which a write may start. Returns whether there were any. */
+static bool
+take_frames(void)
+{
+	bool any = false;
+
+	do
+	{
+		IntakeResult result = intake_frame(follow_configuration);
+
+		if (result == INTAKE_ENDED)
+			proc_exit(0);
+		if (result == INTAKE_NOTHING)
+			break;
+		any = true;
+	} while (intake.mid_transaction);
+	return any;
+}
+
+/* Where a replay would have to start, to bring back all that is only in memory. */
+static XLogRecPtr
+find_safe_lsn(void)
+{
+	XLogRecPtr safe_lsn = intake.decoded_lsn;
+	int64 oldest = 0;
+	ListCell *cell;
+
+	foreach (cell, all_feeds)
+	{
+		const Parcel *parcel = feed_oldest_unsafe(lfirst(cell));
+
+		if (parcel == NULL)
+			continue;
+		safe_lsn = Min(safe_lsn, parcel->first.lsn);
+		oldest = oldest == 0 ? parcel->timestamp : Min(oldest, parcel->timestamp);
+	}
+	pg_atomic_write_u64(&state->oldest_unhandled, oldest ? record_time_to_timestamptz(oldest) : 0);
+	return safe_lsn;
+}
+
+/* States are stored first, so that whoever sees the new LSN also sees a failure before it. */
+static void
+report_progress(bool jobs_ended, Waiter *waiter)
+{
+	static TimestampTz next_counts;
+	XLogRecPtr safe_lsn = find_safe_lsn();
+	bool advanced;
+
+	roster_store_states(false);
+	advanced = advance_lsn(&state->handled_lsn, safe_lsn);
+	advanced |= advance_lsn(&state->config_applied, generation);
+	if (advanced || jobs_ended)
+		announce_progress();
+	if (jobs_ended)
+		worker_wake(WORKER_TASK);
+
+	/* Counts ride with a write that is made anyway, so that an idle database stays idle. */
+	if (slot_keeper_release(safe_lsn, intake.confirm_wanted, waiter) &&
+		GetCurrentTimestamp() >= next_counts)
+	{
+		roster_store_states(true);
+		next_counts = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), COUNTS_INTERVAL_MS);
+	}
+}
+
+static void
+report_wait(void)
+{
+	ListCell *cell;
+
+	foreach (cell, all_destinations)
+	{
+		const Destination *destination = lfirst(cell);
+
+		if (destination->gateway && (destination->job != JOB_NONE || destination->retry_at != 0))
+		{
+			worker_report_wait("gateway %s", destination->gateway->name);
+			return;
+		}
+	}
+	worker_report_wait(publisher_instance->status == INSTANCE_READY ? "idle" :
+																	  "capture, for the slot");
+}
+
+/* Returns whether anything happened that may let more happen at once. */
+static bool
+publish_round(Waiter *waiter)
+{
+	bool took = false;
+	bool ended = false;
+	bool urgent;
+	ListCell *cell;
+
+	follow_configuration();
+	park_killer();
+	if (publisher_instance->status == INSTANCE_READY)
+		took = take_frames();
+	else
+		slot_keeper_await_slot(publisher_instance, waiter);
+
+	foreach (cell, all_destinations)
+		ended |= destination_turn(lfirst(cell), intake_allows_write(), waiter);
+
+	urgent = intake_is_stalled() ||
+			 pg_atomic_read_u64(&state->flush_lsn) > pg_atomic_read_u64(&state->handled_lsn);
+	ended |= spill_turn(urgent, waiter);
+	report_progress(ended, waiter);
+	return took || ended;
+}
+
+static void
+publish_for_ever(MemoryContext round)
+{
+	TimestampTz trim_at = 0;
+
+	for (;;)
+	{
+		Waiter waiter = {0};
+
+		MemoryContextReset(round);
+		if (publish_round(&waiter))
+		{
+			trim_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TRIM_AFTER_MS);
+			worker_reload_settings();
+			CHECK_FOR_INTERRUPTS();
+			continue;
+		}
+
+		if (GetCurrentTimestamp() < trim_at)
+			waiter_wake_at(&waiter, trim_at);
+		else
+			parcels_trim();
+		worker_runs_well();
+		report_wait();
+		worker_sleep(&waiter);
+	}
+}
+
+static void
+run_publisher(void)
+{
+	MemoryContext round =
+		AllocSetContextCreate(TopMemoryContext, "cdc round", ALLOCSET_DEFAULT_SIZES);
+	Instance *instance;
+
+	/* Capture, and the plugin used alone, drop all that has this origin. */
+	replorigin_session_origin = DoNotReplicateId;
+	state = my_database_state();
+	MemoryContextSwitchTo(round);
+
+	worker_accept_request();
+	(void) config_has_changed(&generation);
+	instance = slot_keeper_inspect();
+	if (instance == NULL)
+		return;
+	if (!has_slot(instance))
+	{
+		/* Consumers and stored topics need no slot. */
+		roster_load();
+		(void) advance_lsn(&state->config_applied, generation);
+		worker_request(WORKER_TASK, GetCurrentTimestamp());
+		return;
+	}
+
+	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
+	load_configuration();
+	park_killer();
+	worker_request(WORKER_CAPTURE, GetCurrentTimestamp());
+	publish_for_ever(round);
+}
+
+void
+cdc_publisher_main(Datum database)
+{
+	worker_run(WORKER_PUBLISHER, DatumGetObjectId(database), run_publisher);
+}
