@@ -146,9 +146,16 @@ CREATE TABLE cdc.topic_state (
 );
 COMMENT ON TABLE cdc.topic_state IS 'what the publisher has found of each topic';
 
-SELECT pg_catalog.pg_extension_config_dump(name, '')
-FROM pg_catalog.unnest('{cdc.object_id, cdc.instance, cdc.gateway, cdc.stream, cdc.topic,
-    cdc.changelog, cdc.topic_schema, cdc.outbox, cdc.outbox_id_seq, cdc.topic_state}'::regclass[]) name;
+SELECT pg_catalog.pg_extension_config_dump('cdc.object_id', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.instance', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.gateway', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.stream', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.topic', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.changelog', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.topic_schema', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.outbox', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.outbox_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.topic_state', '');
 
 CREATE FUNCTION cdc.config_changed() RETURNS trigger
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_config_changed';

@@ -53,6 +53,16 @@ CREATE TABLE cdc.deleted_topic (
 );
 COMMENT ON TABLE cdc.deleted_topic IS 'topics whose stored batches are garbage';
 
-SELECT pg_catalog.pg_extension_config_dump(oid, '')
-FROM pg_catalog.pg_class
-WHERE relnamespace = 'cdc'::regnamespace AND relname ~ '^((log|bucket)_segment_[0-9]|deleted_topic)$';
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_0', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_1', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_2', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_3', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_4', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_5', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_6', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_7', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_0', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_1', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_2', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_3', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.deleted_topic', '');

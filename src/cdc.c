@@ -8,6 +8,7 @@
 #include "miscadmin.h"
 
 #include "base/settings.h"
+#include "ddl/hooks.h"
 #include "ipc/commit.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"
@@ -20,6 +21,7 @@ void
 _PG_init(void)
 {
 	settings_init();
+	ddl_init();
 
 	/* Loaded on demand, the library serves as an output plugin, and for cdc.doctor(). */
 	if (!process_shared_preload_libraries_in_progress)

@@ -16,6 +16,7 @@
 
 #include "base/compat.h"
 #include "catalog/changelog.h"
+#include "catalog/outbox.h"
 #include "catalog/names.h"
 
 #define ANUM_TOPIC_ID 1
@@ -202,6 +203,8 @@ changelog_store(const Changelog *changelog)
 		arg_text(changelog->remark)};
 
 	check_size(args, lengthof(args));
+	if (former && former->epoch != changelog->epoch)
+		outbox_lock_topic(changelog->topic_id);
 
 	/* A table that serves as a catalog takes no ON CONFLICT. */
 	sql_count(former ? "UPDATE cdc.changelog SET " COLUMNS " = " PARAMETERS " WHERE topic_id = $1" :

@@ -11,6 +11,7 @@
 
 #include "base/turn.h"
 #include "catalog/sql.h"
+#include "copy/copy.h"
 #include "workers/worker.h"
 
 /* Work often comes in runs, so it pays to stay a little. */
@@ -19,6 +20,7 @@
 static void
 take_turns(Turn *turn)
 {
+	copy_turn(turn);
 }
 
 static bool
