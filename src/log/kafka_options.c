@@ -91,7 +91,7 @@ static const AllowedOption allowed_options[] = {
 
 	OPTION("acks", KAFKA_PRODUCER, .choices = "all, -1"),
 	OPTION("batch.num.messages", KAFKA_PRODUCER),
-	OPTION("batch.size", KAFKA_PRODUCER, .fallback = "262144"),
+	OPTION("batch.size", KAFKA_PRODUCER, .fallback = "1000000"),
 	OPTION("compression.codec", KAFKA_PRODUCER),
 	OPTION("compression.type", KAFKA_PRODUCER),
 	OPTION("compression.level", KAFKA_PRODUCER),

@@ -7,6 +7,7 @@
 #ifndef CDC_KAFKA_PRODUCER_H
 #define CDC_KAFKA_PRODUCER_H
 
+#include "log/kafka_records.h"
 #include "log/kafka_topic.h"
 
 /*
@@ -26,6 +27,7 @@ typedef struct KafkaTarget
 	KafkaProducer *producer;
 	rd_kafka_topic_t *handles[KAFKA_LANES];
 	struct KafkaTarget *next_with_handle;
+	SortedPart *sorted;	  /* while its part is being handed over */
 	bool was_unavailable; /* in a write */
 	bool progress_is_due; /* the next write has to wait for its progress */
 } KafkaTarget;
@@ -55,7 +57,9 @@ struct KafkaProducer
 	rd_kafka_t *clients[KAFKA_LANES];
 	int lane;
 	KafkaTarget *targets_with_handle;
+	HeaderPool headers;
 	int64 bytes_in_flight;
+	int64 looked_at;			 /* for missing topics */
 	rd_kafka_resp_err_t failure; /* the first of this write */
 };
 

@@ -35,6 +35,7 @@ static const KafkaSetting common_defaults[] = {
 
 static const KafkaSetting producer_defaults[] = {
 	{"compression.type", "lz4"},
+	{"linger.ms", "3"},				   /* about what handing over a batch takes */
 	{"message.max.bytes", "68157440"}, /* over RECORD_MAX_BYTES: the topic decides */
 	{"message.timeout.ms", "0"},
 	{"queue.buffering.max.messages", "10000000"},

@@ -2,6 +2,10 @@
  * kafka_write.c
  *		One write to Kafka, and finding the topic to blame when it fails.
  *
+ * librdkafka keeps one request in flight for each partition, and release 2.0
+ * spins while more of that partition is due. So partitions take turns, each
+ * with one full batch, and get the next when that is acknowledged.
+ *
  * The library copies each record. Lending it the caller's bytes would save
  * little, since it allocates for every record anyway, and then closing a
  * writer would have to wait for the library's threads.
@@ -14,11 +18,11 @@
 #include "log/kafka_progress.h"
 
 /* Bounds what the library holds, counting its own structures for each record. */
-#define WINDOW_BYTES (4 * 1024 * 1024)
+#define WINDOW_BYTES (6 * 1024 * 1024)
 #define RECORD_OVERHEAD 400
 
-/* How much is handed over between two looks at the reports. */
-#define STRIDE_BYTES (256 * 1024)
+/* About what a record grows by in a request: its framing, position and version. */
+#define WIRE_OVERHEAD 112
 
 /* A write that has had no answer for this long looks whether its topics still exist. */
 #define STALL_MS 1000
@@ -62,8 +66,12 @@ report_record(KafkaDelivery *delivery, const rd_kafka_message_t *message)
 
 	target->producer->bytes_in_flight -=
 		(int64) (message->key_len + message->len + RECORD_OVERHEAD);
+	if (target->sorted && message->partition < target->sorted->partitions)
+		target->sorted->queues[message->partition].unacknowledged--;
 	if (unlikely(message->err))
 		note_failure(target, message->err);
+	else
+		header_pool_recover(&target->producer->headers, message);
 }
 
 /* Takes over the headers. A length of -1 is null. */
@@ -94,18 +102,6 @@ produce(KafkaTarget *target, int32 partition, const char *key, int32 key_len, co
 		rd_kafka_headers_destroy(headers);
 		note_failure(target, code);
 	}
-}
-
-static void
-produce_record(KafkaTarget *target, const Record *record, int32 partition)
-{
-	rd_kafka_headers_t *headers = rd_kafka_headers_new(2);
-	HeaderCursor header = {0};
-
-	while (record_next_header(record, &header))
-		rd_kafka_header_add(headers, header.name, header.name_len, header.value, header.value_len);
-	produce(target, partition, record_key(record), record->key_len, record_value(record),
-			record->value_len, headers, record->timestamp);
 }
 
 static void
@@ -149,75 +145,132 @@ blame_missing_topics(KafkaProducer *producer, const KafkaWrite *write)
 	}
 }
 
-/* Serves reports until at most "limit" bytes are in flight. With a limit of 0, nothing lingers. */
+/* Waits a moment for reports. With "hurry", nothing lingers in the library. */
 static bool
-await_reports(KafkaProducer *producer, const KafkaWrite *write, int64 limit)
+serve_reports(KafkaProducer *producer, const KafkaWrite *write, bool hurry)
 {
 	KafkaSession *session = producer->session;
 	rd_kafka_t *client = kafka_producer_client(producer);
-	int64 stall_ms = STALL_MS;
+	int64 before = producer->bytes_in_flight;
+	int64 now;
 
-	while (producer->bytes_in_flight > limit && !producer->failure)
+	if (hurry)
+		rd_kafka_flush(client, KAFKA_SLICE_MS);
+	else
+		rd_kafka_poll(client, KAFKA_SLICE_MS);
+
+	now = kafka_clock();
+	if (producer->bytes_in_flight < before)
+		kafka_got_answer(session);
+	else if (!kafka_keep_waiting(session, client, 0))
+		return false;
+	else if (rd_kafka_fatal_error(client, NULL, 0))
+		producer->failure = RD_KAFKA_RESP_ERR__FATAL;
+	else if (write && now - Max(session->answered_at, producer->looked_at) > STALL_MS)
 	{
-		int64 before = producer->bytes_in_flight;
-
-		if (limit == 0)
-			rd_kafka_flush(client, KAFKA_SLICE_MS);
-		else
-			rd_kafka_poll(client, KAFKA_SLICE_MS);
-
-		if (producer->bytes_in_flight < before)
-			kafka_got_answer(session);
-		else if (!kafka_keep_waiting(session, client, 0))
-			return false;
-		else if (rd_kafka_fatal_error(client, NULL, 0))
-			producer->failure = RD_KAFKA_RESP_ERR__FATAL;
-		else if (write && kafka_clock() - session->answered_at > stall_ms)
-		{
-			blame_missing_topics(producer, write);
-			stall_ms *= 2;
-		}
+		blame_missing_topics(producer, write);
+		producer->looked_at = kafka_clock();
 	}
 	return !producer->failure;
 }
 
-/* Returns whether there is more. */
 static bool
-produce_stride(KafkaProducer *producer, const KafkaWrite *write, int *part, LogPartCursor *cursor)
+await_reports(KafkaProducer *producer, const KafkaWrite *write)
 {
-	int64 limit = producer->bytes_in_flight + STRIDE_BYTES;
-
-	if (!io_thread_borrow(producer->session->thread))
-		return kafka_fail(producer->session, LOG_UNAVAILABLE, "abandoned");
-	while (*part < write->nparts && producer->bytes_in_flight < limit && !producer->failure)
+	while (producer->bytes_in_flight > 0 && !producer->failure)
 	{
-		if (log_part_next(&write->parts[*part], cursor))
-			produce_record(write->targets[*part], cursor->record, cursor->partition);
-		else
-		{
-			*cursor = (LogPartCursor){0};
-			(*part)++;
-		}
+		if (!serve_reports(producer, write, true))
+			return false;
+	}
+	return !producer->failure;
+}
+
+static bool
+borrow_batches(KafkaSession *session)
+{
+	return io_thread_borrow(session->thread) || kafka_fail(session, LOG_UNAVAILABLE, "abandoned");
+}
+
+/* Hands over as much of one partition as fits in one request. */
+static bool
+produce_batch(KafkaTarget *target, SortedPart *sorted, int32 partition)
+{
+	KafkaProducer *producer = target->producer;
+	PartitionQueue *queue = &sorted->queues[partition];
+	int64 room = producer->batch_bytes;
+	const Record *record;
+
+	if (!borrow_batches(producer->session))
+		return false;
+	while (!producer->failure && (record = sorted_part_peek(sorted, partition)))
+	{
+		room -= record_payload_size(record) + WIRE_OVERHEAD;
+		if (room < 0 && queue->unacknowledged > 0)
+			break;
+		sorted_part_pop(sorted, partition);
+		queue->unacknowledged++;
+		produce(target, partition, record_key(record), record->key_len, record_value(record),
+				record->value_len, header_pool_take(&producer->headers, record), record->timestamp);
 	}
 	io_thread_give_back(producer->session->thread);
-	return *part < write->nparts;
+	return !producer->failure;
+}
+
+/* Gives each partition its next batch. Sets "more" if any is left with records. */
+static bool
+produce_round(KafkaTarget *target, const KafkaWrite *write, SortedPart *sorted, bool *more)
+{
+	KafkaProducer *producer = target->producer;
+
+	*more = false;
+	for (int32 partition = 0; partition < sorted->partitions; partition++)
+	{
+		const PartitionQueue *queue = &sorted->queues[partition];
+
+		if (queue->next < 0)
+			continue;
+		while (queue->unacknowledged > 0 || producer->bytes_in_flight > WINDOW_BYTES)
+		{
+			if (!serve_reports(producer, write, sorted->partitions == 1))
+				return false;
+		}
+		if (!produce_batch(target, sorted, partition))
+			return false;
+		*more |= queue->next >= 0;
+	}
+	return true;
+}
+
+static bool
+produce_part(KafkaTarget *target, const KafkaWrite *write, const LogPart *part, SortedPart *sorted)
+{
+	KafkaSession *session = target->producer->session;
+	bool more = true;
+	bool ok;
+
+	if (!borrow_batches(session))
+		return false;
+	ok = sorted_part_fill(sorted, part) || kafka_fail(session, LOG_UNAVAILABLE, "out of memory");
+	io_thread_give_back(session->thread);
+
+	target->sorted = sorted;
+	while (ok && more)
+		ok = produce_round(target, write, sorted, &more);
+	target->sorted = NULL;
+	return ok;
 }
 
 /* Returns once all are acknowledged. */
 static bool
 produce_records(KafkaProducer *producer, const KafkaWrite *write)
 {
-	LogPartCursor cursor = {0};
-	int part = 0;
+	SortedPart sorted = {0};
+	bool ok = true;
 
-	while (produce_stride(producer, write, &part, &cursor))
-	{
-		if (rd_kafka_poll(kafka_producer_client(producer), 0) > 0)
-			kafka_got_answer(producer->session);
-		if (!await_reports(producer, write, WINDOW_BYTES))
-			return false;
-	}
-	return producer->session->status == LOG_OK && await_reports(producer, write, 0);
+	for (int i = 0; ok && i < write->nparts; i++)
+		ok = produce_part(write->targets[i], write, &write->parts[i], &sorted);
+	sorted_part_free(&sorted);
+	return ok && await_reports(producer, write);
 }
 
 static bool
@@ -319,7 +372,7 @@ write_at_least_once(KafkaProducer *producer, const KafkaWrite *write)
 	{
 		produce_progress(producer, write);
 		if (progress_is_due(write))
-			await_reports(producer, write, 0);
+			await_reports(producer, write);
 	}
 	if (!producer->failure || producer->session->status != LOG_OK)
 		return;
@@ -370,7 +423,7 @@ kafka_producer_write(KafkaProducer *producer, const KafkaWrite *write)
 bool
 kafka_producer_settle(KafkaProducer *producer)
 {
-	if (producer->bytes_in_flight > 0 && !await_reports(producer, NULL, 0))
+	if (producer->bytes_in_flight > 0 && !await_reports(producer, NULL))
 		fail_write(producer, rd_kafka_err2str(producer->failure));
 	return producer->session->status == LOG_OK;
 }
