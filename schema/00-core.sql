@@ -131,18 +131,19 @@ CREATE SEQUENCE cdc.slot_mark MINVALUE 0 START 0;
 COMMENT ON SEQUENCE cdc.slot_mark IS 'the LSN up to which the replication slot may be confirmed';
 
 CREATE TABLE cdc.topic_state (
-    topic_id        integer PRIMARY KEY,
-    epoch           bigint NOT NULL,
-    attempt         integer NOT NULL,
-    opened          boolean NOT NULL,
-    trouble         "char" NOT NULL,
-    last_error      text,
-    failed_at       text NOT NULL,
-    partitions      integer NOT NULL,
-    key_schema_id   integer NOT NULL,
-    delivered_epoch bigint NOT NULL,
-    copied_id       bigint NOT NULL,
-    records_sent    bigint NOT NULL
+    topic_id         integer PRIMARY KEY,
+    epoch            bigint NOT NULL,
+    attempt          integer NOT NULL,
+    opened           boolean NOT NULL,
+    trouble          "char" NOT NULL,
+    last_error       text,
+    failed_at        text NOT NULL,
+    partitions       integer NOT NULL,
+    key_schema_id    integer NOT NULL,
+    delivered_epoch  bigint NOT NULL,
+    copied_id        bigint NOT NULL,
+    records_sent     bigint NOT NULL,
+    keyless_begun_id bigint NOT NULL
 );
 COMMENT ON TABLE cdc.topic_state IS 'what the publisher has found of each topic';
 

@@ -23,6 +23,9 @@ typedef struct Turn
 
 	/* Set it to keep the worker alive. Otherwise it may exit until the deadline. */
 	bool has_jobs;
+
+	/* What keeps a job from getting on, for cdc.status; or NULL. */
+	const char *obstacle;
 } Turn;
 
 #endif

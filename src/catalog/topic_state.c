@@ -29,6 +29,7 @@ topic_state_get(int32 topic_id)
 	state->delivered_epoch = row_int64(row, "delivered_epoch");
 	state->copied_id = row_int64(row, "copied_id");
 	state->records_sent = row_int64(row, "records_sent");
+	state->keyless_begun_id = row_int64(row, "keyless_begun_id");
 	return state;
 }
 
@@ -38,15 +39,17 @@ topic_state_store(const TopicState *state)
 	SqlArg trouble = {CHAROID, CharGetDatum((char) state->trouble), false};
 
 	sql_execute("INSERT INTO cdc.topic_state "
-				"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) "
+				"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) "
 				"ON CONFLICT (topic_id) DO UPDATE SET epoch = $2, attempt = $3, opened = $4, "
 				"trouble = $5, last_error = $6, failed_at = $7, partitions = $8, "
-				"key_schema_id = $9, delivered_epoch = $10, copied_id = $11, records_sent = $12",
+				"key_schema_id = $9, delivered_epoch = $10, copied_id = $11, records_sent = $12, "
+				"keyless_begun_id = $13",
 				arg_int32(state->topic_id), arg_int64(state->epoch), arg_int32(state->attempt),
 				arg_bool(state->opened), trouble, arg_text(state->last_error),
 				arg_text(position_to_text(state->failed_at)), arg_int32(state->partitions),
 				arg_int32(state->key_schema_id), arg_int64(state->delivered_epoch),
-				arg_int64(state->copied_id), arg_int64(state->records_sent));
+				arg_int64(state->copied_id), arg_int64(state->records_sent),
+				arg_int64(state->keyless_begun_id));
 }
 
 void

@@ -81,7 +81,7 @@ static void
 give_up(Chunk *chunk, const char *reason)
 {
 	chunk_add_gap(chunk, reason);
-	chunk->mark.flags = CHUNK_GIVES_UP;
+	chunk->mark.flags = CHUNK_GIVES_UP | CHUNK_EXACT;
 	chunk->next_phase = PHASE_OVER;
 }
 
@@ -121,7 +121,7 @@ add_truncate(Chunk *chunk)
 	};
 
 	encoder_encode(chunk->encoder, &change, &chunk->piece);
-	chunk->mark.flags |= CHUNK_RESETS;
+	chunk->mark.flags |= CHUNK_RESETS | CHUNK_EXACT;
 }
 
 /* Capture lets a commit pass only once it is visible, so the order of these steps matters. */
@@ -329,6 +329,7 @@ advance_job(CopyJob *job, const Attempt *attempt, TimestampTz began)
 	 */
 	job->awaits_delivery = phase != job->phase || (chunk->mark.flags & CHUNK_RESETS);
 	job->in_flight[job->chunks_in_flight++] = chunk->bytes;
+	job->last_chunk = chunk->mark.chunk;
 	job->phase = phase;
 	job->state = chunk->mark.state;
 	job->cursor_is_loaded = true;
@@ -380,6 +381,7 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), Attempt *attempt)
 		.next_phase = job->phase,
 	};
 	error = transaction_try(body, attempt);
+	my_database_state()->encoding[WORKER_TASK].topic_id = 0;
 	if (error && attempt->took_snapshot)
 		copy_let_go_of_snapshot(job);
 	else if (!error && attempt->is_obsolete)

@@ -11,7 +11,6 @@
 #include "copy/chunk.h"
 #include "copy/copy.h"
 #include "copy/rows.h"
-#include "ipc/shared.h"
 
 #define TURN_MS 20
 
@@ -156,7 +155,7 @@ pick_job(Waiter *waiter, TimestampTz now)
 }
 
 static void
-report_obstacle(void)
+report_obstacle(Turn *turn)
 {
 	ListCell *cell;
 
@@ -166,7 +165,7 @@ report_obstacle(void)
 
 		if (job->failures > 0)
 		{
-			worker_report_wait("a copy: %s", job->obstacle);
+			turn->obstacle = psprintf("a copy: %s", job->obstacle);
 			return;
 		}
 	}
@@ -206,6 +205,6 @@ copy_turn(Turn *turn)
 
 	if (jobs == NIL && sweep_is_due)
 		sweep_is_due = transaction_try(sweep, NULL) != NULL;
-	report_obstacle();
+	report_obstacle(turn);
 	turn->has_jobs |= publisher != NULL;
 }

@@ -10,9 +10,6 @@
 #include "copy/table.h"
 #include "ipc/copy_link.h"
 
-/* Enough to read one chunk while one is being marked and two are being delivered. */
-#define MAX_CHUNKS_IN_FLIGHT 4
-
 typedef enum CopyPhase
 {
 	PHASE_SCAN,
@@ -35,6 +32,7 @@ typedef struct CopyJob
 	Oid source;
 
 	/* As of the last chunk that was marked. */
+	int64 last_chunk;
 	CopyPhase phase;
 	CopyState state;
 	CopyCursor cursor; /* its keys are in TopMemoryContext */

@@ -13,6 +13,7 @@
 
 #include "base/settings.h"
 #include "copy/rows.h"
+#include "ipc/shared.h"
 
 /* Small enough to stay in the processor's cache, large enough to wake the publisher rarely. */
 #define PIECE_BYTES (256 * 1024)
@@ -39,7 +40,7 @@ chunk_max_bytes(void)
 void
 chunk_send_piece(Chunk *chunk)
 {
-	PieceHead head = {chunk->mark.session, chunk->mark.chunk, chunk->job->topic_id};
+	PieceHead head = {chunk->mark.session, chunk->mark.chunk, chunk->job->last_chunk};
 	TimestampTz began = GetCurrentTimestamp();
 	shm_mq_result result;
 
@@ -110,6 +111,7 @@ encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContex
 	BadRow *bad = &chunk->job->bad_row;
 	RowImage row = copy_table_row(chunk->table, scan->leaf, slot);
 	Change change = {.op = 'r', .after = &row, .source = &chunk->source};
+	Suspect *suspect = &my_database_state()->encoding[WORKER_TASK];
 	MemoryContext caller;
 
 	chunk->suspect.leaf = RelationGetRelid(scan->leaf->relation);
@@ -129,7 +131,9 @@ encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContex
 
 	caller = MemoryContextSwitchTo(scratch);
 	chunk->was_encoding = true;
+	*suspect = (Suspect){.topic_id = chunk->job->topic_id, .place = chunk->cursor.rows};
 	encoder_encode(chunk->encoder, &change, &chunk->piece);
+	suspect->topic_id = 0;
 	chunk->was_encoding = false;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scratch);

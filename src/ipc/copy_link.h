@@ -14,6 +14,9 @@
 
 #include "base/record.h"
 
+/* Enough to read one chunk while one is being marked and two are being delivered. */
+#define MAX_CHUNKS_IN_FLIGHT 4
+
 /* The value of a RECORD_COPY_STATE. Destinations store it, so it holds no row data. */
 typedef struct CopyState
 {
@@ -46,8 +49,8 @@ typedef struct CopyNotice
 typedef struct PieceHead
 {
 	int64 session;
-	int64 chunk; /* the full id of the transaction that reads it */
-	int32 topic_id;
+	int64 chunk;	/* the full id of the transaction that reads it */
+	int64 previous; /* the session's last chunk that was marked */
 } PieceHead;
 
 #define CHUNK_EXACT 0x01		/* locks kept its rows as they are until the mark */

@@ -12,9 +12,8 @@ typedef struct TopicCounters
 {
 	/* written by the publisher */
 	int64 records_sent;
-	bool takes_copy; /* open and not bucketing, so that a copy may send chunks */
 
-	/* written by the copy */
+	/* written by the copy, and zeroed by the publisher before it starts */
 	double copy_percent;
 	TimestampTz copy_expected_end; /* 0 while unknown */
 } TopicCounters;

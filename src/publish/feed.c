@@ -11,6 +11,7 @@
 
 #include "ipc/shared.h"
 #include "publish/feed.h"
+#include "publish/seam.h"
 
 Instance *publisher_instance;
 int64 feeds_queued_bytes;
@@ -40,6 +41,7 @@ feed_create(int32 topic_id)
 void
 feed_destroy(Feed *feed)
 {
+	seam_close(feed);
 	feed_land(feed);
 	feed_drop_queue(feed);
 	topic_counters_forget(MyDatabaseId, feed->topic_id);

@@ -59,7 +59,7 @@ typedef struct Feed
 	Position rejected;
 	char *rejection;
 
-	void *seam;
+	struct Seam *seam; /* while a copy is due; it is seam.c's */
 } Feed;
 
 /* The database as of the last reading of the configuration. */

@@ -12,6 +12,7 @@
 #include "ipc/queue.h"
 #include "publish/intake.h"
 #include "publish/roster.h"
+#include "publish/seam.h"
 
 Intake intake;
 
@@ -39,7 +40,12 @@ sort_records(const Batch *frame)
 	{
 		if (feed == NULL || feed->topic_id != record->topic_id)
 			feed = roster_find(record->topic_id);
-		if (feed && record->kind != RECORD_COPY_MARK)
+		if (feed == NULL)
+			continue;
+		if (record->kind == RECORD_COPY_MARK)
+			seam_place_chunk(feed, record);
+		else if (record->kind != RECORD_DATA || !seam_is_open(feed) ||
+				 seam_note_change(feed, record))
 			feed_accept(feed, record);
 	}
 }

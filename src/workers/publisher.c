@@ -15,6 +15,7 @@
 
 #include "publish/intake.h"
 #include "publish/roster.h"
+#include "publish/seam.h"
 #include "publish/slot_keeper.h"
 #include "publish/spill.h"
 #include "workers/worker.h"
@@ -185,12 +186,14 @@ publish_round(Waiter *waiter)
 	else
 		slot_keeper_await_slot(publisher_instance, waiter);
 
+	seams_before_writes();
 	foreach (cell, all_destinations)
 		ended |= destination_turn(lfirst(cell), intake_allows_write(), waiter);
 
 	urgent = intake_is_stalled() ||
 			 pg_atomic_read_u64(&state->flush_lsn) > pg_atomic_read_u64(&state->handled_lsn);
 	ended |= spill_turn(urgent, waiter);
+	ended |= seams_turn(waiter);
 	report_progress(ended, waiter);
 	return took || ended;
 }

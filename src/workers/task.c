@@ -75,8 +75,10 @@ run_tasks(void)
 		/* A request that falls due while we run is ours to wake for. */
 		if (worker_state(my_database_state(), WORKER_TASK).due != 0)
 			waiter_wake_at(&turn.waiter, worker_state(my_database_state(), WORKER_TASK).due);
-		worker_report_wait("%s",
-						   turn.waiter.deadline != 0 && turn.waiter.deadline <= now ? "" : "idle");
+		if (turn.waiter.deadline != 0 && turn.waiter.deadline <= now)
+			worker_report_wait("%s", "");
+		else
+			worker_report_wait("%s", turn.obstacle ? turn.obstacle : "idle");
 		worker_sleep(&turn.waiter);
 	}
 }
