@@ -184,7 +184,7 @@ put_double(Sink sink, float8 value)
 static void
 put_csv_field(Sink sink, const char *text, int len)
 {
-	bool quote = len == 0 || (len == 2 && memcmp(text, "\\.", 2) == 0);
+	bool quote = len == 0;
 
 	for (int i = 0; i < len && !quote; i++)
 		quote = text[i] == ',' || text[i] == '"' || text[i] == '\n' || text[i] == '\r';
