@@ -184,7 +184,7 @@ def test_odd_names(db):
 
 @pytest.mark.parametrize("encoding", ["LATIN1", "SQL_ASCII"])
 def test_records_are_utf8_in_any_database(server, encoding):
-    db = server.create_database(options=f"ENCODING {encoding} LOCALE 'C' TEMPLATE template0")
+    db = server.create_database(options=f"ENCODING {encoding} LOCALE 'C'")
     db.sql("""
         CREATE TYPE hue AS ENUM ('grün');
         CREATE TABLE t (id int PRIMARY KEY, "é" text, j jsonb, h hue[], m text);
