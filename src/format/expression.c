@@ -6,9 +6,7 @@
 
 #include "access/transam.h"
 #include "catalog/pg_proc.h"
-#include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -95,10 +93,4 @@ expression_fault(Node *expression)
 
 	find_fault(expression, &fault);
 	return fault;
-}
-
-ExprState *
-expression_prepare(Node *expression)
-{
-	return ExecInitExpr(expression_planner((Expr *) expression), NULL);
 }

@@ -5,7 +5,7 @@
 #ifndef CDC_EXPRESSION_H
 #define CDC_EXPRESSION_H
 
-#include "nodes/execnodes.h"
+#include "nodes/nodes.h"
 
 /* Enums count as built in: all their functions are. */
 extern bool type_is_trusted(Oid type);
@@ -15,8 +15,5 @@ extern bool type_is_trusted(Oid type);
  * trusted types. Otherwise what it uses, as a noun phrase.
  */
 extern const char *expression_fault(Node *expression);
-
-/* For an expression with no fault. Its Vars read the scan tuple. */
-extern ExprState *expression_prepare(Node *expression);
 
 #endif

@@ -12,6 +12,7 @@
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
 #include "parser/parse_collate.h"
 #include "parser/parse_expr.h"
@@ -36,6 +37,7 @@ typedef struct Analysis
 {
 	Relation table;
 	Bitmapset *columns;
+	TupleDesc row; /* the table's, but with the types that the columns are read as */
 } Analysis;
 
 static void
@@ -134,6 +136,7 @@ resolve_column(ParseState *parser, ColumnRef *reference)
 	if (!type_is_trusted(type))
 		refuse(psprintf("column \"%s\" of the user-defined type %s", NameStr(column->attname),
 						format_type_be(type)));
+	TupleDescAttr(analysis->row, number - 1)->atttypid = type;
 	analysis->columns = bms_add_member(analysis->columns, number);
 	return (Node *) makeVar(1, number, type, typmod, column->attcollation, 0);
 }
@@ -186,7 +189,7 @@ Filter *
 filter_compile(const char *text, Relation table)
 {
 	Filter *filter = palloc(sizeof(Filter));
-	Analysis analysis = {table, NULL};
+	Analysis analysis = {table, NULL, CreateTupleDescCopy(RelationGetDescr(table))};
 	Node *condition = analyse(text, &analysis);
 	const char *fault = expression_fault(condition);
 
@@ -195,11 +198,10 @@ filter_compile(const char *text, Relation table)
 	refuse_moving_literals(condition, (void *) text);
 
 	filter->columns = analysis.columns;
-	filter->condition = expression_prepare(condition);
+	filter->condition = ExecInitExpr(expression_planner((Expr *) condition), NULL);
 	filter->context = makeNode(ExprContext);
 	filter->context->ecxt_per_query_memory = CurrentMemoryContext;
-	filter->context->ecxt_scantuple =
-		MakeSingleTupleTableSlot(CreateTupleDescCopy(RelationGetDescr(table)), &TTSOpsVirtual);
+	filter->context->ecxt_scantuple = MakeSingleTupleTableSlot(analysis.row, &TTSOpsVirtual);
 	ExecStoreAllNullTuple(filter->context->ecxt_scantuple);
 	return filter;
 }

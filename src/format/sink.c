@@ -235,7 +235,7 @@ put_word(Sink sink, const char *text, int len)
 void
 put_base64(Sink sink, const char *bytes, int len, bool url_safe)
 {
-	int size = pg_b64_enc_len(len);
+	int size = (len + 2) / 3 * 4;
 	char *to;
 
 	if (sink.syntax == SYNTAX_AVRO)

@@ -76,8 +76,8 @@ default_expression(Relation table, Form_pg_attribute column)
 
 /*
  * A default may be wrong for its column, such as 70000 for a smallint, or be one
- * that the codec refuses. It then has none. Nothing here holds a resource that
- * would need a subtransaction.
+ * that the codec refuses. It then has none. Built-in casts hold no resource that
+ * would need a subtransaction; the planner would, so it is not called.
  */
 static bool
 evaluate_literal(Node *expression, Codec *codec, Datum *value)
@@ -92,7 +92,7 @@ evaluate_literal(Node *expression, Codec *codec, Datum *value)
 		Sink trial = sink_create(SYNTAX_JSON);
 		bool isnull;
 
-		*value = ExecEvalExpr(expression_prepare(expression), &evaluation, &isnull);
+		*value = ExecEvalExpr(ExecInitExpr((Expr *) expression, NULL), &evaluation, &isnull);
 		if (!isnull)
 			codec->write(codec, *value, trial);
 		found = !isnull;

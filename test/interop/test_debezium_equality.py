@@ -236,7 +236,9 @@ def compare(table, theirs, ours):
     assert theirs, table
     expected, found = by_key(theirs), by_key(ours)
     if expected.keys() != found.keys():
-        keys = [[json.loads(k) for k in sorted(k for k, _ in side if k)] for side in (expected, found)]
+        keys = [
+            [json.loads(k) for k in sorted(k for k, _ in side if k)] for side in (expected, found)
+        ]
         return differences(*keys, f"{table} key") or [f"{table}: {expected.keys() ^ found.keys()}"]
     return [d for key in expected for d in differences(expected[key], found[key], table)]
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from rig import replay, wait_until
+from rig import replay
 
 KEYS = 50
 

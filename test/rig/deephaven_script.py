@@ -11,11 +11,11 @@ from deephaven_server import Server
 
 def consume(config: dict[str, str], name: list[str]) -> dict[str, Any]:
     # Deephaven's modules can only be imported once its server runs.
+    from deephaven.execution_context import get_exec_ctx
     from deephaven.stream import blink_to_append_only
     from deephaven.stream.kafka import cdc
     from deephaven.stream.kafka.consumer import TableType
     from deephaven.update_graph import exclusive_lock
-    from deephaven.execution_context import get_exec_ctx
 
     topic = ".".join(name)
     short = cdc.cdc_short_spec(*name)

@@ -74,13 +74,15 @@ def test_a_filter_is_the_same_for_copy_and_stream(db):
     db.flush()
 
     records = db.read("s:t")
-    assert [f"{r.op}{r.key_json['id']}" for r in records] == "r1 c4 u1 d1 c2 d4".split()
+    assert [f"{r.op}{r.key_json['id']}" for r in records] == ["r1", "c4", "u1", "d1", "c2", "d4"]
     assert replay(records) == {(2,): db.table("t")[2,]}
 
 
 def test_a_filter_reads_an_unchanged_toast_value(db):
     db.sql("ALTER TABLE t ALTER note SET STORAGE EXTERNAL")
-    db.sql("INSERT INTO t VALUES (1, 'red', 0, repeat('a', 9000)), (2, 'red', 0, repeat('b', 9000))")
+    db.sql(
+        "INSERT INTO t VALUES (1, 'red', 0, repeat('a', 9000)), (2, 'red', 0, repeat('b', 9000))"
+    )
     add(db, filter="note LIKE 'a%'")
     db.flush()
     db.sql("UPDATE t SET n = 1")
@@ -130,7 +132,7 @@ def test_a_filter_needs_its_columns_logged(db):
               UPDATE t SET n = 5; UPDATE t SET id = 3 WHERE id = 1; DELETE FROM t WHERE id = 2""")
     db.flush()
     assert [f"{r.op}{r.key_json['id']}" for r in db.read("s:inserts")] == ["c1"]
-    assert [f"{r.op}{r.key_json['id']}" for r in db.read("s:by_key")] == "c2 u2 c3 d2".split()
+    assert [f"{r.op}{r.key_json['id']}" for r in db.read("s:by_key")] == ["c2", "u2", "c3", "d2"]
 
 
 def test_an_error_in_a_filter_fails_that_changelog_alone(db, server):

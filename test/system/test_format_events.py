@@ -74,7 +74,7 @@ def test_the_envelope(db):
 
     [value] = [record.json for record in db.read("s:0")]
     source = value["source"]
-    assert list(value) == "before after source transaction op ts_ms ts_us ts_ns".split()
+    assert list(value) == ["before", "after", "source", "transaction", "op", "ts_ms", "ts_us", "ts_ns"]
     assert [source[name] for name in ("name", "db", "schema", "table", "txId", "snapshot")] == [
         *("s", db.name, "public", "t", xid, "false")
     ]
@@ -266,7 +266,9 @@ def test_the_transaction_topic(db, format):
 
 def test_new_avro_schemas_read_older_records(db):
     table = "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL)"
-    capture(db, table, "format => 'avro'", "format => 'avro', " + options({"optional.columns": True}))
+    capture(
+        db, table, "format => 'avro'", "format => 'avro', " + options({"optional.columns": True})
+    )
     run(
         db,
         "INSERT INTO t VALUES (1, 1)",

@@ -244,7 +244,9 @@ def check_json(db, records):
             assert b"\n" not in record.value
             row = json.loads(record.value.decode(), parse_float=Decimal)["after"]
             values = [
-                None if row[name] is None or kind in ("json", "jsonb") else as_input(kind, row[name])
+                None
+                if row[name] is None or kind in ("json", "jsonb")
+                else as_input(kind, row[name])
                 for name, (kind, _, _) in zip(NAMES, COLUMNS)
             ]
             copy.write_row([row["id"], *values])
