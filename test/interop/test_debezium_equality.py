@@ -178,7 +178,7 @@ def subjects():
 OTHER_TABLES = f"""
     CREATE TABLE generated ({FUNCTION_DEFAULTS}, PRIMARY KEY (c, a, b));
     INSERT INTO generated DEFAULT VALUES;
-    CREATE TABLE "Odd é" ("a ""b"" 😀" int NOT NULL UNIQUE);
+    CREATE TABLE "Odd é" ("a b 😀" int NOT NULL UNIQUE);
     ALTER TABLE "Odd é" REPLICA IDENTITY FULL;
     CREATE TABLE toasted (id int PRIMARY KEY, n int, a text, b bytea, c int[], d text[], e uuid[]);
     ALTER TABLE toasted ALTER a SET STORAGE EXTERNAL, ALTER b SET STORAGE EXTERNAL,

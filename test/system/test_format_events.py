@@ -74,13 +74,22 @@ def test_the_envelope(db):
 
     [value] = [record.json for record in db.read("s:0")]
     source = value["source"]
-    assert list(value) == ["before", "after", "source", "transaction", "op", "ts_ms", "ts_us", "ts_ns"]
-    assert [source[name] for name in ("name", "db", "schema", "table", "txId", "snapshot")] == [
-        *("s", db.name, "public", "t", xid, "false")
+    assert list(value) == [
+        "before",
+        "after",
+        "source",
+        "transaction",
+        "op",
+        "ts_ms",
+        "ts_us",
+        "ts_ns",
     ]
+    names = ["name", "db", "schema", "table", "txId", "snapshot"]
+    assert [source[name] for name in names] == ["s", db.name, "public", "t", xid, "false"]
     commit, change = map(int, json.loads(source["sequence"]))
     assert change == source["lsn"] < commit
-    assert source["ts_ms"] == source["ts_us"] // 1000 == source["ts_ns"] // 10**6 <= value["ts_ms"]
+    assert source["ts_ms"] == source["ts_us"] // 1000 == source["ts_ns"] // 10**6
+    assert source["ts_ms"] <= value["ts_ms"]
 
 
 def test_a_key_change_is_a_delete_and_a_create(db):
@@ -172,7 +181,8 @@ def test_a_placeholder_is_valid_for_every_schema(db):
     table = """
         CREATE TABLE t (id int PRIMARY KEY, b bytea, n numeric, u uuid[], f bool[], x float8[]);
         ALTER TABLE t ALTER b SET STORAGE EXTERNAL, ALTER n SET STORAGE EXTERNAL,
-            ALTER u SET STORAGE EXTERNAL, ALTER f SET STORAGE EXTERNAL, ALTER x SET STORAGE EXTERNAL;
+            ALTER u SET STORAGE EXTERNAL, ALTER f SET STORAGE EXTERNAL,
+            ALTER x SET STORAGE EXTERNAL;
         INSERT INTO t VALUES (1, repeat('b', 3000)::bytea, repeat('7', 5000)::numeric,
             array_fill(gen_random_uuid(), '{200}'), array_fill(true, '{3000}'),
             array_fill(1, '{400}'))"""
