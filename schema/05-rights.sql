@@ -20,8 +20,9 @@ CREATE VIEW cdc.valid_grant AS
         FROM pg_catalog.pg_type WHERE oid = 'cdc.rights'::regtype::oid);
 COMMENT ON VIEW cdc.valid_grant IS 'the rights that DROP OWNED has not taken away';
 
-SELECT pg_catalog.pg_extension_config_dump('cdc.role_grant',
-    'WHERE grantee IN (SELECT grantee FROM cdc.valid_grant)');
+-- The same condition, since pg_dump may not read views.
+SELECT pg_catalog.pg_extension_config_dump('cdc.role_grant', $$WHERE grantee = 0 OR grantee IN (
+    SELECT (aclexplode(typacl)).grantee FROM pg_type WHERE oid = 'cdc.rights'::regtype)$$);
 
 CREATE TRIGGER changed AFTER INSERT OR UPDATE OR DELETE ON cdc.role_grant EXECUTE FUNCTION cdc.config_changed();
 

@@ -16,6 +16,7 @@
 #include "catalog/names.h"
 #include "log/kafka_options.h"
 
+#define MASKED "********"
 #define MAX_ADDRESS_BYTES 8192
 #define MAX_OPTIONS_BYTES (1024 * 1024)
 
@@ -76,7 +77,7 @@ public_conninfo(const char *conninfo)
 
 		if (option->val)
 			appendStringInfo(&shown, "%s%s=%s", shown.len ? " " : "", option->keyword,
-							 is_secret ? "********" : option->val);
+							 is_secret ? MASKED : option->val);
 	}
 	PQconninfoFree(options);
 	return shown.data;
@@ -94,6 +95,10 @@ take_address(FunctionCallInfo fcinfo, int n, char **address, const char *shown)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("argument \"%s\" is too long", argument_name(fcinfo, n)),
 				errhint("Use at most %d bytes.", MAX_ADDRESS_BYTES));
+	if (strstr(given, MASKED))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("argument \"%s\" holds a masked password", argument_name(fcinfo, n)),
+				errhint("To change any part of it, give it whole, with the password."));
 	*address = *given ? given : NULL;
 }
 

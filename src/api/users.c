@@ -34,12 +34,13 @@ user_of_topics(const Stream *stream, int32 topic_id)
 {
 	return sql_row("WITH topics AS (SELECT id FROM cdc.topic "
 				   "WHERE stream_id = $1 AND $2 IN (0, id)) "
-				   "SELECT 'the changelog of table' AS kind, source_name AS name, "
+				   "SELECT 'changelog' AS kind, $3 || ':' || own.name AS name, "
 				   "'changelog_remove' AS remedy "
-				   "FROM cdc.changelog JOIN topics ON id IN (topic_id, transaction_topic_id) "
+				   "FROM cdc.changelog JOIN cdc.topic own ON own.id = topic_id "
+				   "JOIN topics ON topics.id IN (topic_id, transaction_topic_id) "
 				   "WHERE kind = 't' AND NOT removed "
-				   "LIMIT 1",
-				   arg_int32(stream->id), arg_int32(topic_id));
+				   "ORDER BY name LIMIT 1",
+				   arg_int32(stream->id), arg_int32(topic_id), arg_text(stream->name));
 }
 
 void

@@ -1,0 +1,217 @@
+"""doctor, status, metrics and flush: what a DBA sees when things go wrong."""
+
+import re
+import socket
+
+import psycopg
+import pytest
+
+from rig.cache import CHECKOUT
+from rig.process import HOST, run
+from rig.promtool import promtool
+
+SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
+
+
+@pytest.fixture
+def shop(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    db.sql("SELECT cdc.stream_create('s')")
+    db.sql("SELECT cdc.changelog_add('t', 's:t')")
+    db.flush()
+    return db
+
+
+@pytest.fixture
+def silent_broker():
+    """Accepts connections and never answers."""
+    with socket.create_server((HOST, 0)) as listener:
+        yield f"{HOST}:{listener.getsockname()[1]}"
+
+
+def faults(db):
+    return dict(db.rows("SELECT item, detail FROM cdc.doctor() WHERE NOT ok"))
+
+
+def status(db, worker):
+    [row] = db.dicts("SELECT * FROM cdc.status WHERE worker = %s", worker)
+    return row
+
+
+def test_doctor_and_one_restart_set_up_a_stock_server(new_server):
+    server = new_server({"shared_preload_libraries": "pg_stat_statements"}, stock=True)
+    server.admin.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements, auto_explain")
+    plugins = "SELECT current_setting('output_plugin_libraries', true)"
+    with server.create_database() as db:
+        allowed = db.value(plugins)
+        db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+        db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')")
+        assert "cdc.doctor()" in db.notices[-1]
+        assert "shared_preload_libraries" in db.value("SELECT last_error FROM cdc.changelog_list()")
+        assert status(db, "capture")["state"] == "down"
+        with db.raises("55000", "shared_preload_libraries"):
+            db.flush()
+        assert {"wal_level", "shared_preload_libraries", "restart"} <= faults(db).keys()
+
+        db.psql(SET_UP)
+        db.psql(SET_UP)
+        server.restart()
+        db.flush()
+        assert faults(db) == {}
+        assert db.value("SHOW shared_preload_libraries") == "pg_stat_statements, auto_explain, cdc"
+        assert db.value(plugins) == (allowed and f"{allowed}, cdc")
+        assert [record.op for record in db.read("s:t")] == ["r"]
+
+
+def test_doctor_makes_room_for_slots_and_workers(new_server):
+    server = new_server({"max_replication_slots": 0, "max_worker_processes": 2})
+    with server.create_database() as db:
+        assert faults(db).keys() == {"max_replication_slots", "max_worker_processes", "restart"}
+        db.psql(SET_UP)
+        server.restart()
+        assert faults(db) == {}
+
+
+def test_status_names_what_blocks_the_slot(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    with db.session() as blocker:
+        blocker.sql("BEGIN; SELECT pg_current_xact_id()")
+        pid = blocker.value("SELECT pg_backend_pid()")
+        db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')")
+        db.wait_for("SELECT blocked_by FROM cdc.status WHERE state = 'stalled'", equals=[pid])
+        db.wait_for("SELECT last_error ~ %s FROM cdc.changelog_list()", f"process {pid} ")
+        with db.raises("55000", "timed out", f"process {pid} "):
+            db.flush("10 ms")
+
+        blocker.sql("PREPARE TRANSACTION 'forgotten'")
+        try:
+            db.wait_for("SELECT bool_or(waiting_on ~ 'prepared.*forgotten') FROM cdc.status")
+        finally:
+            db.sql("ROLLBACK PREPARED 'forgotten'")
+    db.wait_for_state("s:t", "replicating")
+
+
+def test_status_tells_idle_from_stalled(shop, silent_broker):
+    shop.wait_for(
+        "SELECT count(*) FROM cdc.status WHERE state = 'idle' AND lag_bytes = 0", equals=2
+    )
+    shop.server.set({"cdc.outage_timeout": "100ms"})
+    shop.sql("SELECT cdc.gateway_create('g', %s)", silent_broker)
+    shop.sql("SELECT cdc.stream_create('k', gateway => 'g'), cdc.changelog_add('t', 'k:t')")
+    shop.sql("INSERT INTO t VALUES (1)")
+    shop.wait_for("SELECT records_pending FROM cdc.changelog_info('k:t')", equals=1)
+    shop.wait_for_state("k:t", "buffering")
+
+    publisher = status(shop, "publisher")
+    assert publisher["state"] == "stalled"
+    assert publisher["waiting_on"] and publisher["last_error"] and publisher["lag_time"]
+    assert publisher["bucket_percent"] > 0
+    assert faults(shop).keys() == {"changelog k:t"}
+    with shop.raises("55000", "timed out", '"k:t"'):
+        shop.flush("1 s")
+
+
+def test_everything_answers_with_the_workers_off(shop):
+    shop.server.set({"cdc.enabled": "off", "max_slot_wal_keep_size": "1GB"})
+    shop.wait_for("SELECT count(pid) FROM cdc.status", equals=0)
+    shop.sql("INSERT INTO t VALUES (1)")
+    capture = status(shop, "capture")
+    assert capture["state"] == "down"
+    assert "cdc.enabled" in capture["last_error"]
+    assert capture["wal_held_bytes"] > 0 and capture["wal_headroom_bytes"] > 0
+    assert capture["lag_bytes"] > 0
+    query = "SELECT state, is_up_to_date, last_error ~ 'cdc.enabled' FROM cdc.changelog_list()"
+    assert shop.rows(query) == [("starting", False, True)]
+    assert faults(shop).keys() == {"cdc.enabled", "workers"}
+    with shop.raises("55000", "cdc.enabled"):
+        shop.flush("10 ms")
+
+
+def test_a_lost_slot_is_not_mended_unasked(shop):
+    shop.sql("INSERT INTO t VALUES (1)")
+    shop.flush()
+    shop.server.set({"cdc.enabled": "off"})
+    shop.wait_for("SELECT NOT active FROM pg_replication_slots")
+    shop.sql("SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots")
+    shop.sql("UPDATE t SET id = 2")
+    shop.server.set({"cdc.enabled": None})
+    shop.wait_for_state("s:t", "lost")
+    shop.psql(SET_UP)
+    assert "changelog_resync" in faults(shop)["changelog s:t"]
+    with shop.raises("55000", "lost", '"s:t"'):
+        shop.flush()
+
+    shop.sql("SELECT cdc.changelog_resync('t')")
+    shop.flush()
+    assert [record.op for record in shop.read("s:t")] == ["c", "t", "r"]
+    assert faults(shop) == {}
+
+
+def test_metrics_and_the_alert_rules_pass_promtool(server, tmp_path):
+    server.set({"max_slot_wal_keep_size": "1GB"})
+    with server.create_database('odd "name\\') as db:
+        run([promtool(), "check", "metrics"], input=db.value("SELECT cdc.metrics()"))
+        db.sql("CREATE TABLE t (id int PRIMARY KEY); SELECT cdc.stream_create('s')")
+        db.sql(
+            "SELECT cdc.changelog_add('t', 's:t', propagate_existing_data => false, pause => true)"
+        )
+        db.sql("INSERT INTO t VALUES (1), (2)")
+        db.flush()
+        db.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
+        with db.session("watcher") as watcher:
+            metrics = watcher.value("SELECT cdc.metrics()")
+            assert watcher.value("SELECT count(pid) >= 2 FROM cdc.status")
+    run([promtool(), "check", "metrics"], input=metrics)
+    labels = r'database="odd \"name\\",changelog="s:t"'
+    assert f"cdc_changelog_pending_records{{{labels}}} 2\n" in metrics
+    assert f'cdc_changelog_state{{{labels},state="paused"}} 1\n' in metrics
+
+    page = (CHECKOUT / "docs/operations.md").read_text()
+    [rules] = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    (tmp_path / "rules.yml").write_text(rules)
+    run([promtool(), "check", "rules", tmp_path / "rules.yml"])
+    names = set(re.findall(r"^# TYPE (\w+)", metrics, re.MULTILINE))
+    assert set(re.findall(r"cdc_\w+", rules)) <= names
+    assert {name for name in names if name not in page} == set()
+
+
+def test_a_standby_answers_and_refuses_changes(new_server):
+    primary = new_server()
+    with primary.create_database("shop") as db:
+        db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+        db.sql("SELECT cdc.gateway_create('g', conninfo => %s)", db.conninfo)
+        db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')")
+        db.flush()
+    with new_server(standby_of=primary).database("shop") as db:
+        assert [record.op for record in db.read("s:t")] == ["r"]
+        assert db.column("SELECT state FROM cdc.changelogs") == ["replicating"]
+        assert db.column("SELECT DISTINCT state FROM cdc.status") == ["off"]
+        assert faults(db).keys() == {"primary"}
+        for call in "gateway_list()", "stream_list()", "topic_list()", "metrics()":
+            assert db.rows(f"SELECT cdc.{call}")
+        for call in """
+            gateway_create('n','h:1') gateway_edit('g') gateway_delete('g') gateway_grant('g','public')
+            gateway_revoke('g','public') stream_create('n') stream_edit('s') stream_delete('s')
+            stream_purge('s') stream_grant('s','public','{all}') stream_revoke('s','public')
+            topic_create('s:n') topic_edit('s:t',1) topic_delete('s:t') changelog_add('t','s')
+            changelog_add_schema('public','s') changelog_edit('t') changelog_move('s:t','t')
+            changelog_pause('t') changelog_resume('t') changelog_skip('t') changelog_resync('t')
+            changelog_remove('t') flush()""".split():
+            with db.raises("25006", "standby", "primary"):
+                db.sql(f"SELECT cdc.{call}")
+
+
+def test_a_refused_call_leaves_no_secret_in_the_log(shop):
+    since = shop.server.log_position()
+    for call in (
+        """gateway_create('g', 'h:1', options => '{"sasl.password": "hunter2"}')""",
+        "gateway_create('g', conninfo => 'password=x hunter2')",
+        "gateway_edit('nope', conninfo => 'password=hunter2')",
+        """changelog_add('t', 'nope', options => '{"mask.salt": "hunter2"}')""",
+        """changelog_edit('t', options => '{"mask.salt": "hunter2", "nope": 1}')""",
+    ):
+        with pytest.raises(psycopg.Error) as refusal:
+            shop.sql(f"SELECT cdc.{call}")
+        assert "hunter2" not in str(refusal.value)
+    shop.server.wait_for_log('ERROR.*"nope"(?s:.*)ERROR.*"nope"(?s:.*)ERROR.*"nope"', since)
+    assert "hunter2" not in shop.server.log(since)
