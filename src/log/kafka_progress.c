@@ -183,14 +183,13 @@ kafka_read_progress(KafkaSession *session, const char *progress_topic, KafkaTopi
 		return false;
 
 	/*
-	 * A committed record replaces what the tail has shown. For one who does not
-	 * wait, that stays where there is none: the progress has not vanished.
+	 * What the tail has shown may be aborted, so read it again. One who does not
+	 * wait keeps it: an older record would look like progress that has gone back.
 	 */
-	for (int i = 0; i < topics.count; i++)
+	for (int i = 0; settled && i < topics.count; i++)
 	{
 		topics.items[i]->progress_offset = -1;
-		if (settled)
-			kafka_forget_progress(topics.items[i]);
+		kafka_forget_progress(topics.items[i]);
 	}
 	return read_backwards(&scan, first, stable);
 }

@@ -17,7 +17,8 @@
 
 /*
  * Sets the progress of each topic; on the session's thread. With "settled" it
- * waits for every transaction that may hide a later record of theirs.
+ * waits for every transaction that may hide a later record of theirs. Without,
+ * the latest record counts even if it is not committed yet.
  */
 extern bool kafka_read_progress(KafkaSession *session, const char *progress_topic,
 								KafkaTopics topics, bool settled);

@@ -152,9 +152,9 @@ take_success(Destination *destination)
 		Feed *feed = lfirst(cell);
 
 		if (destination->job == JOB_PEEK)
-			opening_take_peek(feed, destination->gateway);
+			opening_take_peek(feed);
 		else if (destination->job == JOB_OPEN && feed->stage == FEED_PEEKED)
-			opening_take_open(feed, destination->gateway);
+			opening_take_open(feed);
 	}
 	end_job(destination);
 	report_recovery(destination);

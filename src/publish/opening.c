@@ -48,11 +48,10 @@ opening_take_fault(Feed *feed)
 		feed_set_trouble(feed, TROUBLE_BUFFERING, feed->log.error);
 }
 
-/* Without transactions the progress trails the records, so it may rightly be missing. */
 static const char *
-fault_of_missing_progress(const Feed *feed, const Gateway *gateway)
+fault_of_missing_progress(const Feed *feed)
 {
-	if (feed->state.delivered_epoch < feed->changelog->epoch || (gateway && !gateway->exactly_once))
+	if (feed->state.delivered_epoch < feed->changelog->epoch)
 		return NULL;
 	return "the destination no longer holds the progress that was stored with its records";
 }
@@ -78,7 +77,7 @@ fault_of_progress(const Feed *feed, const Progress *progress)
 
 /* Returns false if the feed cannot go on. "progress" is zeroed if there is none. */
 static bool
-judge_progress(Feed *feed, const Gateway *gateway, Progress *progress)
+judge_progress(Feed *feed, Progress *progress)
 {
 	const char *fault;
 
@@ -92,7 +91,7 @@ judge_progress(Feed *feed, const Gateway *gateway, Progress *progress)
 		return true;
 
 	if (feed->log.progress == NULL)
-		fault = fault_of_missing_progress(feed, gateway);
+		fault = fault_of_missing_progress(feed);
 	else if (progress_decode(feed->log.progress, progress))
 		fault = fault_of_progress(feed, progress);
 	else
@@ -121,12 +120,12 @@ may_take_over(const Feed *feed)
 }
 
 void
-opening_take_peek(Feed *feed, const Gateway *gateway)
+opening_take_peek(Feed *feed)
 {
 	Progress progress;
 	const char *writer = NameStr(progress.writer);
 
-	if (!judge_progress(feed, gateway, &progress))
+	if (!judge_progress(feed, &progress))
 		return;
 	if (writer[0] != '\0' && strcmp(writer, publisher_instance->slot_name) != 0 &&
 		may_take_over(feed))
@@ -178,13 +177,13 @@ keep_refusals(Feed *feed)
 }
 
 void
-opening_take_open(Feed *feed, const Gateway *gateway)
+opening_take_open(Feed *feed)
 {
 	bool all_answered = keep_refusals(feed);
 	Progress progress;
 	const char *fault;
 
-	if (!judge_progress(feed, gateway, &progress))
+	if (!judge_progress(feed, &progress))
 		return;
 	set_foreign_writer(feed, NULL);
 	if (feed->changelog && (fault = fault_of_topic(feed, &progress)) != NULL)

@@ -14,8 +14,8 @@ extern bool feed_needs_opening(const Feed *feed);
 extern void opening_prepare(Feed *feed);
 
 /* Take in the result of such a job. */
-extern void opening_take_peek(Feed *feed, const Gateway *gateway);
-extern void opening_take_open(Feed *feed, const Gateway *gateway);
+extern void opening_take_peek(Feed *feed);
+extern void opening_take_open(Feed *feed);
 
 /* The topic's own status is not LOG_OK: has it buffer and try again, or fail. */
 extern void opening_take_fault(Feed *feed);
