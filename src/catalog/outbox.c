@@ -16,6 +16,8 @@
 #include "catalog/instance.h"
 #include "catalog/outbox.h"
 
+#define ALL_TOPICS 0
+
 static void
 lock_topic(int32 topic_id, LOCKMODE mode)
 {
@@ -28,13 +30,18 @@ outbox_lock_topic(int32 topic_id)
 	lock_topic(topic_id, ExclusiveLock);
 }
 
-/* Topic 0 stands for all of them. */
+void
+outbox_lock_all(void)
+{
+	lock_topic(ALL_TOPICS, ExclusiveLock);
+}
+
 bool
 outbox_try_lock(void)
 {
 	LOCKTAG tag;
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("outbox"), 0, 0);
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("outbox"), ALL_TOPICS, 0);
 	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
 }
 
@@ -44,7 +51,7 @@ outbox_send(int32 topic_id, const Batch *records)
 	bool kept;
 	Row *row;
 
-	lock_topic(0, ShareLock);
+	lock_topic(ALL_TOPICS, ShareLock);
 	lock_topic(topic_id, ShareLock);
 	kept = instance_get()->status != INSTANCE_READY;
 	row = sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) VALUES ($1, $2, $3) "

@@ -26,7 +26,8 @@ extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
  */
 extern void outbox_lock_topic(int32 topic_id);
 
-/* For the publisher: keeps senders out while it finds the slot ready. Does not wait. */
+/* Keep senders out while the slot is declared ready. The second does not wait. */
+extern void outbox_lock_all(void);
 extern bool outbox_try_lock(void);
 
 /* For the publisher: the topics that have kept rows, as a list of integers. */

@@ -104,7 +104,7 @@ start_over(Feed *feed, int64 epoch, int32 attempt)
 	{
 		feed->state.opened = false;
 		feed->state.key_schema_id = 0;
-		feed->has_written = false;
+		feed->was_open = false;
 	}
 	feed->state.epoch = epoch;
 	feed->state.attempt = attempt;

@@ -41,7 +41,7 @@ typedef struct Feed
 	FeedStage stage;
 	TimestampTz retry_at; /* of opening */
 	Progress delivered;	  /* known from FEED_OPEN on */
-	bool has_written;	  /* in this epoch, by this process */
+	bool was_open;		  /* in this epoch and process, so all further progress is ours */
 
 	Position accepted;
 	List *queue;  /* of Parcel */

@@ -69,8 +69,9 @@ fault_of_progress(const Feed *feed, const Progress *progress)
 		return "another database has taken over the topic";
 	if (!progress_is_in_our_history(progress))
 		return "the destination holds changes that this server does not have, as after a restore "
-			   "or a failover";
-	if (feed->has_written && !progress_is_of_this_run(progress))
+			   "or a failover, or on a copy of the server";
+	if (feed->was_open && !progress_is_of_this_run(progress) &&
+		position_cmp(progress->position, feed->delivered.position) > 0)
 		return "a copy of this server is writing to the topic; start copies with cdc.enabled = off";
 	return NULL;
 }
@@ -196,6 +197,7 @@ opening_take_open(Feed *feed)
 	if (!all_answered)
 		return;
 	feed->stage = FEED_OPEN;
+	feed->was_open = true;
 	feed->state_dirty |= !feed->state.opened || feed->state.partitions != feed->log.partitions;
 	feed->state.opened = true;
 	feed->state.partitions = feed->log.partitions;

@@ -20,14 +20,17 @@
 #define PROGRESS_VERSION 1
 #define FIXED_BYTES (1 + 5 * 8 + 4)
 
-static uint64
-this_run(void)
-{
-	static uint64 run;
+static uint64 this_run;
 
-	if (run == 0 && !pg_strong_random(&run, sizeof(run)))
+/* No earlier run can have delivered a commit from here on. */
+static XLogRecPtr run_start;
+
+void
+progress_begin_run(void)
+{
+	if (!pg_strong_random(&this_run, sizeof(this_run)))
 		elog(ERROR, "could not generate a random number");
-	return run;
+	run_start = GetFlushRecPtr(NULL);
 }
 
 bytea *
@@ -41,7 +44,7 @@ progress_encode(const Progress *progress, const char *writer)
 	pq_sendint64(&out, progress->position.lsn);
 	pq_sendint64(&out, progress->position.ordinal);
 	pq_sendint64(&out, progress->records);
-	pq_sendint64(&out, this_run());
+	pq_sendint64(&out, this_run);
 	pq_sendint32(&out, GetWALInsertionTimeLine());
 	pq_sendbytes(&out, writer, (int) strlen(writer) + 1);
 	if (progress->copy_state)
@@ -77,9 +80,11 @@ progress_decode(const bytea *bytes, Progress *progress)
 bool
 progress_is_in_our_history(const Progress *progress)
 {
-	TimeLineID timeline;
-	XLogRecPtr end = GetFlushRecPtr(&timeline);
+	TimeLineID timeline = GetWALInsertionTimeLine();
+	XLogRecPtr end = run_start;
 
+	if (progress_is_of_this_run(progress))
+		return true;
 	if (progress->timeline != timeline)
 	{
 		List *history = readTimeLineHistory(timeline);
@@ -94,5 +99,5 @@ progress_is_in_our_history(const Progress *progress)
 bool
 progress_is_of_this_run(const Progress *progress)
 {
-	return progress->run == this_run();
+	return progress->run == this_run;
 }

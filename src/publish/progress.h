@@ -19,13 +19,16 @@ typedef struct Progress
 	uint64 run; /* random for each start of the publisher */
 } Progress;
 
+/* Call it once, when the publisher starts. */
+extern void progress_begin_run(void);
+
 /* Signs it as this process's. */
 extern bytea *progress_encode(const Progress *progress, const char *writer);
 
 /* Returns false if the bytes are not progress that this release can read. */
 extern bool progress_decode(const bytea *bytes, Progress *progress);
 
-/* Whether its position lies in WAL that this server has written. */
+/* Whether this server can have written it, going by its WAL. */
 extern bool progress_is_in_our_history(const Progress *progress);
 extern bool progress_is_of_this_run(const Progress *progress);
 

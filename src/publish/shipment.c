@@ -250,7 +250,6 @@ shipment_delivered(Feed *feed)
 	Position position = feed->shipped.position;
 
 	feed_set_delivered(feed, &feed->shipped);
-	feed->has_written = position.epoch == feed->state.epoch;
 	if (feed->state.delivered_epoch != position.epoch)
 	{
 		feed->state.delivered_epoch = position.epoch;

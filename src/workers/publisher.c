@@ -236,6 +236,7 @@ run_publisher(void)
 	/* Capture, and the plugin used alone, drop all that has this origin. */
 	replorigin_session_origin = DoNotReplicateId;
 	state = my_database_state();
+	progress_begin_run();
 	MemoryContextSwitchTo(round);
 
 	worker_accept_request();

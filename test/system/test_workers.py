@@ -1,0 +1,179 @@
+"""The launcher, its workers, and the slot that follows committed configuration."""
+
+import shutil
+
+import pytest
+from rig import replay, wait_until
+
+SLOTS = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
+WORKERS = """SELECT count(*) FROM pg_stat_activity
+             WHERE datname = current_database() AND backend_type LIKE 'cdc %'"""
+
+
+def capture_orders(db, stream_arguments=""):
+    db.sql("CREATE TABLE orders (id int PRIMARY KEY, status text)")
+    db.sql(f"SELECT cdc.stream_create('shop' {stream_arguments})")
+    db.sql("SELECT cdc.changelog_add('orders', 'shop')")
+    db.flush()
+
+
+def test_a_rolled_back_stream_leaves_no_slot(db):
+    db.sql("BEGIN; SELECT cdc.stream_create('ghost'); ROLLBACK")
+    db.sql("SELECT cdc.gateway_create('unused', brokers => 'localhost:1')")  # starts the publisher
+
+    db.wait_for(WORKERS, equals=0)
+    assert db.value(SLOTS) == 0
+
+
+def test_the_slot_goes_with_the_last_stream(db):
+    db.sql("SELECT cdc.stream_create('a'), cdc.stream_create('b')")
+    db.flush()
+    name = db.value("SELECT slot_name FROM pg_replication_slots")
+
+    db.sql("SELECT cdc.stream_delete('a')")
+    db.sql("BEGIN; SELECT cdc.stream_delete('b'); ROLLBACK")
+    db.flush()
+    assert db.value("SELECT slot_name FROM pg_replication_slots") == name
+
+    db.sql("SELECT cdc.stream_delete('b')")
+    db.wait_for(SLOTS, equals=0)
+    db.wait_for(WORKERS, equals=0)
+
+
+def test_the_slot_goes_with_the_extension(db):
+    capture_orders(db)
+    db.sql("SELECT pg_create_logical_replication_slot('of_the_user', 'cdc')")
+    db.sql("BEGIN; DROP EXTENSION cdc; ROLLBACK")
+    db.sql("INSERT INTO orders VALUES (1, 'new')")
+    db.flush()
+    assert replay(db.read("shop:public.orders")) == db.table("orders")
+
+    db.sql("DROP EXTENSION cdc")
+    db.wait_for(
+        "SELECT array_agg(slot_name::text) FROM pg_replication_slots", equals=["of_the_user"]
+    )
+    db.sql("INSERT INTO orders VALUES (2, 'new')")
+
+
+def test_the_slot_is_dropped_even_if_the_server_crashes_first(new_server):
+    server = new_server()
+    db = server.create_database()
+    capture_orders(db)
+    server.set({"cdc.enabled": "off"})
+    db.wait_for(WORKERS, equals=0)
+    db.sql("DROP EXTENSION cdc")
+    db.sql("ALTER SYSTEM RESET cdc.enabled")
+
+    server.crash()
+    db.wait_for(SLOTS, equals=0)
+
+
+def test_each_database_is_captured_by_itself_also_after_a_restart(new_server):
+    server = new_server({"max_worker_processes": 20})
+    databases = [server.create_database() for _ in range(5)]
+    for db in databases:
+        capture_orders(db)
+
+    server.restart()
+    for number, db in enumerate(databases):
+        db.sql("INSERT INTO orders VALUES (%s, %s)", number, db.name)
+    for number, db in enumerate(databases):
+        db.flush()
+        assert replay(db.read("shop:public.orders")) == {
+            (number,): {"id": number, "status": db.name}
+        }
+
+
+def test_configuration_in_a_prepared_transaction_takes_effect(new_server):
+    db = new_server({"max_prepared_transactions": 2}).create_database()
+    db.sql("CREATE TABLE orders (id int PRIMARY KEY)")
+    db.sql("BEGIN; SELECT cdc.stream_create('shop'); PREPARE TRANSACTION 'first'")
+    db.sql("COMMIT PREPARED 'first'")
+    db.flush()
+    db.sql("""BEGIN; SELECT cdc.changelog_add('orders', 'shop');
+              INSERT INTO orders VALUES (1); PREPARE TRANSACTION 'second'""")
+    db.sql("COMMIT PREPARED 'second'")
+
+    db.flush()
+    assert replay(db.read("shop:public.orders")) == {(1,): {"id": 1}}
+
+
+@pytest.mark.parametrize("worker", ["launcher", "publisher", "capture"])
+def test_a_terminated_worker_comes_back_and_nothing_is_repeated(db, worker):
+    capture_orders(db)
+    pid = "SELECT pid FROM pg_stat_activity WHERE backend_type = %s"
+    for number in range(3):
+        db.sql("INSERT INTO orders VALUES (%s, 'new')", number)
+        victim = wait_until(lambda: db.value(pid, f"cdc {worker}"), f"the {worker}")
+        db.sql("SELECT pg_terminate_backend(%s, 10000)", victim)
+
+    db.flush()
+    assert [record.key_json["id"] for record in db.read("shop:public.orders")] == [0, 1, 2]
+
+
+def test_an_idle_database_stays_idle(new_server):
+    db = new_server({"autovacuum": "off"}).create_database()
+    capture_orders(db)
+    db.sql("INSERT INTO orders VALUES (1, 'new')")
+    db.flush()
+
+    def writes_nothing():
+        """Even after a checkpoint, for longer than the workers' slowest timer."""
+        db.sql("CHECKPOINT")
+        before = db.value("SELECT pg_current_wal_insert_lsn()")
+        db.sql("SELECT pg_sleep(2.2)")
+        return db.value("SELECT pg_current_wal_insert_lsn()") == before
+
+    wait_until(writes_nothing, "the workers to come to rest")
+    assert db.rows("SELECT DISTINCT state FROM cdc.status WHERE pid IS NOT NULL") == [("idle",)]
+
+
+def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
+    server = new_server()
+    server.expect_crash = True
+    db = server.create_database()
+    capture_orders(db)
+    # A broken type: its output function takes the number for a pointer.
+    db.sql("""CREATE TYPE broken;
+              CREATE FUNCTION broken_in(cstring) RETURNS broken LANGUAGE internal STRICT AS 'int4in';
+              CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal STRICT AS 'textout';
+              CREATE TYPE broken (input = broken_in, output = broken_out, like = int4);
+              CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
+    db.sql("SELECT cdc.changelog_add('bad', 'shop')")
+    db.flush()
+    server.set({"cdc.enabled": "off"})
+    db.wait_for(WORKERS, equals=0)
+    db.sql("INSERT INTO bad VALUES (1, '8'), (2, '8'); INSERT INTO orders VALUES (1, 'new')")
+    db.sql("ALTER SYSTEM RESET cdc.enabled")
+    server.stop()
+    server.start()
+
+    server.wait_for_log("died again and again")
+    assert server.log().count("terminated by signal") == 3
+    db.wait_for_state("shop:public.bad", "lost")
+    db.sql("INSERT INTO bad VALUES (3, '8'); INSERT INTO orders VALUES (2, 'new')")
+    db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=2)
+    assert server.log().count("terminated by signal") == 3
+
+
+def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
+    original = new_server()
+    db = original.create_database()
+    stream = kafka.unique()
+    db.sql("SELECT cdc.gateway_create('prod', brokers => %s)", kafka.brokers)
+    capture_orders(db, f", gateway => 'prod', topic_prefix => '{stream}.'")
+    original.stop()
+    clone = new_server(start=False)
+    shutil.rmtree(clone.data)
+    clone.run("/bin/cp", "-aT", original.data, clone.data)
+    clone.configure({"port": clone.port})
+    original.start()
+    db.sql("INSERT INTO orders VALUES (1, 'original')")
+    db.flush()
+
+    staging = clone.start().database(db.name)
+    staging.sql("INSERT INTO orders VALUES (1, 'staging')")
+    staging.wait_for_state("shop:public.orders", "lost")
+    db.sql("INSERT INTO orders VALUES (2, 'original')")
+    db.flush()
+    assert replay(kafka.read(f"{stream}.public.orders")) == db.table("orders")
