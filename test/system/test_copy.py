@@ -155,7 +155,7 @@ def test_a_locked_table_holds_up_no_other(db):
     db.sql("SELECT cdc.changelog_add('t', 's', pause => true)")
     with db.session() as holder:
         db.sql("SELECT cdc.changelog_add('other', 's', pause => true)")
-        holder.sql("BEGIN; LOCK t")
+        holder.sql("BEGIN; LOCK t IN EXCLUSIVE MODE")
         db.sql("SELECT cdc.changelog_resume('t'), cdc.changelog_resume('other')")
         wait_until(lambda: len(db.read("s:public.other")) == 10)
         assert db.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == 0
