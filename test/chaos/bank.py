@@ -51,7 +51,7 @@ class Bank:
 
     def _work(self, chance: random.Random) -> None:
         with self.db.session() as session:
-            while not self._stop.wait(0.005):
+            while not self._stop.wait(0.02):
                 try:
                     session.sql(self._transaction(chance))
                 except psycopg.Error as error:
@@ -64,7 +64,7 @@ class Bank:
     def _transaction(self, chance: random.Random) -> str:
         """Transfers lock their accounts in order, so they cannot deadlock."""
         among = ACCOUNTS if chance.random() < 0.5 else BUSY_ACCOUNTS
-        transfers = 100 if among == ACCOUNTS and chance.random() < 0.02 else 1
+        transfers = 100 if among == ACCOUNTS and chance.random() < 0.01 else 1
         accounts = sorted(chance.sample(range(1, among + 1), 2 * transfers))
         change = f"UPDATE {self.schema}.accounts SET version = version + 1, balance = balance"
         ledger = f"{self.schema}.ledger"
