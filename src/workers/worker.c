@@ -23,6 +23,7 @@
 
 #define FIRST_BACKOFF_MS 50
 #define MAX_BACKOFF_DOUBLINGS 7
+#define LONGEST_SLEEP_MS 1000
 
 /* A worker that lived this long was not failing at its start. */
 #define HEALTHY_LIFE_MS 10000
@@ -214,6 +215,8 @@ worker_sleep(Waiter *waiter)
 			waiter_wake_in(waiter, retry_ms);
 	}
 
+	/* A wait for a lock or for I/O resets the latch, and may have swallowed a wake-up. */
+	waiter_wake_in(waiter, LONGEST_SLEEP_MS);
 	waiter_sleep(waiter, wait_event);
 	worker_reload_settings();
 }
