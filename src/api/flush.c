@@ -78,7 +78,7 @@ settle(long timeout_ms)
 {
 	Flush flush = {.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms)};
 
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || obstacle_of(instance_get()))
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || server_obstacle() || !cdc_enabled)
 		return false;
 	return await_stage(&flush, workers_stage) == NULL;
 }

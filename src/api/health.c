@@ -79,6 +79,15 @@ worker_health(const Health *health, WorkerKind kind)
 	return worker;
 }
 
+/* A worker that was stopped in its sleep still says that it is idle. */
+static void
+doubt_idleness(WorkerHealth *worker)
+{
+	if (worker->activity == ACTIVITY_IDLE && worker->lag_bytes > 0)
+		worker->activity =
+			worker->lag_ms > cdc_outage_timeout ? ACTIVITY_STALLED : ACTIVITY_WORKING;
+}
+
 static void
 add_positions(Health *health, DatabaseState *shared)
 {
@@ -100,6 +109,8 @@ add_positions(Health *health, DatabaseState *shared)
 	publisher->lag_ms = age_ms((TimestampTz) pg_atomic_read_u64(&shared->oldest_unhandled));
 	if (capture->lag_bytes > 0)
 		capture->lag_ms = publisher->lag_ms;
+	doubt_idleness(capture);
+	doubt_idleness(publisher);
 }
 
 /* A publisher that has put everything into buckets has nothing to do, but is not well. */

@@ -151,7 +151,7 @@ check_transaction_topic(const Changelog *changelog, const Changelog *events, con
 				errmsg("topic \"%s:%s\" is in format %s, not %s", stream->name, TRANSACTION_TOPIC,
 					   events->format, changelog->format),
 				errhint("Give one format to all changelogs of a stream that set "
-						"provide.transaction.metadata."));
+						"provide.transaction.metadata, or delete that topic."));
 }
 
 /* The first changelog that asks for the stream's BEGIN and END records decides their form. */

@@ -137,6 +137,9 @@ lock_tree(LockTry *try, Oid table)
 		set_timeout("lock_timeout", ms);
 		try->waiting_for = table;
 		LockRelationOid(table, ShareRowExclusiveLock);
+
+		/* A timeout that came together with the lock must strike inside the try. */
+		CHECK_FOR_INTERRUPTS();
 	}
 	try->locked++;
 	foreach (cell, partitions_of(table))

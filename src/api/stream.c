@@ -7,7 +7,6 @@
 #include "miscadmin.h"
 
 #include "api/args.h"
-#include "api/flush.h"
 #include "api/result.h"
 #include "api/users.h"
 #include "base/compat.h"
@@ -141,8 +140,12 @@ static void
 check_edit(const Stream *before, const Stream *after)
 {
 	bool has_topics = topics_of_stream(before->id) != NIL;
+	bool prefix_changes = strcmp(before->topic_prefix, after->topic_prefix) != 0;
 
-	if (has_topics && strcmp(before->topic_prefix, after->topic_prefix) != 0)
+	/* The prefix is all that keeps a stream from the other topics behind its gateway. */
+	if (prefix_changes && before->gateway_id)
+		gateway_check_use(gateway_by_id(before->gateway_id), GetUserId());
+	if (prefix_changes && has_topics)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot change the topic_prefix of stream \"%s\", which has topics",
 					   before->name),
@@ -181,8 +184,8 @@ cdc_stream_delete(PG_FUNCTION_ARGS)
 	bool force = bool_arg(fcinfo, 1);
 	ListCell *cell;
 
-	if (stream->gateway_id && !force)
-		settle(SETTLE_MS);
+	if (!force)
+		await_outbound(stream, 0);
 	stream = lock_stream(stream);
 	check_stream_unused(stream);
 	foreach (cell, topics_of_stream(stream->id))

@@ -7,7 +7,6 @@
 #include "miscadmin.h"
 
 #include "api/args.h"
-#include "api/flush.h"
 #include "api/report.h"
 #include "api/result.h"
 #include "api/users.h"
@@ -77,8 +76,8 @@ cdc_topic_delete(PG_FUNCTION_ARGS)
 
 	require_writable(fcinfo);
 	topic = topic_arg(fcinfo, 0, RIGHT_TOPIC, &stream);
-	if (stream->gateway_id && !force)
-		settle(SETTLE_MS);
+	if (!force)
+		await_outbound(stream, topic->id);
 	topic = lock_topic(stream, topic);
 	check_topic_unused(stream, topic);
 	release_topic(stream, topic, force);

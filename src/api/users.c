@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "api/flush.h"
 #include "api/report.h"
 #include "api/users.h"
 #include "log/local.h"
@@ -53,6 +54,22 @@ void
 check_topic_unused(const Stream *stream, const Topic *topic)
 {
 	refuse_if_used("topic", topic_address(stream, topic), user_of_topics(stream, topic->id));
+}
+
+void
+await_outbound(const Stream *stream, int32 topic_id)
+{
+	bool was_fed = sql_row("SELECT FROM cdc.changelog JOIN cdc.topic ON id = topic_id "
+						   "WHERE stream_id = $1 AND $2 IN (0, id) LIMIT 1",
+						   arg_int32(stream->id), arg_int32(topic_id)) != NULL;
+
+	if (stream->gateway_id && was_fed && !settle(SETTLE_MS))
+		ereport(
+			WARNING,
+			errmsg("the latest records of stream \"%s\" may not have been delivered, and are "
+				   "dropped",
+				   stream->name),
+			errhint("To be sure of them, call cdc.flush() before the transaction that deletes."));
 }
 
 void

@@ -16,6 +16,12 @@ extern void check_stream_unused(const Stream *stream);
 extern void check_topic_unused(const Stream *stream, const Topic *topic);
 
 /*
+ * Before deleting a topic of a stream with a gateway, or with 0 all of them,
+ * and before any lock: lets what is under way arrive, or reach its bucket.
+ */
+extern void await_outbound(const Stream *stream, int32 topic_id);
+
+/*
  * Frees what is kept for a topic that is about to be deleted. Without "force",
  * refuses while records for a gateway wait in its bucket.
  */

@@ -81,6 +81,10 @@ FROM (VALUES
 
 SELECT is(outcome('reader', $$stream_delete('s')$$), 'denied', 'deleting a stream takes admin');
 SELECT is(outcome('reader', $$changelog_skip('t')$$), 'denied', 'skipping takes more than reading');
+SELECT cdc.stream_create('k', gateway => 'g'), cdc.stream_grant('k', 'reader', '{admin}');
+SELECT is(outcome('reader', $$stream_edit('k', topic_prefix => '')$$), 'denied',
+          'reaching other topics of a gateway takes its use');
+SELECT cdc.stream_delete('k');
 SELECT unalike(info::text, '%pepper%', 'the salt is not shown') FROM cdc.changelog_info('s:t') AS info;
 SELECT is(grants, '{boss=admin,"creator=produce,consume,topic,admin",owner=produce,planner=topic,reader=consume}',
           'stream_list shows the grants') FROM cdc.stream_list();

@@ -105,6 +105,40 @@ def test_add_waits_for_an_open_writer_and_lets_others_pass(shop):
     assert replay(shop.read(TOPIC)) == shop.table("t")
 
 
+def test_add_sees_rows_that_its_snapshot_does_not(shop):
+    with shop.session() as adder:
+        adder.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE t")
+        shop.sql("INSERT INTO t VALUES (1, 0)")
+        adder.sql("SELECT cdc.changelog_add('t', 's'); COMMIT")
+    shop.flush()
+    assert events(shop) == [("r", 1)]
+
+
+def test_of_two_adds_at_once_one_stands(shop):
+    add = "SELECT cdc.changelog_add('t', 's', if_not_exists => true)"
+    with shop.session() as first, shop.session() as second, ThreadPoolExecutor() as pool:
+        first.sql(f"BEGIN; {add}")
+        adding = pool.submit(second.sql, add)
+        shop.wait_for(WAITS_FOR_LOCK)
+        first.sql("COMMIT")
+        adding.result()
+        assert "already exists" in second.notices[-1]
+    assert shop.column("SELECT changelog FROM cdc.changelogs") == [TOPIC]
+
+
+def test_add_gives_way_in_a_deadlock(shop):
+    shop.sql("CREATE TABLE u (id int PRIMARY KEY)")
+    with shop.session() as writer, ThreadPoolExecutor() as pool:
+        writer.sql("BEGIN; SET deadlock_timeout = '1 min'; INSERT INTO u VALUES (1)")
+        shop.sql("BEGIN; SELECT cdc.changelog_add('t', 's')")
+        writing = pool.submit(writer.sql, "INSERT INTO t VALUES (1, 0); COMMIT")
+        shop.wait_for(WAITS_FOR_LOCK)
+        with shop.raises("40P01"):
+            shop.sql("SELECT cdc.changelog_add('u', 's')")
+        shop.sql("ROLLBACK")
+        writing.result()
+
+
 def test_lock_timeout_ends_add_but_pause_takes_no_lock(shop):
     shop.sql("SELECT cdc.changelog_add('t', 's')")
     with shop.session() as writer:

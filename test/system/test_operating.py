@@ -1,6 +1,8 @@
 """doctor, status, metrics and flush: what a DBA sees when things go wrong."""
 
+import os
 import re
+import signal
 import socket
 
 import psycopg
@@ -11,6 +13,32 @@ from rig.process import HOST, run
 from rig.promtool import promtool
 
 SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
+WRITING_CALLS = [
+    "gateway_create('n', 'h:1')",
+    "gateway_edit('g')",
+    "gateway_delete('g')",
+    "gateway_grant('g', 'public')",
+    "gateway_revoke('g', 'public')",
+    "stream_create('n')",
+    "stream_edit('s')",
+    "stream_delete('s')",
+    "stream_purge('s')",
+    "stream_grant('s', 'public', '{all}')",
+    "stream_revoke('s', 'public')",
+    "topic_create('s:n')",
+    "topic_edit('s:t', 1)",
+    "topic_delete('s:t')",
+    "changelog_add('t', 's')",
+    "changelog_add_schema('public', 's')",
+    "changelog_edit('t')",
+    "changelog_move('s:t', 't')",
+    "changelog_pause('t')",
+    "changelog_resume('t')",
+    "changelog_skip('t')",
+    "changelog_resync('t')",
+    "changelog_remove('t')",
+    "flush()",
+]
 
 
 @pytest.fixture
@@ -111,6 +139,45 @@ def test_status_tells_idle_from_stalled(shop, silent_broker):
         shop.flush("1 s")
 
 
+def test_a_gateway_stream_is_not_deleted_over_undelivered_records(shop, silent_broker):
+    shop.server.set({"cdc.outage_timeout": "100ms"})
+    shop.sql("SELECT cdc.gateway_create('g', %s)", silent_broker)
+    shop.sql("SELECT cdc.stream_create('k', gateway => 'g', is_changelog => false)")
+    shop.sql("SELECT cdc.produce('k:t', 'hello')")
+    for call in "topic_delete('k:t')", "stream_delete('k')":
+        with shop.raises("55000", "1 undelivered record"):
+            shop.sql(f"SELECT cdc.{call}")
+    shop.sql("SELECT cdc.stream_delete('k', force => true), cdc.gateway_delete('g')")
+    shop.flush()
+
+
+def test_a_frozen_worker_is_not_idle(shop):
+    shop.wait_for("SELECT state FROM cdc.status WHERE worker = 'capture'", equals="idle")
+    pid = status(shop, "capture")["pid"]
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        shop.sql("INSERT INTO t VALUES (1)")
+        capture = status(shop, "capture")
+        assert capture["state"] != "idle" and capture["lag_bytes"] > 0
+        assert not shop.value("SELECT is_up_to_date FROM cdc.changelog_list()")
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+def test_a_copy_shows_its_progress_in_a_terminal(shop):
+    shop.sql("INSERT INTO t SELECT generate_series(1, 10000); ANALYZE t")
+    slowly = {"copy.max.rows.per.second": 100}
+    shop.sql("SELECT cdc.changelog_add('t', 's', options => %s)", slowly)
+    shop.wait_for(
+        """SELECT "copy %" > 0 AND "left" > '1 s' FROM cdc.changelogs WHERE state = 'copying'"""
+    )
+    assert max(map(len, shop.psql("TABLE cdc.changelogs").splitlines())) <= 80
+    with shop.raises("55000", "s:public.t", "copy"):
+        shop.flush("1 s")
+    shop.sql("SELECT cdc.changelog_pause('t', 's:public.t')")
+    shop.flush()
+
+
 def test_everything_answers_with_the_workers_off(shop):
     shop.server.set({"cdc.enabled": "off", "max_slot_wal_keep_size": "1GB"})
     shop.wait_for("SELECT count(pid) FROM cdc.status", equals=0)
@@ -189,14 +256,7 @@ def test_a_standby_answers_and_refuses_changes(new_server):
         assert faults(db).keys() == {"primary"}
         for call in "gateway_list()", "stream_list()", "topic_list()", "metrics()":
             assert db.rows(f"SELECT cdc.{call}")
-        for call in """
-            gateway_create('n','h:1') gateway_edit('g') gateway_delete('g') gateway_grant('g','public')
-            gateway_revoke('g','public') stream_create('n') stream_edit('s') stream_delete('s')
-            stream_purge('s') stream_grant('s','public','{all}') stream_revoke('s','public')
-            topic_create('s:n') topic_edit('s:t',1) topic_delete('s:t') changelog_add('t','s')
-            changelog_add_schema('public','s') changelog_edit('t') changelog_move('s:t','t')
-            changelog_pause('t') changelog_resume('t') changelog_skip('t') changelog_resync('t')
-            changelog_remove('t') flush()""".split():
+        for call in WRITING_CALLS:
             with db.raises("25006", "standby", "primary"):
                 db.sql(f"SELECT cdc.{call}")
 
