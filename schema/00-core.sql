@@ -47,7 +47,8 @@ CREATE TABLE cdc.stream (
     replication_factor integer,
     topic_config       jsonb NOT NULL,
     create_topics      boolean NOT NULL,
-    mask_salt          text NOT NULL
+    mask_salt          text NOT NULL,
+    uid                text NOT NULL DEFAULT pg_catalog.gen_random_uuid()
 );
 COMMENT ON TABLE cdc.stream IS 'streams';
 

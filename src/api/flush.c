@@ -10,6 +10,7 @@
 
 #include "api/args.h"
 #include "api/flush.h"
+#include "api/replica_flush.h"
 #include "api/report.h"
 #include "ipc/shared.h"
 
@@ -25,6 +26,8 @@ typedef struct Flush
 
 	List *topic_ids; /* of those not yet seen to be done */
 	TimestampTz next_survey;
+
+	TimestampTz replica_request;
 } Flush;
 
 /* Returns what it still waits for, as in "waiting for ...", or NULL. */
@@ -195,6 +198,20 @@ flush_changelogs(TimestampTz deadline)
 	finish_stage(&flush, topics_stage);
 }
 
+static const char *
+replicas_stage(Flush *flush)
+{
+	return replica_arrears(flush->replica_request);
+}
+
+static void
+flush_replicas(TimestampTz deadline)
+{
+	for (int hops = replica_hops(); hops > 0; hops--)
+		finish_stage(&(Flush){.deadline = deadline, .replica_request = request_replica_flush()},
+					 replicas_stage);
+}
+
 static void
 check_can_flush(void)
 {
@@ -224,6 +241,7 @@ flush_everything(int64 timeout_ms)
 
 	check_can_flush();
 	flush_changelogs(deadline);
+	flush_replicas(deadline);
 }
 
 Datum

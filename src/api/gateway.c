@@ -14,6 +14,7 @@
 #include "api/users.h"
 #include "base/compat.h"
 #include "catalog/names.h"
+#include "catalog/replica.h"
 #include "log/kafka_options.h"
 
 #define MASKED "********"
@@ -214,6 +215,7 @@ cdc_gateway_delete(PG_FUNCTION_ARGS)
 	const Gateway *gateway = locked_gateway_arg(fcinfo);
 
 	check_gateway_unused(gateway);
+	gateway_release_replicas(gateway);
 	gateway_delete(gateway->id);
 	PG_RETURN_VOID();
 }

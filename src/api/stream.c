@@ -11,6 +11,8 @@
 #include "api/users.h"
 #include "base/compat.h"
 #include "catalog/names.h"
+#include "catalog/provenance.h"
+#include "catalog/replica.h"
 #include "log/kafka_options.h"
 #include "log/local.h"
 
@@ -188,6 +190,7 @@ cdc_stream_delete(PG_FUNCTION_ARGS)
 		await_outbound(stream, 0);
 	stream = lock_stream(stream);
 	check_stream_unused(stream);
+	stream_check_not_replicated(stream);
 	foreach (cell, topics_of_stream(stream->id))
 		release_topic(stream, lfirst(cell), force);
 	stream_delete(stream->id);
@@ -205,7 +208,10 @@ cdc_stream_purge(PG_FUNCTION_ARGS)
 				errmsg("cannot purge stream \"%s\", which is behind a gateway", stream->name),
 				errhint("Delete the records with the tools of the cluster that holds them."));
 	foreach (cell, topics_of_stream(stream->id))
+	{
+		topic_check_not_followed(((Topic *) lfirst(cell))->id);
 		local_topic_purge(lfirst(cell));
+	}
 	PG_RETURN_VOID();
 }
 

@@ -10,6 +10,7 @@
 #include "api/report.h"
 #include "api/result.h"
 #include "api/users.h"
+#include "catalog/provenance.h"
 
 PG_FUNCTION_INFO_V1(cdc_topic_create);
 PG_FUNCTION_INFO_V1(cdc_topic_edit);
@@ -52,6 +53,7 @@ cdc_topic_edit(PG_FUNCTION_ARGS)
 	if (partitions == topic->partitions)
 		PG_RETURN_VOID();
 
+	topic_check_writable(topic->id);
 	if (stream->is_changelog)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the partition count of topic \"%s\" is locked at %d",
@@ -80,6 +82,7 @@ cdc_topic_delete(PG_FUNCTION_ARGS)
 		await_outbound(stream, topic->id);
 	topic = lock_topic(stream, topic);
 	check_topic_unused(stream, topic);
+	topic_check_not_followed(topic->id);
 	release_topic(stream, topic, force);
 	topic_delete(topic->id);
 	PG_RETURN_VOID();

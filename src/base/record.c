@@ -6,6 +6,7 @@
  */
 #include "postgres.h"
 
+#include "port/pg_bswap.h"
 #include "utils/builtins.h"
 
 #include "base/record.h"
@@ -102,6 +103,16 @@ record_next_header(const Record *record, HeaderCursor *cursor)
 	if (cursor->implied == 2 && record->table_version != 0)
 		return imply_header(cursor, VERSION_HEADER, pg_ltoa(record->table_version, cursor->text));
 	return false;
+}
+
+bool
+avro_frame_id(const char *bytes, int len, int32 *id)
+{
+	if (len < AVRO_FRAME_SIZE || bytes[0] != 0)
+		return false;
+	memcpy(id, bytes + 1, sizeof(*id));
+	*id = (int32) pg_ntoh32(*id);
+	return true;
 }
 
 /* MurmurHash2 with Kafka's seed. Words are little-endian on every machine. */

@@ -141,6 +141,10 @@ typedef struct HeaderCursor
 
 extern bool record_next_header(const Record *record, HeaderCursor *cursor);
 
+/* Confluent's framing of Avro: a zero, then the schema's id. False if the bytes have none. */
+#define AVRO_FRAME_SIZE 5
+extern bool avro_frame_id(const char *bytes, int len, int32 *id);
+
 /* The partition that Java's producer picks for this key. */
 extern int32 partition_for_key(const char *key, int len, int32 partitions);
 

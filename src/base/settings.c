@@ -19,6 +19,8 @@ int cdc_outage_timeout = 5000;
 int cdc_copy_chunk_rows = 10000;
 int cdc_max_partition_deletes = 1000000;
 int cdc_max_topics = 16384;
+int cdc_compaction_lag = 10000;
+int cdc_tombstone_retention = 24 * 60 * 60;
 
 void
 settings_init(void)
@@ -51,6 +53,15 @@ settings_init(void)
 							"Past it, the table is copied again after a truncate record.",
 							&cdc_max_partition_deletes, cdc_max_partition_deletes, 0, INT_MAX,
 							PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"cdc.compaction_lag",
+		"Sets how long a new record of a local topic is spared from compaction.", NULL,
+		&cdc_compaction_lag, cdc_compaction_lag, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL,
+		NULL);
+	DefineCustomIntVariable(
+		"cdc.tombstone_retention", "Sets how long a compacted local topic keeps a tombstone.",
+		"A reader that is further behind misses the delete.", &cdc_tombstone_retention,
+		cdc_tombstone_retention, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_S, NULL, NULL, NULL);
 
 	/* The server accepts a setting of this kind only at its start. */
 	if (!process_shared_preload_libraries_in_progress)

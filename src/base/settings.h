@@ -13,6 +13,8 @@ extern int cdc_outage_timeout; /* ms */
 extern int cdc_copy_chunk_rows;
 extern int cdc_max_partition_deletes;
 extern int cdc_max_topics;
+extern int cdc_compaction_lag;		/* ms */
+extern int cdc_tombstone_retention; /* s */
 
 extern void settings_init(void);
 

@@ -16,6 +16,7 @@
 
 #include "base/compat.h"
 #include "catalog/changelog.h"
+#include "catalog/provenance.h"
 #include "catalog/outbox.h"
 #include "catalog/names.h"
 
@@ -210,6 +211,10 @@ changelog_store(const Changelog *changelog)
 	sql_count(former ? "UPDATE cdc.changelog SET " COLUMNS " = " PARAMETERS " WHERE topic_id = $1" :
 					   "INSERT INTO cdc.changelog " COLUMNS " VALUES " PARAMETERS,
 			  args, lengthof(args));
+
+	/* After the insertion, which has waited for anyone who is claiming the topic. */
+	if (former == NULL)
+		topic_check_writable(changelog->topic_id);
 
 	invalidate_source(changelog->source);
 	if (former)

@@ -84,28 +84,33 @@ cursor_get(const CursorName *name, int32 partition)
 }
 
 void
-cursor_set(const CursorName *name, int32 partition, int64 next_offset, Position position)
+cursor_adopt(const CursorName *name, int32 partition, Cursor cursor)
 {
 	Relation table = table_open(own_relation("cursor"), RowExclusiveLock);
 	ItemPointerData tid;
 	Cursor previous = find_cursor(table, name, partition, &tid);
-	TimestampTz now = GetCurrentTimestamp();
 	Datum values[COLUMNS] = {
 		[COLUMN_OWNER] = Int32GetDatum(name->owner_id),
 		[COLUMN_TOPIC] = CStringGetTextDatum(name->topic),
 		[COLUMN_GROUP] = CStringGetTextDatum(name->group),
 		[COLUMN_PARTITION] = Int32GetDatum(partition),
-		[COLUMN_MOVED_AT] = TimestampTzGetDatum(Max(now, previous.moved_at + 1)),
-		[COLUMN_NEXT_OFFSET] = Int64GetDatum(next_offset),
-		[COLUMN_POSITION] = CStringGetTextDatum(position_to_text(position)),
+		[COLUMN_MOVED_AT] = TimestampTzGetDatum(Max(cursor.moved_at, previous.moved_at + 1)),
+		[COLUMN_NEXT_OFFSET] = Int64GetDatum(cursor.next_offset),
+		[COLUMN_POSITION] = CStringGetTextDatum(position_to_text(cursor.position)),
 	};
-	bool nulls[COLUMNS] = {[COLUMN_POSITION] = position.epoch == 0};
+	bool nulls[COLUMNS] = {[COLUMN_POSITION] = cursor.position.epoch == 0};
 
 	if (previous.next_offset >= 0)
 		CatalogTupleDelete(table, &tid);
 	CatalogTupleInsert(table, heap_form_tuple(RelationGetDescr(table), values, nulls));
 	table_close(table, NoLock);
 	CommandCounterIncrement();
+}
+
+void
+cursor_set(const CursorName *name, int32 partition, int64 next_offset, Position position)
+{
+	cursor_adopt(name, partition, (Cursor){next_offset, position, GetCurrentTimestamp()});
 }
 
 /* Two names with the same hash only take turns where they need not. */

@@ -33,6 +33,9 @@ extern Cursor cursor_get(const CursorName *name, int32 partition);
 extern void cursor_set(const CursorName *name, int32 partition, int64 next_offset,
 					   Position position);
 
+/* The same for a move that was made elsewhere, at a time after the present cursor's. */
+extern void cursor_adopt(const CursorName *name, int32 partition, Cursor cursor);
+
 /* Takes a partition until the transaction ends. Without "wait", false if another has it. */
 extern bool cursor_lock(const CursorName *name, int32 partition, bool wait);
 

@@ -205,6 +205,16 @@ topic_schemas(int32 topic_id)
 	return schemas;
 }
 
+TopicSchema *
+schema_with_id(const List *schemas, int32 id)
+{
+	/* The latest are the likeliest. */
+	for (int i = list_length(schemas) - 1; i >= 0; i--)
+		if (((TopicSchema *) list_nth(schemas, i))->id == id)
+			return list_nth(schemas, i);
+	return NULL;
+}
+
 bool
 topic_schema_store(int32 topic_id, const Record *record)
 {

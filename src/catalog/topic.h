@@ -57,6 +57,9 @@ typedef struct TopicSchema
 /* Oldest first. */
 extern List *topic_schemas(int32 topic_id);
 
+/* Searches a list of TopicSchema. NULL if it has none with the id. */
+extern TopicSchema *schema_with_id(const List *schemas, int32 id);
+
 /* Stores a RECORD_SCHEMA. Returns false if the topic has it already. */
 extern bool topic_schema_store(int32 topic_id, const Record *record);
 

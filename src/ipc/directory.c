@@ -267,6 +267,8 @@ initialize_entry(DatabaseState *state)
 	pg_atomic_init_u64(&state->flush_lsn, 0);
 	pg_atomic_init_u32(&state->capture_sleeps, 0);
 	pg_atomic_init_u32(&state->storage_changed, 0);
+	pg_atomic_init_u64(&state->storage_writes, 0);
+	pg_atomic_init_u64(&state->replica_flush, 0);
 	ConditionVariableInit(&state->progress);
 }
 

@@ -68,6 +68,8 @@ typedef struct DatabaseState
 	pg_atomic_uint64 flush_lsn;			/* a backend waits for handled_lsn to pass it */
 	pg_atomic_uint32 capture_sleeps;	/* whether a commit must wake capture */
 	pg_atomic_uint32 storage_changed;	/* since storage_turn() last looked */
+	pg_atomic_uint64 storage_writes;	/* counts those changes, for replicas */
+	pg_atomic_uint64 replica_flush;		/* when a backend last asked the replicas to catch up */
 
 	Suspect encoding[WORKER_KINDS]; /* each written by its worker, and read after its death */
 

@@ -115,26 +115,6 @@ local_append(Ring *ring, const LogPart *part)
 								   .note = part->progress});
 }
 
-LocalSize
-local_partition_size(int32 topic_id, int32 partition)
-{
-	Ring *ring = ring_open(&log_ring);
-	SeriesScan *scan = series_scan(ring, series_of(topic_id, partition, SERIES_BATCHES),
-								   partition_floor(ring, topic_id, partition));
-	LocalSize size = {0};
-	Entry *entry;
-
-	while ((entry = series_next(scan)) != NULL)
-	{
-		size.records += entry->records;
-		size.bytes += entry_size(entry);
-		pfree(entry);
-	}
-	series_scan_end(scan);
-	ring_close(ring);
-	return size;
-}
-
 bool
 local_lock_floors(int32 stream_id, bool wait)
 {

@@ -10,14 +10,8 @@
 #include "log/reader.h"
 #include "log/segment.h"
 
-typedef struct LocalSize
-{
-	int64 records;
-	int64 bytes; /* as stored */
-} LocalSize;
-
-/* Takes time in proportion to the partition's batches. */
-extern LocalSize local_partition_size(int32 topic_id, int32 partition);
+/* A batch of one record costs several times the WAL of its share in a larger one. */
+#define LOCAL_WRITE_INTERVAL_MS 10
 
 /* Drops the records that a local topic holds now. Its offsets and progress go on. */
 extern void local_topic_purge(const Topic *topic);

@@ -114,22 +114,11 @@ local_schema(LogReader *reader, Waiter *waiter, int32 id, char **text)
 								  text);
 }
 
-static void
-local_release(LogReader *reader)
-{
-	/* It holds nothing but memory. */
-}
-
 LogReader *
 local_reader_create(const Topic *topic)
 {
 	static const LogReaderMethods methods = {
-		.describe = local_describe,
-		.seek = local_seek,
-		.read = local_read,
-		.schema = local_schema,
-		.release = local_release,
-	};
+		.describe = local_describe, .seek = local_seek, .read = local_read, .schema = local_schema};
 	LocalReader *local = palloc0(sizeof(LocalReader));
 
 	local->base.methods = &methods;

@@ -132,6 +132,6 @@ local_writer_create(void)
 	LocalWriter *local = palloc0(sizeof(LocalWriter));
 
 	local->base.methods = &methods;
-	local->base.min_interval_ms = 10;
+	local->base.min_interval_ms = LOCAL_WRITE_INTERVAL_MS;
 	return &local->base;
 }

@@ -65,17 +65,12 @@ log_reader_close(LogReader *reader)
 LogStatus
 log_reader_find_schema(LogReader *reader, List *schemas, int32 id, char **text)
 {
-	ListCell *cell;
+	const TopicSchema *schema = schema_with_id(schemas, id);
 
-	foreach (cell, schemas)
+	if (schema)
 	{
-		TopicSchema *schema = lfirst(cell);
-
-		if (schema->id == id)
-		{
-			*text = schema->text;
-			return LOG_OK;
-		}
+		*text = schema->text;
+		return LOG_OK;
 	}
 	snprintf(reader->error, sizeof(reader->error), "the topic has no Avro schema with id %d", id);
 	return LOG_REFUSED;

@@ -9,9 +9,11 @@
 
 #include "utils/memutils.h"
 
+#include "apply/replica.h"
 #include "base/turn.h"
 #include "catalog/sql.h"
 #include "copy/copy.h"
+#include "log/upkeep.h"
 #include "workers/worker.h"
 
 /* Work often comes in runs, so it pays to stay a little. */
@@ -21,6 +23,8 @@ static void
 take_turns(Turn *turn)
 {
 	copy_turn(turn);
+	replicate_turn(turn);
+	storage_turn(turn);
 }
 
 static bool
