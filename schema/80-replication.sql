@@ -66,9 +66,11 @@ CREATE TABLE cdc.topic_writer (
 );
 COMMENT ON TABLE cdc.topic_writer IS 'the topics that another database writes through a gateway';
 
-SELECT pg_catalog.pg_extension_config_dump(name, '')
-FROM pg_catalog.unnest('{cdc.replica, cdc.replica_state, cdc.upstream, cdc.topic_copy,
-    cdc.topic_writer}'::regclass[]) name;
+SELECT pg_catalog.pg_extension_config_dump('cdc.replica', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.replica_state', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.upstream', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.topic_copy', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.topic_writer', '');
 
 CREATE FUNCTION cdc.replica_autosetup(stream text, replica text, gateway text DEFAULT NULL,
         multimaster boolean DEFAULT false, pause boolean DEFAULT false,
