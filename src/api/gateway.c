@@ -17,7 +17,6 @@
 #include "catalog/replica.h"
 #include "log/kafka_options.h"
 
-#define MASKED "********"
 #define MAX_ADDRESS_BYTES 8192
 #define MAX_OPTIONS_BYTES (1024 * 1024)
 
@@ -78,7 +77,7 @@ public_conninfo(const char *conninfo)
 
 		if (option->val)
 			appendStringInfo(&shown, "%s%s=%s", shown.len ? " " : "", option->keyword,
-							 is_secret ? MASKED : option->val);
+							 is_secret ? MASKED_SECRET : option->val);
 	}
 	PQconninfoFree(options);
 	return shown.data;
@@ -96,7 +95,7 @@ take_address(FunctionCallInfo fcinfo, int n, char **address, const char *shown)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("argument \"%s\" is too long", argument_name(fcinfo, n)),
 				errhint("Use at most %d bytes.", MAX_ADDRESS_BYTES));
-	if (strstr(given, MASKED))
+	if (strstr(given, MASKED_SECRET))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("argument \"%s\" holds a masked password", argument_name(fcinfo, n)),
 				errhint("To change any part of it, give it whole, with the password."));

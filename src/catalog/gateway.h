@@ -10,6 +10,9 @@
 
 #define DEFAULT_PROGRESS_TOPIC "_cdc_progress"
 
+/* What is shown in place of a secret. */
+#define MASKED_SECRET "********"
+
 typedef struct Gateway
 {
 	int32 id;

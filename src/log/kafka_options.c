@@ -19,7 +19,6 @@
 #define SECRET 0x04
 #define KAFKA_NAME 0x08 /* the value is made of what a topic's name may hold */
 
-#define MASK "********"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define MAX_NAME_LENGTH 200
 
@@ -42,7 +41,7 @@ typedef struct AllowedOption
 	}
 
 static const AllowedOption allowed_options[] = {
-	OPTION("progress.topic", KAFKA_NAME, .fallback = "_cdc_progress"),
+	OPTION("progress.topic", KAFKA_NAME, .fallback = DEFAULT_PROGRESS_TOPIC),
 	OPTION("transactional.id.prefix", KAFKA_NAME, .fallback = "cdc-"),
 
 	OPTION("auto.register.schemas", 0, .choices = "true, false", .fallback = "true"),
@@ -395,7 +394,8 @@ kafka_public_options(const Gateway *gateway)
 		if (token == WJB_KEY)
 			option = find_option(pnstrdup(value.val.string.val, value.val.string.len));
 		else if (token == WJB_VALUE && (option == NULL || (option->flags & SECRET)))
-			value = (JsonbValue){.type = jbvString, .val.string = {sizeof(MASK) - 1, MASK}};
+			value = (JsonbValue){.type = jbvString,
+								 .val.string = {sizeof(MASKED_SECRET) - 1, MASKED_SECRET}};
 		result = pushJsonbValue(&state, token, token < WJB_BEGIN_ARRAY ? &value : NULL);
 	}
 	return JsonbValueToJsonb(result);
@@ -410,5 +410,5 @@ kafka_public_registry(const Gateway *gateway)
 
 	if (credentials_end == NULL)
 		return url;
-	return psprintf("%.*s://" MASK "%s", (int) (scheme_end - url), url, credentials_end);
+	return psprintf("%.*s://" MASKED_SECRET "%s", (int) (scheme_end - url), url, credentials_end);
 }
