@@ -20,8 +20,9 @@ from .process import run
 MAJOR_VERSIONS = range(15, 19)
 BUILD_INPUTS = ["Makefile", "test/goals.mk", "cdc.control", "src/**/*.[ch]", "schema/*.sql"]
 SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+CONDA_LIBRARIES = ["librdkafka", "libcurl", "lz4-c"]
 # Newer C libraries than this sysroot's do not link with conda-forge's build of the server.
-CONDA_PACKAGES = ["librdkafka", "libcurl", "lz4-c", "gcc_linux-64", "sysroot_linux-64=2.17"]
+CONDA_COMPILER = ["gcc_linux-64", "sysroot_linux-64=2.17"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class PostgreSQL:
     """An installed release, which the rig reads and never changes."""
 
     pg_config: Path
+    from_conda: bool = False
 
     def config(self, item: str) -> str:
         return run([self.pg_config, f"--{item}"]).stdout.strip()
@@ -56,15 +58,17 @@ def find_postgresql(major: int | None = None) -> PostgreSQL:
     if major not in MAJOR_VERSIONS:
         sys.exit(f"PG={major}: choose one of {', '.join(map(str, MAJOR_VERSIONS))}")
 
-    def create(prefix: Path) -> None:
-        if not shutil.which("micromamba"):
-            sys.exit(f"PostgreSQL {major} needs micromamba on the path: see docs/testing.md")
-        print(f"installing PostgreSQL {major} in {prefix}", file=sys.stderr)
-        channel = ["--override-channels", "-c", "conda-forge"]
-        packages = [f"postgresql={major}", *CONDA_PACKAGES]
-        run(["micromamba", "create", "-y", "-q", "-p", prefix, *channel, *packages])
+    packages = [f"postgresql={major}", *CONDA_LIBRARIES, *CONDA_COMPILER]
+    prefix = cached(f"postgresql-{major}", lambda prefix: create_environment(prefix, packages))
+    return PostgreSQL(prefix / "bin/pg_config", from_conda=True)
 
-    return PostgreSQL(cached(f"postgresql-{major}", create) / "bin/pg_config")
+
+def create_environment(prefix: Path, packages: list[str]) -> None:
+    if not shutil.which("micromamba"):
+        sys.exit(f"{packages[0]} needs micromamba on the path: see docs/testing.md")
+    print(f"installing {packages[0]} in {prefix}", file=sys.stderr)
+    channel = ["--override-channels", "-c", "conda-forge"]
+    run(["micromamba", "create", "-y", "-q", "-p", prefix, *channel, *packages])
 
 
 def sanitizer_preload() -> str:
@@ -98,10 +102,15 @@ class Installation:
         return self.root / self.postgresql.config(item).lstrip("/")
 
     def copy_server(self) -> None:
-        unwanted = shutil.ignore_patterns("bitcode", "man", "gcc", "*.a", "cdc.*", "cdc--*")
-        for item in ("bindir", "pkglibdir", "sharedir"):
-            source = self.postgresql.config(item)
-            shutil.copytree(source, self.path(item), ignore=unwanted, dirs_exist_ok=True)
+        if self.postgresql.from_conda:
+            # These programs know their directories by absolute paths, so a copy would not move.
+            release = self.postgresql.config("version").split()[1]
+            create_environment(self.bindir.parent, [f"postgresql={release}", *CONDA_LIBRARIES])
+        else:
+            unwanted = shutil.ignore_patterns("bitcode", "man", "*.a", "cdc.*", "cdc--*")
+            for item in ("bindir", "pkglibdir", "sharedir"):
+                source = self.postgresql.config(item)
+                shutil.copytree(source, self.path(item), ignore=unwanted, dirs_exist_ok=True)
 
         # pgTAP is plain SQL, so the distribution's serves every release.
         extensions = self.path("sharedir") / "extension"

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .cache import CACHE, cached
+from .cache import cached
 from .process import run
 
 DEPENDENCY_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1"
@@ -16,8 +16,9 @@ QUICK_START = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData"
 
 def _maven(goal: str, directory: Path, *options: str | Path) -> None:
     print(f"fetching {directory}", file=sys.stderr)
+    directory.mkdir()
     goal = f"{DEPENDENCY_PLUGIN}:{goal}"
-    run(["mvn", "-q", "-B", goal, f"-DoutputDirectory={directory}", *options], cwd=CACHE)
+    run(["mvn", "-q", "-B", goal, f"-DoutputDirectory={directory}", *options], cwd=directory)
 
 
 def jars(name: str) -> Path:
@@ -33,7 +34,7 @@ def unpacked(artifact: str) -> Path:
     """The contents of an archive, given as group:name:version:type:classifier."""
     return cached(
         "-".join(artifact.split(":")[1:3]),
-        lambda into: _maven("unpack", into, f"-Dartifact={artifact}", f"-DmarkersDirectory={into}"),
+        lambda into: _maven("unpack", into, f"-Dartifact={artifact}"),
     )
 
 
