@@ -139,6 +139,21 @@ def test_add_gives_way_in_a_deadlock(shop):
         writing.result()
 
 
+def test_autovacuum_gives_way_to_add(shop):
+    shop.sql(
+        """ALTER TABLE t SET (autovacuum_vacuum_cost_delay = 100, autovacuum_vacuum_cost_limit = 1,
+                              fillfactor = 10);
+           INSERT INTO t SELECT generate_series(1, 20000), 0;
+           SELECT pg_stat_force_next_flush()"""
+    )
+    shop.server.set({"autovacuum_naptime": "1s"})
+    shop.wait_for(
+        "SELECT count(*) FROM pg_stat_progress_vacuum WHERE relid = 't'::regclass", equals=1
+    )
+    shop.sql("SET lock_timeout = '20 s'")
+    assert shop.value("SELECT cdc.changelog_add('t', 's')") == TOPIC
+
+
 def test_lock_timeout_ends_add_but_pause_takes_no_lock(shop):
     shop.sql("SELECT cdc.changelog_add('t', 's')")
     with shop.session() as writer:
