@@ -88,6 +88,7 @@ give_up(Chunk *chunk, const char *reason)
 static void
 prepare_encoder(Chunk *chunk)
 {
+	const ChangelogOptions *options = changelog_options(chunk->changelog);
 	TimestampTz now = GetCurrentTimestamp();
 
 	chunk->encoder = encoder_create(chunk->table->root, chunk->changelog);
@@ -103,7 +104,8 @@ prepare_encoder(Chunk *chunk)
 		.now = now,
 	};
 
-	chunk->rows_per_second = changelog_options(chunk->changelog)->copy_max_rows_per_second;
+	chunk->hides_updates = options->skip_unchanged || operation_is_skipped(options, 'u');
+	chunk->rows_per_second = options->copy_max_rows_per_second;
 	chunk->max_rows = cdc_copy_chunk_rows;
 	if (chunk->rows_per_second > 0)
 		chunk->max_rows =
@@ -218,16 +220,15 @@ read_keyed(Chunk *chunk, Oid index)
 	if (chunk->mark.window_start >= chunk->cursor.start_lsn)
 		chunk->mark.flags |= CHUNK_REPAIRABLE;
 
-	if (chunk->at_end && !copy_table_has_toasted_values(chunk->table))
+	if (chunk->at_end && !chunk->loses_updated_rows && !copy_table_has_toasted_values(chunk->table))
 	{
 		chunk->mark.state.complete = true;
 		return;
 	}
 	if (chunk->at_end)
-	{
-		chunk->mark.flags |= CHUNK_ENDS_SCAN;
 		chunk->next_phase = PHASE_REPAIR;
-	}
+	if (chunk->at_end && !chunk->loses_updated_rows)
+		chunk->mark.flags |= CHUNK_ENDS_SCAN;
 	cursor_store(job->topic_id, chunk->mark.chunk, &chunk->cursor);
 	chunk->mark.state.cursor = chunk->mark.chunk;
 }
@@ -245,6 +246,8 @@ fill_chunk(Attempt *attempt)
 		copy_let_go_of_snapshot(job);
 	if (OidIsValid(index))
 		chunk->mark.flags |= CHUNK_UNIQUE_KEYS;
+	else
+		chunk->loses_updated_rows = chunk->hides_updates;
 	chunk->mark.state.begun = true;
 
 	if (nkey == 0)

@@ -19,7 +19,7 @@
 
 static CopyLink *publisher;
 static List *jobs; /* the one that has waited longest comes first */
-static bool sweep_is_due = true;
+static bool sweep_is_due;
 
 static void
 add_job(const CopyNotice *offer)
@@ -203,6 +203,7 @@ copy_turn(Turn *turn)
 		now = GetCurrentTimestamp();
 	}
 
+	sweep_is_due |= turn->config_changed;
 	if (jobs == NIL && sweep_is_due)
 		sweep_is_due = transaction_try(sweep, NULL) != NULL;
 	report_obstacle(turn);

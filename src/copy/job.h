@@ -13,7 +13,7 @@
 typedef enum CopyPhase
 {
 	PHASE_SCAN,
-	PHASE_REPAIR, /* reading again the rows whose changes lacked a TOAST value */
+	PHASE_REPAIR, /* reading again the rows whose updates did not send them in full */
 	PHASE_OVER	  /* there is nothing more to send in this session */
 } CopyPhase;
 

@@ -67,14 +67,16 @@ chunk_add_gap(Chunk *chunk, const char *reason)
 	record_append(&chunk->piece, RECORD_GAP, NULL, 0, reason, (int) strlen(reason));
 }
 
-/* Whether the row can have come from an update, during the copy, that left a TOAST value out. */
+/* Whether the row can have come from an update, during the copy, whose record did not hold it all.
+ */
 static bool
 may_need_repair(const Chunk *chunk, TupleTableSlot *row)
 {
 	HeapTuple tuple = ExecFetchSlotHeapTuple(row, false, NULL);
 
 	/* The raw xmin outlasts freezing. One from an earlier wraparound only costs a repeat. */
-	return HeapTupleHasExternal(tuple) && (tuple->t_data->t_infomask & HEAP_UPDATED) &&
+	return (chunk->loses_updated_rows || HeapTupleHasExternal(tuple)) &&
+		   (tuple->t_data->t_infomask & HEAP_UPDATED) &&
 		   TransactionIdFollowsOrEquals(HeapTupleHeaderGetRawXmin(tuple->t_data),
 										chunk->cursor.oldest_xid);
 }

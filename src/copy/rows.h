@@ -21,12 +21,14 @@ typedef struct Chunk
 	Encoder *encoder;
 	ChangeSource source;
 	int64 rows_per_second; /* 0 for no limit */
+	bool hides_updates;	   /* the options keep some updates out of the topic */
 
 	/* How to read. */
 	Snapshot snapshot;
 	Snapshot latest; /* the same, unless that one was kept */
 	bool locks_rows;
 	bool repairs;
+	bool loses_updated_rows; /* a hidden update can move a row behind a physical scan */
 	int64 max_rows;
 
 	/* What has been read. */

@@ -46,7 +46,7 @@ send_frame(bool mid_transaction)
 	memcpy(frame.data, &next, sizeof(next));
 
 	worker_report_wait("publisher");
-	if (queue_send(queue, frame.data, frame.len, false) != SHM_MQ_SUCCESS)
+	if (queue_send(queue, frame.data, frame.len) != SHM_MQ_SUCCESS)
 		proc_exit(0);
 	worker_report_wait("%s", "");
 
@@ -59,7 +59,7 @@ send_frame(bool mid_transaction)
 void
 frame_open(XLogRecPtr start_lsn)
 {
-	queue = queue_create(WORKER_CAPTURE);
+	queue = queue_create();
 	next.decoded_lsn = start_lsn;
 	start_frame();
 	send_frame(false);

@@ -11,7 +11,7 @@
 #include "utils/memutils.h"
 
 #include "ipc/copy_link.h"
-#include "ipc/shared.h"
+#include "ipc/queue.h"
 
 #define NOTICE_QUEUE_BYTES ((Size) 128 * 1024)
 #define PIECE_QUEUE_BYTES ((Size) 4 * 1024 * 1024)
@@ -51,19 +51,6 @@ open_link(dsm_segment *segment, shm_mq *out, shm_mq *in)
 	return link;
 }
 
-static dsm_handle
-exchange_handle(dsm_handle handle)
-{
-	DatabaseState *state = my_database_state();
-	dsm_handle former;
-
-	SpinLockAcquire(&state->mutex);
-	former = state->workers[WORKER_PUBLISHER].queue;
-	state->workers[WORKER_PUBLISHER].queue = handle;
-	SpinLockRelease(&state->mutex);
-	return former;
-}
-
 CopyLink *
 copy_link_create(void)
 {
@@ -71,14 +58,14 @@ copy_link_create(void)
 	CopyLink *link = open_link(segment, shm_mq_create(notice_queue(segment), NOTICE_QUEUE_BYTES),
 							   shm_mq_create(piece_queue(segment), PIECE_QUEUE_BYTES));
 
-	exchange_handle(dsm_segment_handle(segment));
+	exchange_queue_handle(WORKER_PUBLISHER, dsm_segment_handle(segment));
 	return link;
 }
 
 CopyLink *
 copy_link_attach(void)
 {
-	dsm_handle handle = exchange_handle(DSM_HANDLE_INVALID);
+	dsm_handle handle = exchange_queue_handle(WORKER_PUBLISHER, DSM_HANDLE_INVALID);
 	dsm_segment *segment = handle == DSM_HANDLE_INVALID ? NULL : dsm_attach(handle);
 
 	return segment ? open_link(segment, piece_queue(segment), notice_queue(segment)) : NULL;

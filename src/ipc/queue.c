@@ -1,6 +1,6 @@
 /*
  * queue.c
- *		The queues from capture and from the task worker to the publisher.
+ *		The queue from capture to the publisher.
  */
 #include "postgres.h"
 
@@ -13,7 +13,6 @@
 
 struct Queue
 {
-	dsm_segment *segment;
 	shm_mq_handle *handle;
 };
 
@@ -24,43 +23,42 @@ open_queue(dsm_segment *segment)
 	Queue *queue = palloc(sizeof(Queue));
 
 	dsm_pin_mapping(segment);
-	queue->segment = segment;
 	queue->handle = shm_mq_attach(dsm_segment_address(segment), segment, NULL);
 	MemoryContextSwitchTo(caller);
 	return queue;
 }
 
-static dsm_handle
-exchange_handle(WorkerKind sender, dsm_handle handle)
+dsm_handle
+exchange_queue_handle(WorkerKind maker, dsm_handle handle)
 {
 	DatabaseState *state = my_database_state();
 	dsm_handle former;
 
 	SpinLockAcquire(&state->mutex);
-	former = state->workers[sender].queue;
-	state->workers[sender].queue = handle;
+	former = state->workers[maker].queue;
+	state->workers[maker].queue = handle;
 	SpinLockRelease(&state->mutex);
 	return former;
 }
 
 Queue *
-queue_create(WorkerKind sender)
+queue_create(void)
 {
 	dsm_segment *segment = dsm_create(QUEUE_BYTES, 0);
 	Queue *queue;
 
 	shm_mq_set_sender(shm_mq_create(dsm_segment_address(segment), QUEUE_BYTES), MyProc);
 	queue = open_queue(segment);
-	(void) exchange_handle(sender, dsm_segment_handle(segment));
+	(void) exchange_queue_handle(WORKER_CAPTURE, dsm_segment_handle(segment));
 	worker_wake(WORKER_PUBLISHER);
 	return queue;
 }
 
 /* Takes the handle away, since a queue can have only one receiver, ever. */
 Queue *
-queue_attach(WorkerKind sender)
+queue_attach(void)
 {
-	dsm_handle handle = exchange_handle(sender, DSM_HANDLE_INVALID);
+	dsm_handle handle = exchange_queue_handle(WORKER_CAPTURE, DSM_HANDLE_INVALID);
 	dsm_segment *segment = handle == DSM_HANDLE_INVALID ? NULL : dsm_attach(handle);
 
 	if (segment == NULL)
@@ -69,18 +67,10 @@ queue_attach(WorkerKind sender)
 	return open_queue(segment);
 }
 
-void
-queue_close(Queue *queue)
-{
-	shm_mq_detach(queue->handle);
-	dsm_detach(queue->segment);
-	pfree(queue);
-}
-
 shm_mq_result
-queue_send(Queue *queue, const void *data, Size len, bool nowait)
+queue_send(Queue *queue, const void *data, Size len)
 {
-	return shm_mq_send(queue->handle, len, data, nowait, true);
+	return shm_mq_send(queue->handle, len, data, false, true);
 }
 
 shm_mq_result

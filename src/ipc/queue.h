@@ -1,8 +1,8 @@
 /*
  * queue.h
- *		The queues from capture and from the task worker to the publisher.
+ *		The queue from capture to the publisher.
  *
- * The sender makes its queue and leaves the handle in its WorkerState. A queue
+ * Capture makes it and leaves the handle in its WorkerState. It
  * lasts until either side exits.
  */
 #ifndef CDC_QUEUE_H
@@ -23,16 +23,18 @@ typedef struct FrameHead
 	bool wants_confirm;		/* confirming the slot now would free something */
 } FrameHead;
 
-extern Queue *queue_create(WorkerKind sender);
+extern Queue *queue_create(void);
 
-/* For the publisher: the sender's queue, or NULL if it has made no new one. */
-extern Queue *queue_attach(WorkerKind sender);
-extern void queue_close(Queue *queue);
+/* For the publisher: the queue, or NULL if capture has made no new one. */
+extern Queue *queue_attach(void);
 
-/* After SHM_MQ_WOULD_BLOCK, wait on the latch and send the same message again. */
-extern shm_mq_result queue_send(Queue *queue, const void *data, Size len, bool nowait);
+/* Waits while the queue is full. */
+extern shm_mq_result queue_send(Queue *queue, const void *data, Size len);
 
 /* Never waits. "message" is a read-only view that holds until the next call. */
 extern shm_mq_result queue_receive(Queue *queue, Batch *message);
+
+/* Puts a handle in a worker's state, and returns the one that was there. */
+extern dsm_handle exchange_queue_handle(WorkerKind maker, dsm_handle handle);
 
 #endif

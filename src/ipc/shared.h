@@ -31,7 +31,7 @@ typedef struct WorkerState
 	TimestampTz due;		/* when the launcher is to start it; 0 for never */
 	TimestampTz not_before; /* the back-off after a failure */
 	int failures;
-	dsm_handle queue;	  /* its queue to the publisher, if it has one */
+	dsm_handle queue;	  /* a queue that it has made, until the other end takes it */
 	char waiting_on[160]; /* "idle" when it has nothing to do, "" while it works */
 	TimestampTz waiting_since;
 	char last_error[256]; /* why it last died or could not start; cleared once it runs well */

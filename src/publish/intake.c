@@ -58,7 +58,7 @@ intake_frame(void (*catch_up)(void))
 	Batch frame;
 
 	if (queue == NULL)
-		queue = queue_attach(WORKER_CAPTURE);
+		queue = queue_attach();
 	if (queue == NULL || intake_is_stalled())
 		return INTAKE_NOTHING;
 	result = queue_receive(queue, &frame);

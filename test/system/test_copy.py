@@ -183,6 +183,76 @@ def test_changes_around_a_chunk(db, commit_first):
     assert copied(records) == ([] if commit_first else [1, 2, 3])
 
 
+def commit_between_snapshot_and_mark(db, statements):
+    """A chunk that has been read waits for the outbox, which the changes' commit frees."""
+    db.sql(
+        f"""LOCK cdc.outbox IN SHARE MODE; {statements};
+            DO $$ BEGIN
+              WHILE NOT EXISTS (SELECT FROM pg_locks
+                                WHERE relation = 'cdc.outbox'::regclass AND NOT granted) LOOP
+                PERFORM pg_sleep(0.001);
+              END LOOP;
+            END $$"""
+    )
+
+
+@pytest.mark.parametrize(
+    ("table", "change"),
+    [
+        ("ADD PRIMARY KEY (id)", "UPDATE t SET v = 1, body = 'new'"),
+        ("ADD PRIMARY KEY (id)", "UPDATE t SET v = 1"),
+        ("ADD PRIMARY KEY (id)", "UPDATE t SET id = -id"),
+        ("ADD PRIMARY KEY (id)", "DELETE FROM t"),
+        ("ADD PRIMARY KEY (id)", "INSERT INTO t SELECT generate_series(99, 9000); DELETE FROM t"),
+        ("REPLICA IDENTITY FULL", "UPDATE t SET v = 1"),
+        ("REPLICA IDENTITY FULL", "DELETE FROM t"),
+    ],
+)
+def test_changes_that_overtake_a_chunk(db, table, change):
+    db.server.set({"cdc.publisher_memory": "1MB"})
+    db.sql("CREATE TABLE t (id int, v int, body text)")
+    db.sql(f"ALTER TABLE t ALTER body SET STORAGE EXTERNAL, {table}")
+    db.sql("INSERT INTO t SELECT g, 0, repeat('b', 3000) FROM generate_series(1, 50) g")
+    options = {"copy.max.rows.per.second": 10}
+    db.sql("SELECT cdc.changelog_add('t', 's', key_columns => '{id}', options => %s)", options)
+    wait_until(lambda: len(db.read(TOPIC)) >= 2)
+    commit_between_snapshot_and_mark(db, change)
+    finish(db)
+    assert replay(db.read(TOPIC)) == db.table("t", "id")
+
+
+@pytest.mark.parametrize(
+    "option", [{"skipped.operations": "u"}, {"skip.messages.without.change": True}]
+)
+def test_an_update_that_is_not_sent_hides_no_row(db, option):
+    db.sql("CREATE TABLE t AS SELECT generate_series(1, 1000) AS id")
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    slowly = option | {"copy.max.rows.per.second": 100}
+    db.sql("SELECT cdc.changelog_add('t', 's', key_columns => '{id}', options => %s)", slowly)
+    wait_until(lambda: db.read(TOPIC))
+    db.sql("UPDATE t SET id = id")
+    db.sql("SELECT cdc.changelog_edit('t', options => %s)", option)
+    db.flush()
+    assert replay(db.read(TOPIC)) == db.table("t", "id")
+
+
+def test_a_rewrite_during_the_copy(db):
+    fill(db, 500)
+    add_slowly(db)
+    db.sql("UPDATE t SET v = 1; ALTER TABLE t ALTER v TYPE int USING v + 1")
+    finish(db)
+    assert replay(db.read(TOPIC)) == db.table("t")
+
+
+def test_a_second_resync_keeps_the_truncate_of_the_first(db):
+    fill(db, 3)
+    db.sql("SELECT cdc.changelog_add('t', 's')")
+    db.flush()
+    db.sql("SELECT cdc.changelog_resync('t', reset => true); SELECT cdc.changelog_resync('t')")
+    db.flush()
+    assert [record.op for record in db.read(TOPIC)] == list("rrrtrrr")
+
+
 def test_a_commit_that_is_not_visible_yet(db):
     fill(db, 200)
     add_slowly(db, 100)

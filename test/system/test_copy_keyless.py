@@ -119,3 +119,33 @@ def test_nobody_queues_behind_it_for_a_long_writer(db):
         writer.sql("COMMIT")
     db.flush()
     assert rows_since_truncate(db) == Counter(db.column("TABLE t"))
+
+
+def test_it_waits_for_a_free_slot(db):
+    db.sql("SELECT cdc.changelog_add('t', 's', pause => true)")
+    db.flush()
+    db.server.set({"cdc.copy_chunk_rows": 50})
+    db.sql(
+        """SELECT pg_create_physical_replication_slot('taken_' || n)
+           FROM generate_series(2, current_setting('max_replication_slots')::int) n"""
+    )
+    db.sql("SELECT cdc.changelog_resume('t')")
+    db.wait_for("SELECT waiting_on ~ 'slots are in use' FROM cdc.status WHERE worker = 'task'")
+    db.sql("SELECT pg_drop_replication_slot('taken_2')")
+    db.flush()
+    assert Counter(copy.json["after"]["n"] for copy in db.read(TOPIC)) == Counter(
+        db.column("TABLE t")
+    )
+
+
+def test_changes_survive_a_restart_behind_a_bucketed_copy(db):
+    db.server.set({"cdc.copy_chunk_rows": 50})
+    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    db.sql("SELECT cdc.changelog_add('t', 's', filter => '1 / n < 9')")
+    db.wait_for("SELECT records_pending = 1000 FROM cdc.changelog_list('t')")
+    db.server.crash()
+    db.sql("INSERT INTO t VALUES (7)")
+    db.wait_for("SELECT records_pending = 1001 FROM cdc.changelog_list('t')")
+    db.sql("SELECT cdc.changelog_skip('t')")
+    db.flush()
+    assert rows_since_truncate(db) == Counter(db.column("SELECT n FROM t WHERE n > 0"))

@@ -15,6 +15,9 @@ KEYS = 600
 COLUMNS = "id int NOT NULL, version bigint NOT NULL DEFAULT nextval('version'), body text"
 TOASTED = "repeat(md5(nextval('version')::text), 80)"
 
+# Chunks are read meanwhile but cannot be marked, so this transaction overtakes them.
+HOLD_UP_MARKS = "LOCK cdc.outbox IN SHARE MODE; SELECT pg_sleep(0.005)"
+
 SHAPES = {
     "plain": f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id))",
     "toasted": f"""CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id));
@@ -48,6 +51,8 @@ def write_at_random(db, seed, shape, stop):
                     for statement in chance.choices(statements, k=chance.randint(1, 3)):
                         keys = {"a": chance.randrange(KEYS), "b": chance.randrange(KEYS)}
                         session.sql(statement % keys)
+                    if chance.random() < 0.2:
+                        session.sql(HOLD_UP_MARKS)
             stop.wait(0.01)
 
 
