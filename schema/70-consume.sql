@@ -94,3 +94,85 @@ CREATE FUNCTION cdc.cursor_list(stream text DEFAULT NULL)
         lag bigint, gateway text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_cursor_list';
 COMMENT ON FUNCTION cdc.cursor_list IS 'the cursors of consumer groups';
+
+CREATE TABLE cdc.consumer (
+    id                integer PRIMARY KEY DEFAULT nextval('cdc.object_id'),
+    revision          integer NOT NULL DEFAULT 0,
+    target            regclass NOT NULL UNIQUE,
+    made_target       boolean NOT NULL,
+    began_empty       boolean NOT NULL DEFAULT false,
+    creator           regrole NOT NULL,
+    search_path       text NOT NULL,
+    topic_id          integer REFERENCES cdc.topic,
+    gateway_id        integer REFERENCES cdc.gateway,
+    external_name     text,
+    partitions        integer[],
+    from_earliest     boolean NOT NULL DEFAULT false,
+    format            text,
+    stream_table      boolean NOT NULL,
+    only_columns      text[],
+    cols_to_drop      text[],
+    key_columns       text[],
+    compare           text,
+    options           jsonb,
+    paused            boolean NOT NULL DEFAULT false,
+    failed            boolean NOT NULL DEFAULT false,
+    last_error        text,
+    failed_partition  integer,
+    failed_offset     bigint,
+    header            text[],
+    truncated_epoch   bigint,
+    truncated_lsn     bigint,
+    truncated_ordinal bigint,
+    truncated_time    bigint
+);
+COMMENT ON TABLE cdc.consumer IS 'what keeps each live table in step with its topic';
+SELECT pg_catalog.pg_extension_config_dump('cdc.consumer',
+    'WHERE target IN (SELECT oid FROM pg_catalog.pg_class)');
+
+CREATE TRIGGER changed AFTER INSERT OR UPDATE OF revision OR DELETE ON cdc.consumer
+    EXECUTE FUNCTION cdc.config_changed();
+ALTER TABLE cdc.consumer ENABLE ALWAYS TRIGGER changed;
+
+CREATE FUNCTION cdc.consume(topic text, target text, partitions integer[] DEFAULT NULL,
+    stream_table boolean DEFAULT false, cols_to_drop text[] DEFAULT NULL, gateway text DEFAULT NULL,
+    format text DEFAULT NULL, key_columns text[] DEFAULT NULL, compare text DEFAULT NULL,
+    start text DEFAULT 'beginning', options jsonb DEFAULT '{}', if_not_exists boolean DEFAULT false)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consume';
+COMMENT ON FUNCTION cdc.consume(text, text, integer[], boolean, text[], text, text, text[], text,
+    text, jsonb, boolean) IS 'keeps a table in step with a stream''s topic';
+
+CREATE FUNCTION cdc.consume(topic cdc.spec, target text, partitions integer[] DEFAULT NULL,
+    stream_table boolean DEFAULT false, cols_to_drop text[] DEFAULT NULL, gateway text DEFAULT NULL,
+    format text DEFAULT NULL, key_columns text[] DEFAULT NULL, compare text DEFAULT NULL,
+    start text DEFAULT 'beginning', options jsonb DEFAULT '{}', if_not_exists boolean DEFAULT false)
+    RETURNS regclass LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consume';
+COMMENT ON FUNCTION cdc.consume(cdc.spec, text, integer[], boolean, text[], text, text, text[], text,
+    text, jsonb, boolean) IS 'keeps a table in step with a topic that someone else writes';
+
+CREATE FUNCTION cdc.consumer_list()
+    RETURNS TABLE (target text, topic text, state text, lag bigint, last_error text,
+        failed_partition integer, failed_offset bigint, gateway text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_list';
+COMMENT ON FUNCTION cdc.consumer_list IS 'the consumers and their states';
+
+CREATE FUNCTION cdc.consumer_pause(target regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_pause';
+COMMENT ON FUNCTION cdc.consumer_pause IS 'stops a consumer until it is resumed';
+
+CREATE FUNCTION cdc.consumer_resume(target regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_resume';
+COMMENT ON FUNCTION cdc.consumer_resume IS 'goes on after a pause, or after the cause of a failure was mended';
+
+CREATE FUNCTION cdc.consumer_skip(target regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_skip';
+COMMENT ON FUNCTION cdc.consumer_skip IS 'steps over the record, or the expired records, that a consumer failed on';
+
+CREATE FUNCTION cdc.consumer_reset(target regclass, start text DEFAULT NULL,
+    empty boolean DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_reset';
+COMMENT ON FUNCTION cdc.consumer_reset IS 'has a consumer read its topic again';
+
+CREATE FUNCTION cdc.consumer_remove(target regclass) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consumer_remove';
+COMMENT ON FUNCTION cdc.consumer_remove IS 'ends a consumer, and keeps its table';

@@ -27,7 +27,7 @@ enum
 typedef struct RawRead
 {
 	FunctionCallInfo fcinfo;
-	Scan *scan;
+	TopicScan *scan;
 	Decoder *decoder;
 	bool delimited;
 	int64 wanted; /* records still to return */
@@ -58,7 +58,7 @@ arg_value(const Value *value)
 static void
 name_record(void *arg)
 {
-	const Scan *scan = arg;
+	const TopicScan *scan = arg;
 
 	errcontext("topic \"%s\", partition %d, offset %lld", scan->name, scan->partition,
 			   (long long) scan->next_offset - 1);
@@ -107,7 +107,7 @@ read_partition(RawRead *read, int32 partition, int64 offset)
 }
 
 static void
-check_cursor(const Scan *scan, const CursorName *name, int32 partition, int64 offset)
+check_cursor(const TopicScan *scan, const CursorName *name, int32 partition, int64 offset)
 {
 	LogExtent extent = scan->extents[partition];
 

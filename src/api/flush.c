@@ -9,6 +9,7 @@
 #include "utils/memutils.h"
 
 #include "api/args.h"
+#include "api/consumer.h"
 #include "api/flush.h"
 #include "api/replica_flush.h"
 #include "api/report.h"
@@ -240,8 +241,14 @@ flush_everything(int64 timeout_ms)
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
 
 	check_can_flush();
-	flush_changelogs(deadline);
-	flush_replicas(deadline);
+
+	/* What a consumer writes may be captured, and consumed in its turn. */
+	for (int rounds = 1 + captured_consumer_count(); rounds > 0; rounds--)
+	{
+		flush_changelogs(deadline);
+		flush_replicas(deadline);
+		flush_consumers(deadline);
+	}
 }
 
 Datum

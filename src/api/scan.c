@@ -10,7 +10,6 @@
 #include "api/scan.h"
 
 #define SILENCE_TIMEOUT_MS 30000
-#define BRIEF_TIMEOUT_MS 2000
 
 /* Start from a zeroed one. */
 typedef struct Patience
@@ -20,7 +19,7 @@ typedef struct Patience
 } Patience;
 
 static void
-fail(const Scan *scan, int sqlstate, const char *cause)
+fail(const TopicScan *scan, int sqlstate, const char *cause)
 {
 	ereport(ERROR, errcode(sqlstate), errmsg("could not read topic \"%s\": %s", scan->name, cause),
 			sqlstate == ERRCODE_CONNECTION_FAILURE ? errhint("See cdc.gateway_check().") : 0);
@@ -28,7 +27,7 @@ fail(const Scan *scan, int sqlstate, const char *cause)
 
 /* Whether to repeat the call that gave this status. */
 static bool
-wait_or_fail(const Scan *scan, LogStatus status, Patience *patience)
+wait_or_fail(const TopicScan *scan, LogStatus status, Patience *patience)
 {
 	TimestampTz now;
 
@@ -50,10 +49,10 @@ wait_or_fail(const Scan *scan, LogStatus status, Patience *patience)
 	return true;
 }
 
-Scan *
+TopicScan *
 scan_open(const Origin *origin)
 {
-	Scan *scan = palloc0(sizeof(Scan));
+	TopicScan *scan = palloc0(sizeof(TopicScan));
 	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
 	Patience patience = {0};
 	LogStatus status;
@@ -70,14 +69,14 @@ scan_open(const Origin *origin)
 }
 
 void
-scan_close(Scan *scan)
+scan_close(TopicScan *scan)
 {
 	log_reader_close(scan->reader);
 	pfree(scan->batch.data);
 }
 
 void
-scan_partition(Scan *scan, int32 partition, int64 offset)
+scan_partition(TopicScan *scan, int32 partition, int64 offset)
 {
 	if (scan->partition >= 0)
 		scan->reader->methods->seek(scan->reader, scan->partition, -1);
@@ -89,7 +88,7 @@ scan_partition(Scan *scan, int32 partition, int64 offset)
 }
 
 static void
-read_batch(Scan *scan)
+read_batch(TopicScan *scan)
 {
 	Patience patience = {0};
 	LogStatus status;
@@ -103,7 +102,7 @@ read_batch(Scan *scan)
 }
 
 const Record *
-scan_next(Scan *scan)
+scan_next(TopicScan *scan)
 {
 	int64 end = scan->extents[scan->partition].next_offset;
 	const Record *record;
@@ -124,7 +123,7 @@ scan_next(Scan *scan)
 }
 
 char *
-scan_schema(Scan *scan, int32 id)
+scan_schema(TopicScan *scan, int32 id)
 {
 	Patience patience = {0};
 	LogStatus status;
@@ -136,11 +135,26 @@ scan_schema(Scan *scan, int32 id)
 	return status == LOG_OK ? text : NULL;
 }
 
+char *
+scan_subject(TopicScan *scan, const char *subject, int32 version)
+{
+	Patience patience = {0};
+	LogStatus status;
+	char *text = NULL;
+
+	do
+		status =
+			scan->reader->methods->subject(scan->reader, &patience.waiter, subject, version, &text);
+	while (status != LOG_REFUSED && wait_or_fail(scan, status, &patience));
+	return status == LOG_OK ? text : NULL;
+}
+
 int
 scan_try_extents(const Origin *origin, LogExtent **extents)
 {
 	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), BRIEF_TIMEOUT_MS);
+	TimestampTz deadline =
+		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS);
 	Waiter waiter = {0};
 	LogStatus status;
 	int partitions = 0;

@@ -11,7 +11,9 @@
 #include "catalog/origin.h"
 #include "log/reader.h"
 
-typedef struct Scan
+#define SCAN_BRIEF_TIMEOUT_MS 2000
+
+typedef struct TopicScan
 {
 	const char *name;
 	LogReader *reader;
@@ -24,20 +26,23 @@ typedef struct Scan
 	Batch batch; /* private */
 	int place;
 	int64 batch_end;
-} Scan;
+} TopicScan;
 
 /* In the current memory context, and closed with it at the latest. */
-extern Scan *scan_open(const Origin *origin);
-extern void scan_close(Scan *scan);
+extern TopicScan *scan_open(const Origin *origin);
+extern void scan_close(TopicScan *scan);
 
 /* Goes on to a partition. */
-extern void scan_partition(Scan *scan, int32 partition, int64 offset);
+extern void scan_partition(TopicScan *scan, int32 partition, int64 offset);
 
 /* The next record of that partition, which holds until the next call, or NULL. */
-extern const Record *scan_next(Scan *scan);
+extern const Record *scan_next(TopicScan *scan);
 
 /* An Avro schema, or NULL if none has the id. */
-extern char *scan_schema(Scan *scan, int32 id);
+extern char *scan_schema(TopicScan *scan, int32 id);
+
+/* The same by a subject of a Kafka gateway's registry, and its version or 0 for the latest. */
+extern char *scan_subject(TopicScan *scan, const char *subject, int32 version);
 
 /* For lists, which answer whatever is down: the count of partitions, or 0 after a short wait. */
 extern int scan_try_extents(const Origin *origin, LogExtent **extents);

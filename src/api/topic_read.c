@@ -13,7 +13,7 @@
 PG_FUNCTION_INFO_V1(cdc_topic_info);
 PG_FUNCTION_INFO_V1(cdc_topic_read);
 
-static Scan *
+static TopicScan *
 open_topic_arg(FunctionCallInfo fcinfo, Right right)
 {
 	Stream *stream;
@@ -27,7 +27,7 @@ open_topic_arg(FunctionCallInfo fcinfo, Right right)
 Datum
 cdc_topic_info(PG_FUNCTION_ARGS)
 {
-	Scan *scan = open_topic_arg(fcinfo, RIGHT_NONE);
+	TopicScan *scan = open_topic_arg(fcinfo, RIGHT_NONE);
 
 	result_begin(fcinfo);
 	for (int i = 0; i < scan->partitions; i++)
@@ -52,7 +52,7 @@ count_arg(FunctionCallInfo fcinfo, int n, int64 if_null)
 
 /* Returns how many records it added. */
 static int64
-read_partition(FunctionCallInfo fcinfo, Scan *scan, int64 max_records)
+read_partition(FunctionCallInfo fcinfo, TopicScan *scan, int64 max_records)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc topic_read", ALLOCSET_DEFAULT_SIZES);
@@ -79,7 +79,7 @@ cdc_topic_read(PG_FUNCTION_ARGS)
 {
 	int64 from_offset = count_arg(fcinfo, 2, 0);
 	int64 records_left = count_arg(fcinfo, 3, PG_INT64_MAX);
-	Scan *scan = open_topic_arg(fcinfo, RIGHT_CONSUME);
+	TopicScan *scan = open_topic_arg(fcinfo, RIGHT_CONSUME);
 	ListCell *cell;
 
 	result_begin(fcinfo);

@@ -7,6 +7,7 @@
 #include "api/flush.h"
 #include "api/report.h"
 #include "api/users.h"
+#include "catalog/consumer.h"
 #include "log/local.h"
 
 /* "user" has the columns kind, name and remedy, or is NULL. */
@@ -20,9 +21,22 @@ refuse_if_used(const char *what, const char *name, const Row *user)
 				errhint("Run cdc.%s() first.", row_text(user, "remedy")));
 }
 
+/* A consumer that reads through the gateway, from the stream, or from the topic with this id. */
+static Row *
+consumer_of(int32 id)
+{
+	consumers_sweep();
+	return sql_row("SELECT 'the consumer of table' AS kind, target::text AS name, "
+				   "'consumer_remove' AS remedy "
+				   "FROM cdc.consumer LEFT JOIN cdc.topic ON topic.id = topic_id "
+				   "WHERE $1 IN (gateway_id, stream_id, topic_id) ORDER BY name LIMIT 1",
+				   arg_int32(id));
+}
+
 void
 check_gateway_unused(const Gateway *gateway)
 {
+	refuse_if_used("gateway", gateway->name, consumer_of(gateway->id));
 	refuse_if_used("gateway", gateway->name,
 				   sql_row("SELECT 'stream' AS kind, name, 'stream_delete' AS remedy "
 						   "FROM cdc.stream WHERE gateway_id = $1 LIMIT 1",
@@ -48,12 +62,14 @@ void
 check_stream_unused(const Stream *stream)
 {
 	refuse_if_used("stream", stream->name, user_of_topics(stream, 0));
+	refuse_if_used("stream", stream->name, consumer_of(stream->id));
 }
 
 void
 check_topic_unused(const Stream *stream, const Topic *topic)
 {
 	refuse_if_used("topic", topic_address(stream, topic), user_of_topics(stream, topic->id));
+	refuse_if_used("topic", topic_address(stream, topic), consumer_of(topic->id));
 }
 
 void
@@ -80,4 +96,5 @@ release_topic(const Stream *stream, const Topic *topic, bool force)
 	if (changelog && stream->gateway_id && !force)
 		check_bucket_empty(changelog, topic_address(stream, topic));
 	local_topic_delete(topic->id);
+	(void) cursors_delete(&(CursorName){topic->id, NULL, NULL});
 }

@@ -181,6 +181,22 @@ table_version_get(const FollowedTable *table, int32 version)
 									arg_int32(table->id), arg_int32(version)));
 }
 
+List *
+table_versions_of_columns(const FollowedTable *table)
+{
+	List *rows =
+		sql_query("SELECT version FROM (SELECT version, change, max(version) OVER () AS newest "
+				  "FROM cdc.table_version WHERE table_id = $1) versions "
+				  "WHERE version IN (1, newest) OR change LIKE '%column%' ORDER BY version",
+				  arg_int32(table->id));
+	List *numbers = NIL;
+	ListCell *cell;
+
+	foreach (cell, rows)
+		numbers = lappend_int(numbers, row_int32(lfirst(cell), "version"));
+	return numbers;
+}
+
 bool
 table_versions_are_complete(const FollowedTable *table)
 {

@@ -55,6 +55,9 @@ extern void followed_table_delete(const FollowedTable *table);
 /* With 0 the newest. NULL if there is none, as halfway through a restore. */
 extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
 
+/* The numbers of the first, the newest, and those between that changed a column. In order. */
+extern List *table_versions_of_columns(const FollowedTable *table);
+
 /* Whether they run from 1 without a hole. */
 extern bool table_versions_are_complete(const FollowedTable *table);
 

@@ -5,13 +5,9 @@
 #include "postgres.h"
 
 #include "mb/pg_wchar.h"
-#include "port/pg_bswap.h"
 #include "utils/memutils.h"
 
 #include "format/decode_event.h"
-
-/* Confluent's frame: a zero byte and the schema's id. */
-#define AVRO_FRAME_LEN 5
 
 /* How Kafka Connect writes a document with a schema. */
 #define SCHEMA_PREFIX "{\"schema\":"
@@ -92,12 +88,8 @@ value_bytes_of(const Record *record)
 static bool
 has_avro_frame(const Decoder *decoder, Span bytes, int32 *id)
 {
-	if (bytes.len < AVRO_FRAME_LEN || bytes.data[0] != 0 ||
-		(decoder->format != DECODE_ANY && decoder->format != DECODE_AVRO))
-		return false;
-	memcpy(id, bytes.data + 1, sizeof(*id));
-	*id = (int32) pg_ntoh32(*id);
-	return true;
+	return (decoder->format == DECODE_ANY || decoder->format == DECODE_AVRO) &&
+		   avro_frame_id(bytes.data, bytes.len, id);
 }
 
 static KnownSchema *
@@ -268,7 +260,7 @@ read_avro(Decoder *decoder, Span bytes, bool missing_ok)
 	}
 	schema = parsed_schema(decoder, known, true);
 	return (Document){
-		avro_read((Span){bytes.data + AVRO_FRAME_LEN, bytes.len - AVRO_FRAME_LEN}, schema),
+		avro_read((Span){bytes.data + AVRO_FRAME_SIZE, bytes.len - AVRO_FRAME_SIZE}, schema),
 		schema_not_null(schema)};
 }
 
@@ -283,7 +275,17 @@ is_blank(Span text)
 	return true;
 }
 
-/* Avro or JSON if it is that, else text if it is that, else bytes. A key such as 007 is text. */
+/* The key 7 is text, as it was sent, and so is a quoted field of a delimited topic. */
+static bool
+is_json_key(const Decoder *decoder, Document key)
+{
+	ValueKind kind = key.value->kind;
+
+	return key.schema || kind == VALUE_OBJECT || kind == VALUE_ARRAY ||
+		   (kind == VALUE_STRING && decoder->format != DECODE_DELIMITED);
+}
+
+/* Avro or JSON if it is that, else text if it is that, else bytes. */
 static Document
 read_anything(Decoder *decoder, Span bytes, bool is_key)
 {
@@ -297,8 +299,7 @@ read_anything(Decoder *decoder, Span bytes, bool is_key)
 
 	text = document_from_utf8(bytes);
 	document = read_json(decoder, text, true);
-	if (document.value == NULL ||
-		(is_key && document.value->kind < VALUE_STRING && !document.schema))
+	if (document.value == NULL || (is_key && !is_json_key(decoder, document)))
 		return scalar_document(VALUE_STRING, text);
 	return document;
 }

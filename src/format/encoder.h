@@ -25,6 +25,10 @@
 #define UNCHANGED_HEADER "cdc.unchanged"   /* placeholders for unchanged TOAST values */
 #define JSON_NULLS_HEADER "cdc.json_nulls" /* JSON's null, not SQL's */
 
+/* On the two halves of a key change: the key of the other. */
+#define OLD_KEY_HEADER "__debezium.oldkey"
+#define NEW_KEY_HEADER "__debezium.newkey"
+
 /* The key of a truncate on a compacted stream. It is never framed as Avro. */
 #define TRUNCATE_KEY "\"__cdc_truncate\""
 

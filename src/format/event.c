@@ -6,9 +6,6 @@
 
 #include "format/encoder_internal.h"
 
-#define OLD_KEY_HEADER "__debezium.oldkey"
-#define NEW_KEY_HEADER "__debezium.newkey"
-
 static void
 put_truncate_key(const Encoder *encoder, Sink sink)
 {

@@ -9,6 +9,7 @@
 
 #include "utils/memutils.h"
 
+#include "apply/consume.h"
 #include "apply/replica.h"
 #include "base/turn.h"
 #include "catalog/sql.h"
@@ -23,6 +24,7 @@ static void
 take_turns(Turn *turn)
 {
 	copy_turn(turn);
+	consume_turn(turn);
 	replicate_turn(turn);
 	storage_turn(turn);
 }

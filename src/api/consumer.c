@@ -1,0 +1,228 @@
+/*
+ * consumer.c
+ *		cdc.consumer_list(), and the calls that pause, resume, skip, reset and remove.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+
+#include "api/args.h"
+#include "api/consumer.h"
+#include "api/result.h"
+#include "api/source.h"
+
+PG_FUNCTION_INFO_V1(cdc_consumer_list);
+PG_FUNCTION_INFO_V1(cdc_consumer_pause);
+PG_FUNCTION_INFO_V1(cdc_consumer_resume);
+PG_FUNCTION_INFO_V1(cdc_consumer_skip);
+PG_FUNCTION_INFO_V1(cdc_consumer_reset);
+PG_FUNCTION_INFO_V1(cdc_consumer_remove);
+
+static const char *
+state_of(const Consumer *consumer)
+{
+	if (consumer->paused)
+		return "paused";
+	if (consumer->failed)
+		return "failed";
+	return consumer->last_error ? "waiting" : "running";
+}
+
+static int64
+lag_of(const Consumer *consumer, TopicExtents topic)
+{
+	int64 lag = 0;
+
+	for (int32 i = 0; i < topic.partitions; i++)
+	{
+		if (consumer_reads(consumer, i))
+			lag += extent_lag(topic.extents[i], consumer_cursor(consumer, i, 0).next_offset);
+	}
+	return lag;
+}
+
+Datum
+cdc_consumer_list(PG_FUNCTION_ARGS)
+{
+	List *silent_gateways = NIL;
+	ListCell *cell;
+
+	result_begin(fcinfo);
+	foreach (cell, consumers_all())
+	{
+		const Consumer *consumer = lfirst(cell);
+		bool blames_record = consumer->failed && consumer->failed_partition >= 0;
+		TopicExtents topic = {0};
+		TimestampTz asked_at = GetCurrentTimestamp();
+		Origin origin;
+
+		if (!is_monitor() && !source_is_owned(consumer->target))
+			continue;
+		origin = consumer_origin(consumer);
+
+		/* A gateway that kept us waiting is not asked for each of its topics. */
+		if (origin.gateway == NULL || !list_member_int(silent_gateways, origin.gateway->id))
+			topic = topic_extents(&origin);
+		if (origin.gateway &&
+			TimestampDifferenceExceeds(asked_at, GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS))
+			silent_gateways = lappend_int(silent_gateways, origin.gateway->id);
+
+		result_add(fcinfo, arg_text(source_qualified_name(consumer->target)),
+				   arg_text(origin_name(&origin)), arg_text(state_of(consumer)),
+				   only_if(topic.partitions > 0, arg_int64(lag_of(consumer, topic))),
+				   arg_text(consumer->last_error),
+				   only_if(blames_record, arg_int32(consumer->failed_partition)),
+				   only_if(blames_record, arg_int64(consumer->failed_offset)),
+				   arg_text(origin.gateway ? origin.gateway->name : NULL));
+	}
+	return (Datum) 0;
+}
+
+/* Waits for the worker's transaction, if it is in one. */
+static Consumer *
+locked_consumer_arg(FunctionCallInfo fcinfo)
+{
+	Oid table = DatumGetObjectId(required_arg(fcinfo, 0));
+	Consumer *consumer;
+
+	require_writable(fcinfo);
+	if (get_rel_name(table) == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", table));
+	check_target_owner(table);
+	consumer = consumer_of_table(table);
+	if (consumer && consumer_lock(consumer->id, true))
+		consumer = consumer_by_id(consumer->id);
+	if (consumer == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table %s has no consumer", source_qualified_name(table)),
+				errhint("See cdc.consumer_list(), or start one with cdc.consume()."));
+	return consumer;
+}
+
+/* Forgets why it stopped. If the table has changed hands, the caller takes the consumer over. */
+static Origin
+revive(Consumer *consumer)
+{
+	Origin origin = consumer_origin(consumer);
+
+	if (!consumer_creator_owns_target(consumer))
+		consumer->creator = GetUserId();
+	origin_check_right(&origin, consumer->creator);
+	consumer->failed = false;
+	consumer->last_error = NULL;
+	consumer->failed_partition = -1;
+	return origin;
+}
+
+Datum
+cdc_consumer_pause(PG_FUNCTION_ARGS)
+{
+	Consumer *consumer = locked_consumer_arg(fcinfo);
+
+	consumer->paused = true;
+	consumer_store(consumer);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_consumer_resume(PG_FUNCTION_ARGS)
+{
+	Consumer *consumer = locked_consumer_arg(fcinfo);
+
+	(void) revive(consumer);
+	consumer->paused = false;
+	consumer_store(consumer);
+	PG_RETURN_VOID();
+}
+
+/* Returns whether any cursor was among expired records. */
+static bool
+skip_expired(const Consumer *consumer)
+{
+	Origin origin = consumer_origin(consumer);
+	TopicExtents topic = topic_extents(&origin);
+	CursorName name = consumer_cursors(consumer);
+	bool skipped = false;
+
+	for (int32 i = 0; i < topic.partitions; i++)
+	{
+		int64 first = topic.extents[i].first_offset;
+		Cursor cursor = consumer_cursor(consumer, i, first);
+
+		if (!consumer_reads(consumer, i) || cursor.next_offset >= first)
+			continue;
+		cursor_set(&name, i, first, cursor.position);
+		skipped = true;
+	}
+	return skipped;
+}
+
+Datum
+cdc_consumer_skip(PG_FUNCTION_ARGS)
+{
+	Consumer *consumer = locked_consumer_arg(fcinfo);
+	CursorName name = consumer_cursors(consumer);
+	int32 partition = consumer->failed_partition;
+
+	if (consumer->failed && partition >= 0)
+		cursor_set(&name, partition, consumer->failed_offset + 1,
+				   cursor_get(&name, partition).position);
+	else if (!consumer->failed || !skip_expired(consumer))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the consumer of table %s has not failed on a record",
+					   source_qualified_name(consumer->target)),
+				errhint("See cdc.consumer_list()."));
+	(void) revive(consumer);
+	consumer_store(consumer);
+	PG_RETURN_VOID();
+}
+
+static void
+empty_target(Consumer *consumer, const Origin *origin)
+{
+	Intake intake = {.consumer = consumer,
+					 .options = consume_options(consumer, origin_changelog(origin))};
+
+	LockRelationOid(consumer->target, RowExclusiveLock);
+	intake_open(&intake);
+	target_delete_all(intake.target);
+	intake_close(&intake);
+	consumer->began_empty = true;
+}
+
+Datum
+cdc_consumer_reset(PG_FUNCTION_ARGS)
+{
+	Consumer *consumer = locked_consumer_arg(fcinfo);
+	Origin origin = revive(consumer);
+	TopicExtents topic = topic_extents(&origin);
+	bool has_expired = first_expired_partition(consumer, topic) >= 0;
+	const char *start = !PG_ARGISNULL(1) ? text_arg(fcinfo, 1) :
+						has_expired		 ? "earliest" :
+										   "beginning";
+	bool replays_all = topic.partitions > 0 && !has_expired && pg_strcasecmp(start, "end") != 0;
+
+	if (PG_ARGISNULL(1) && has_expired)
+		ereport(WARNING,
+				errmsg("records of topic \"%s\" have expired, so the table may miss changes",
+					   origin_name(&origin)),
+				errhint("cdc.changelog_resync() with reset => true sends the source table again."));
+	if (PG_ARGISNULL(2) ? consumer->began_empty && replays_all : PG_GETARG_BOOL(2))
+		empty_target(consumer, &origin);
+
+	(void) cursors_delete(&(CursorName){consumer->id, NULL, NULL});
+	consumer->header = NIL;
+	consumer->truncated = (RecordOrder){0};
+	start_consumer(consumer, &origin, topic, start);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_consumer_remove(PG_FUNCTION_ARGS)
+{
+	consumer_delete(locked_consumer_arg(fcinfo)->id);
+	PG_RETURN_VOID();
+}

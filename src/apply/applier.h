@@ -1,0 +1,37 @@
+/*
+ * applier.h
+ *		What each kind of event does to a consumer's table.
+ */
+#ifndef CDC_APPLIER_H
+#define CDC_APPLIER_H
+
+#include "apply/intake.h"
+
+/* For one transaction. Start from a zeroed one, with the intake open. */
+typedef struct Applier
+{
+	Intake intake;
+	int partitions;		/* how many are read */
+	bool has_envelopes; /* as the last record with a value showed */
+	bool notes_changed; /* in the consumer, which is to be stored */
+
+	/* The row that the first half of a key change deleted, until the second half. */
+	TargetRow moving;
+	int moving_columns;
+	MemoryContext moving_context;
+} Applier;
+
+/* May allocate in the current memory context, which the caller resets. */
+extern void apply_event(Applier *applier, const Event *event, RecordOrder order);
+
+/* A transaction that ends now would lose the values that the second half does not carry. */
+static inline bool
+applier_is_amid_key_change(const Applier *applier)
+{
+	return applier->moving_columns > 0;
+}
+
+/* Refuses a plain record with no key where there are several partitions. */
+extern void check_record_has_order(const Event *event, const Consumer *consumer, int partitions);
+
+#endif

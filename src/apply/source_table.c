@@ -1,0 +1,172 @@
+/*
+ * source_table.c
+ *		Following a source table's columns through the versions of its definition.
+ */
+#include "postgres.h"
+
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+
+#include "apply/source_table.h"
+#include "catalog/definition_history.h"
+#include "format/schema.h"
+#include "format/sink.h"
+
+typedef struct SourceVersion
+{
+	int32 version;
+	List *definitions; /* of ColumnDefinition */
+	List *columns;	   /* of SourceColumn, in step */
+} SourceVersion;
+
+static bool
+has_string(const List *strings, const char *wanted)
+{
+	ListCell *cell;
+
+	foreach (cell, strings)
+	{
+		if (strcmp(lfirst(cell), wanted) == 0)
+			return true;
+	}
+	return false;
+}
+
+bool
+field_is_named_for(const char *field, const char *column)
+{
+	if (strcmp(field, column) == 0)
+		return true;
+	return strchr(field, '_') && strcmp(field, avro_field_name(utf8_copy(column))) == 0;
+}
+
+static SourceColumn *
+column_named(const SourceVersion *version, const char *name, bool as_field)
+{
+	ListCell *definition;
+	ListCell *column;
+
+	forboth (definition, version->definitions, column, version->columns)
+	{
+		const char *own = ((ColumnDefinition *) lfirst(definition))->name;
+
+		if (as_field ? field_is_named_for(name, own) : strcmp(name, own) == 0)
+			return lfirst(column);
+	}
+	return NULL;
+}
+
+/* A rename is a command of its own, and leaves each column in its place. */
+static SourceVersion *
+follow_version(const SourceVersion *previous, const TableVersion *recorded)
+{
+	SourceVersion *next = palloc0(sizeof(SourceVersion));
+	bool renames = previous && strstr(recorded->change, "rename column") == recorded->change &&
+				   list_length(previous->columns) == list_length(recorded->definition->columns);
+	ListCell *cell;
+
+	next->version = recorded->version;
+	next->definitions = recorded->definition->columns;
+	foreach (cell, next->definitions)
+	{
+		char *name = ((ColumnDefinition *) lfirst(cell))->name;
+		SourceColumn *column = previous ? column_named(previous, name, false) : NULL;
+
+		if (column == NULL && renames)
+		{
+			column = list_nth(previous->columns, foreach_current_index(cell));
+			column->former_names = lcons(column->name, column->former_names);
+		}
+		else if (column == NULL)
+			column = palloc0(sizeof(SourceColumn));
+		column->name = name;
+		next->columns = lappend(next->columns, column);
+	}
+	return next;
+}
+
+static void
+describe_column(SourceColumn *column, const SourceVersion *newest, const Changelog *changelog)
+{
+	AttrNumber number = get_attnum(changelog->source, column->name);
+	Oid collation;
+	ListCell *cell;
+
+	foreach (cell, column->former_names)
+	{
+		if (column_named(newest, lfirst(cell), false))
+			column->former_names = foreach_delete_current(column->former_names, cell);
+	}
+	if (number <= 0)
+		return;
+	get_atttypetypmodcoll(changelog->source, number, &column->type, &column->typmod, &collation);
+	if (changelog->mask && getKeyJsonValueFromContainer(&changelog->mask->root, column->name,
+														(int) strlen(column->name), NULL))
+	{
+		column->type = TEXTOID;
+		column->typmod = -1;
+	}
+	column->is_sent = (changelog->columns == NIL || has_string(changelog->columns, column->name)) &&
+					  !has_string(changelog->exclude_columns, column->name) &&
+					  get_attgenerated(changelog->source, number) != 'v';
+}
+
+static SourceTable *
+load_table(const Changelog *changelog)
+{
+	FollowedTable *followed =
+		changelog && OidIsValid(changelog->source) ? followed_table_of_changelog(changelog) : NULL;
+	List *recorded = followed ? table_versions_of_columns(followed) : NIL;
+	SourceVersion *newest = NULL;
+	SourceTable *table;
+	ListCell *cell;
+
+	if (recorded == NIL)
+		return NULL;
+	table = palloc0(sizeof(SourceTable));
+	foreach (cell, recorded)
+	{
+		newest = follow_version(newest, table_version_get(followed, lfirst_int(cell)));
+		table->history = lcons(newest, table->history);
+	}
+	table->version = newest->version;
+	table->columns = newest->columns;
+	foreach (cell, table->columns)
+		describe_column(lfirst(cell), newest, changelog);
+	return table;
+}
+
+const SourceTable *
+source_table(SourceCache *cache, int32 version)
+{
+	if (cache->topic_id != 0 && version > cache->asked_version)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(cache->context);
+
+		cache->asked_version = 0;
+		cache->table = NULL;
+		MemoryContextReset(cache->context);
+		cache->table = load_table(changelog_by_topic(cache->topic_id));
+		cache->asked_version = cache->table ? Max(version, cache->table->version) : version;
+		MemoryContextSwitchTo(caller);
+	}
+	return cache->topic_id != 0 ? cache->table : NULL;
+}
+
+const SourceColumn *
+source_column(const SourceTable *table, int32 version, const char *field)
+{
+	ListCell *cell;
+
+	foreach (cell, table && version <= table->version ? table->history : NIL)
+	{
+		const SourceVersion *candidate = lfirst(cell);
+		const SourceColumn *column;
+
+		if (candidate->version > version)
+			continue;
+		column = column_named(candidate, field, false);
+		return column ? column : column_named(candidate, field, true);
+	}
+	return NULL;
+}

@@ -1,0 +1,48 @@
+/*
+ * source_table.h
+ *		What this database knows of the table that feeds a topic.
+ *
+ * That is only names and types, which pg_attribute shows to everyone.
+ */
+#ifndef CDC_SOURCE_TABLE_H
+#define CDC_SOURCE_TABLE_H
+
+#include "catalog/changelog.h"
+
+/* One column, through its renames. */
+typedef struct SourceColumn
+{
+	char *name;			/* now, or when it was dropped */
+	List *former_names; /* those that no other column has now */
+	Oid type;			/* of what the records hold; InvalidOid if it was dropped */
+	int32 typmod;
+	bool is_sent; /* by the changelog as it is now */
+} SourceColumn;
+
+typedef struct SourceTable
+{
+	int32 version; /* the newest */
+	List *columns; /* of SourceColumn, as of that */
+	List *history; /* private; newest first */
+} SourceTable;
+
+/* Set the context and the topic; it is filled on demand. */
+typedef struct SourceCache
+{
+	MemoryContext context; /* its own */
+	int32 topic_id;		   /* of the changelog, or 0 */
+	int32 asked_version;   /* 0 to have it read again */
+	SourceTable *table;
+} SourceCache;
+
+/* The table, as of that version or later. NULL without a changelog, or once it is dropped. */
+extern const SourceTable *source_table(SourceCache *cache, int32 version);
+
+/* The column that a field of a record of that version stands for, or NULL. */
+extern const SourceColumn *source_column(const SourceTable *table, int32 version,
+										 const char *field);
+
+/* Whether a field is named for the column, as it is or as Avro spells it. */
+extern bool field_is_named_for(const char *field, const char *column);
+
+#endif

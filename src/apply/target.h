@@ -1,0 +1,78 @@
+/*
+ * target.h
+ *		Finding and writing the rows of a consumer's table.
+ *
+ * A table with nothing but indexes and constraints is written through the
+ * executor. Any other is written with SQL, so that triggers, rules, partitions,
+ * generated columns and row security work as they do for everyone else.
+ */
+#ifndef CDC_TARGET_H
+#define CDC_TARGET_H
+
+#include "executor/execdesc.h"
+#include "utils/rel.h"
+
+/* By attribute number, from 0. */
+typedef struct TargetRow
+{
+	Datum *values;
+	bool *nulls;
+	bool *given; /* the others take their defaults, or keep what is stored */
+} TargetRow;
+
+/* How to find a row. */
+typedef struct TargetKey
+{
+	const List *columns; /* of int, from 0 */
+	bool by_image;		 /* not by their types' equality, which they may lack */
+} TargetKey;
+
+typedef struct Target
+{
+	Relation relation;
+	TupleDesc desc;
+	char *name; /* qualified and quoted */
+	List *primary_key;
+	TupleTableSlot *stored; /* the row that target_find() found, and locked */
+
+	/* private */
+	MemoryContext context;
+	bool direct;
+	EState *estate;
+	ResultRelInfo *result;
+	TupleTableSlot *found_by_index;
+	TupleTableSlot *found_by_sql;
+	TupleTableSlot *slot;
+	ExprState **defaults;
+	List *plans;
+	Oid found_table;
+	ItemPointerData found_tid;
+} Target;
+
+/* Of a table that the caller has locked, as the current user, in the current memory context. */
+extern Target *target_open(Oid table);
+extern void target_close(Target *target);
+
+extern TargetRow target_new_row(const Target *target);
+
+extern bool target_find(Target *target, const TargetRow *row, TargetKey key);
+extern void target_insert(Target *target, const TargetRow *row);
+
+/* These are about the row that was just found. */
+extern TupleTableSlot *target_merge(Target *target, const TargetRow *row);
+extern void target_update(Target *target, const TargetRow *row);
+extern void target_delete(Target *target);
+
+extern void target_delete_all(Target *target);
+
+/* target_sql.c */
+
+extern bool target_sql_find(Target *target, const TargetRow *row, TargetKey key);
+extern void target_sql_insert(Target *target, const TargetRow *row);
+extern void target_sql_update(Target *target, const TargetRow *row);
+extern void target_sql_delete(Target *target);
+
+/* Runs a statement that has no parameters, as the current user. */
+extern void run_statement(const char *text);
+
+#endif

@@ -1,0 +1,34 @@
+/*
+ * decode_column.h
+ *		Decoded values to the values of a column.
+ *
+ * Each goes through the text that the column's type reads, so that no bytes
+ * from a topic become a datum unchecked.
+ */
+#ifndef CDC_DECODE_COLUMN_H
+#define CDC_DECODE_COLUMN_H
+
+#include "format/decode_schema.h"
+#include "format/options.h"
+
+typedef struct ColumnReader ColumnReader;
+
+/*
+ * Without a schema, values are taken to be what a changelog with these options
+ * writes for the type. May change a setting, at the caller's nesting level.
+ */
+extern ColumnReader *column_reader_create(Oid type, int32 typmod, const Schema *schema,
+										  const ChangelogOptions *dialect);
+
+/* "json_null" says that a null is JSON's, if the column can hold that. */
+extern Datum column_read(ColumnReader *reader, const Value *value, bool json_null, bool *isnull);
+
+/* Whether it is one of the forms in which Debezium says that a TOAST value did not change. */
+extern bool value_is_placeholder(const Value *value, const char *placeholder);
+
+/* decode_meaning.c */
+
+/* Appends the text of what the schema says that a value stands for. False if it says nothing. */
+extern bool append_meaning(StringInfo out, const Value *value, const Schema *schema);
+
+#endif

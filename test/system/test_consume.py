@@ -1,0 +1,396 @@
+"""Live tables that follow a changelog."""
+
+import pytest
+
+FORMATS = ["json", "debezium", "avro"]
+
+# Does not compress, and so is stored out of line.
+LARGE = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
+
+
+def capture(db, definition="id int PRIMARY KEY, name text", partitions=3, **arguments):
+    """Table `source`, and its topic s:t."""
+    arguments.setdefault("options", {"skipped.operations": "none"})
+    db.sql(f"CREATE TABLE source ({definition})")
+    db.sql("SELECT cdc.stream_create('s', default_partitions => %s)", partitions)
+    named = "".join(f", {name} => %s" for name in arguments)
+    db.sql(f"SELECT cdc.changelog_add('source', 's:t'{named})", *arguments.values())
+
+
+def contents(db, table, columns="*"):
+    return db.column(f"SELECT r::text FROM (SELECT {columns} FROM {table}) r ORDER BY 1")
+
+
+def assert_in_step(db, columns="*"):
+    db.flush()
+    assert contents(db, "live", columns) == contents(db, "source", columns)
+
+
+def columns_of(db, table):
+    return db.column(
+        """SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
+           WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum""",
+        table,
+    )
+
+
+def consumer(db, target="live"):
+    (row,) = db.dicts(
+        "SELECT * FROM cdc.consumer_list() WHERE target::regclass = %s::regclass", target
+    )
+    return row
+
+
+def failure(db, target="live"):
+    db.wait_for(
+        "SELECT state FROM cdc.consumer_list() WHERE target::regclass = %s::regclass",
+        target,
+        equals="failed",
+    )
+    return consumer(db, target)["last_error"]
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_missing_table_is_created_and_follows(db, format):
+    capture(
+        db,
+        'a text, b int, "Odd name" varchar(9), n numeric(5, 2), PRIMARY KEY (b, a)',
+        format=format,
+    )
+    assert db.value("SELECT cdc.consume('s:t', 'live')::text") == "live"
+    assert columns_of(db, "live") == columns_of(db, "source")
+    key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'live'::regclass AND contype = 'p'"
+    assert db.value(key) == "PRIMARY KEY (b, a)"
+
+    db.sql("INSERT INTO source SELECT 'k', g, 'v' || g, g / 4.0 FROM generate_series(1, 50) g")
+    db.sql("UPDATE source SET n = NULL WHERE b < 9; DELETE FROM source WHERE b % 7 = 0")
+    db.sql("UPDATE source SET a = 'moved' WHERE b % 5 = 0")
+    assert_in_step(db)
+    row = consumer(db)
+    assert (row["topic"], row["state"], row["lag"], row["last_error"]) == (
+        "s:t",
+        "running",
+        0,
+        None,
+    )
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_unchanged_toast_values_survive_updates_and_key_changes(db, format):
+    capture(db, "id int PRIMARY KEY, n int, body text, raw bytea, doc jsonb", format=format)
+    db.sql(
+        f"""INSERT INTO source SELECT g, 0, v, convert_to(v, 'UTF8'), to_jsonb(v)
+            FROM generate_series(1, 9) g, {LARGE} large (v)"""
+    )
+    db.sql("SELECT cdc.consume('s:t', 'live')")
+    db.sql("UPDATE source SET n = 1; UPDATE source SET id = id + 100 WHERE id > 2")
+    db.sql("UPDATE source SET body = '__debezium_unavailable_value' WHERE id = 1")
+    assert_in_step(db)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_partitions_are_applied_in_the_order_of_the_source(db, format):
+    capture(db, "id int PRIMARY KEY, name text UNIQUE", partitions=5, format=format)
+    fill = "INSERT INTO source SELECT g + %s, 'n' || g FROM generate_series(1, 40) g"
+    for round in range(3):
+        db.sql("TRUNCATE source")
+        db.sql(fill, 100 * round)
+        db.sql("DELETE FROM source")
+        db.sql(fill, 100 * round + 50)
+    db.sql("CREATE TABLE live (LIKE source INCLUDING ALL); SELECT cdc.consume('s:t', 'live')")
+    assert_in_step(db)
+    db.sql("TRUNCATE source; INSERT INTO source VALUES (1, 'after')")
+    assert_in_step(db)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_columns_are_added_renamed_and_widened(db, format):
+    capture(db, "id int PRIMARY KEY, name text, price numeric(5, 1)", format=format)
+    db.sql("INSERT INTO source VALUES (1, 'one', 1.5); SELECT cdc.consume('s:t', 'live')")
+    db.flush()
+    db.sql(
+        "ALTER TABLE source ADD born date; INSERT INTO source VALUES (2, 'two', 2, '2001-02-03')"
+    )
+    db.sql("ALTER TABLE source RENAME name TO title; INSERT INTO source VALUES (3, 'three')")
+    db.sql("ALTER TABLE source ALTER price TYPE numeric(9, 3)")
+    db.sql("INSERT INTO source VALUES (4, 'four', 1234.567)")
+    assert_in_step(db)
+    assert columns_of(db, "live") == columns_of(db, "source")
+
+    db.sql("ALTER TABLE source DROP born; SELECT cdc.consume('s:t', 'late')")
+    db.flush()
+    assert contents(db, "late") == contents(db, "source")
+
+
+def test_a_keyless_table_is_matched_by_its_old_rows(db):
+    capture(db, "n int, doc json", partitions=2)
+    db.sql("ALTER TABLE source REPLICA IDENTITY FULL; SELECT cdc.consume('s:t', 'live')")
+    db.sql("""INSERT INTO source VALUES (1, '{}'), (1, '{}'), (NULL, '[]'), (2, NULL)""")
+    db.sql("DELETE FROM source WHERE ctid = '(0,1)'; UPDATE source SET n = 7 WHERE n IS NULL")
+    assert_in_step(db)
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"format": "delimited"}, {"options": {"envelope": "row"}}], ids=str
+)
+def test_changelogs_without_an_envelope(db, arguments):
+    capture(db, "a text, b int, n int, body text, PRIMARY KEY (a, b)", **arguments)
+    db.sql("CREATE TABLE live (LIKE source INCLUDING ALL); SELECT cdc.consume('s:t', 'live')")
+    db.sql(
+        f"""INSERT INTO source VALUES ('x,"y"', 1, 0, ''), ('', 2, 0, NULL), ('z', 3, 0, {LARGE})"""
+    )
+    assert_in_step(db)
+    db.sql("UPDATE source SET n = 1; UPDATE source SET b = 4 WHERE b = 3")
+    db.sql("DELETE FROM source WHERE b = 1")
+    assert_in_step(db)
+
+
+@pytest.mark.parametrize("format", ["json", "avro"])
+def test_a_stream_table_gets_each_change_once(db, format):
+    capture(db, "id int PRIMARY KEY, name text, secret text", format=format)
+    db.sql("SELECT cdc.consume('s:t', 'live', stream_table => true, cols_to_drop => '{secret}')")
+    db.flush()
+    db.sql("INSERT INTO source VALUES (1, 'a', 'x'), (2, 'b', 'y')")
+    db.sql("UPDATE source SET name = 'c' WHERE id = 1; DELETE FROM source WHERE id = 2")
+    db.sql("TRUNCATE source")
+    db.flush()
+    assert db.rows("SELECT * FROM live ORDER BY ctid") == [
+        (1, "a", "c"),
+        (2, "b", "c"),
+        (1, "c", "u"),
+        (2, None, "d"),
+        (None, None, "t"),
+    ]
+
+
+def test_chosen_partitions_and_starts(db):
+    capture(db)
+    db.sql("INSERT INTO source SELECT g FROM generate_series(1, 30) g")
+    db.flush()
+    db.sql("SELECT cdc.consume('s:t', 'live', partitions => '{0,2}')")
+    db.sql("SELECT cdc.consume('s:t', 'recent', start => 'end')")
+    db.sql("INSERT INTO source VALUES (31)")
+    db.flush()
+    assert db.column("SELECT id FROM live ORDER BY 1") == db.column(
+        "SELECT (key->'id')::int FROM cdc.consume_raw('s:t', '{0,2}') ORDER BY 1"
+    )
+    assert db.column("SELECT id FROM recent") == [31]
+
+
+def test_expired_records_are_reported(db):
+    capture(db, partitions=1)
+    db.sql("SELECT cdc.consume('s:t', 'live'); SELECT cdc.consumer_pause('live')")
+    db.sql("INSERT INTO source VALUES (1)")
+    db.flush()
+    assert (consumer(db)["state"], consumer(db)["lag"]) == ("paused", 1)
+    db.sql("SELECT cdc.stream_purge('s')")
+    db.sql("INSERT INTO source VALUES (2); SELECT cdc.consumer_resume('live')")
+    assert "expired" in failure(db)
+
+    with db.raises("55000", "expired", "earliest"):
+        db.sql("SELECT cdc.consume('s:t', 'late')")
+    db.sql("SELECT cdc.consume('s:t', 'late', start => 'earliest'), cdc.consumer_skip('live')")
+    db.flush()
+    assert db.column("SELECT id FROM live") == db.column("SELECT id FROM late") == [2]
+
+
+def test_a_bad_record_stops_its_consumer_alone_exactly_there(db):
+    capture(db, partitions=1)
+    db.sql(
+        "INSERT INTO source SELECT g, CASE g WHEN 70 THEN 'private' ELSE g::text END FROM generate_series(1, 99) g"
+    )
+    db.sql("CREATE TABLE live (id int PRIMARY KEY CONSTRAINT lucky CHECK (id <> 13), name int)")
+    db.sql("SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'other')")
+    assert 'topic "s:t", partition 0, offset 12: ' in failure(db)
+    assert "lucky" in failure(db)
+    assert db.value("SELECT count(*) FROM live") == 12
+    db.wait_for("SELECT count(*) FROM other", equals=99)
+    with db.raises("55000", "public.live", "lucky"):
+        db.flush()
+
+    db.sql("ALTER TABLE live DROP CONSTRAINT lucky; SELECT cdc.consumer_resume('live')")
+    assert 'offset 69: field "name": invalid input syntax for type integer' in failure(db)
+    assert "private" not in failure(db) + db.server.log()
+    db.sql("SELECT cdc.consumer_skip('live')")
+    db.flush()
+    assert db.column("SELECT id FROM source EXCEPT SELECT id FROM live") == [70]
+    with db.raises("55000", "has not failed"):
+        db.sql("SELECT cdc.consumer_skip('live')")
+
+
+def test_reset_and_remove(db):
+    capture(db)
+    db.sql("INSERT INTO source VALUES (1, 'a'), (2, 'b')")
+    db.sql("CREATE TABLE shared (LIKE source INCLUDING ALL); INSERT INTO shared VALUES (9)")
+    db.sql("SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'shared')")
+    db.flush()
+    db.sql(
+        "UPDATE live SET id = -id; SELECT cdc.consumer_reset('live'), cdc.consumer_reset('shared')"
+    )
+    assert_in_step(db)
+    assert db.column("SELECT id FROM shared ORDER BY 1") == [1, 2, 9]
+
+    db.sql("SELECT cdc.changelog_remove('source')")
+    for call in ["stream_delete('s')", "topic_delete('s:t')"]:
+        with db.raises("2BP01", "live", "consumer_remove"):
+            db.sql(f"SELECT cdc.{call}")
+    db.sql("SELECT cdc.consumer_remove('live'); DROP TABLE shared; SELECT cdc.stream_delete('s')")
+    assert db.value("SELECT count(*) FROM live") == 2
+    assert db.value("SELECT count(*) FROM cdc.cursor") == 0
+
+
+def test_the_table_works_as_for_any_writer(db):
+    capture(db, "id int PRIMARY KEY, name text")
+    db.sql(
+        """CREATE TABLE live (
+               serial int GENERATED ALWAYS AS IDENTITY, id int, name text,
+               loud text GENERATED ALWAYS AS (upper(name)) STORED, kind text DEFAULT 'copy')
+               PARTITION BY LIST (name);
+           CREATE INDEX ON live (id);
+           CREATE TABLE live_a PARTITION OF live FOR VALUES IN ('a');
+           CREATE TABLE live_rest PARTITION OF live DEFAULT;
+           CREATE TABLE plain (id int PRIMARY KEY, name text, serial serial);
+           CREATE TABLE audit (op text);
+           CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN INSERT INTO audit VALUES (TG_OP); RETURN NULL; END';
+           CREATE TRIGGER note AFTER INSERT OR UPDATE OR DELETE ON live EXECUTE FUNCTION note();
+           SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'plain')"""
+    )
+    db.sql(
+        "INSERT INTO source VALUES (1, 'a'), (2, 'a'); UPDATE source SET name = 'b' WHERE id = 2"
+    )
+    db.sql("DELETE FROM source WHERE id = 1")
+    db.flush()
+    assert (
+        db.rows("SELECT * FROM live_rest")
+        == db.rows("SELECT * FROM live")
+        == [(2, 2, "b", "B", "copy")]
+    )
+    assert db.rows("SELECT * FROM plain") == [(2, "b", 2)]
+    assert db.column("SELECT op FROM audit") == ["INSERT", "INSERT", "UPDATE", "DELETE"]
+
+
+@pytest.fixture
+def alice(db):
+    """May consume s:t, and owns table `live`."""
+    capture(db)
+    db.sql("CREATE ROLE alice LOGIN; GRANT CREATE ON SCHEMA public TO alice")
+    db.sql("SELECT cdc.stream_grant('s', 'alice', '{consume}')")
+    with db.session("alice") as session:
+        session.sql(
+            "CREATE TABLE live (id int PRIMARY KEY, name text, writer text DEFAULT current_user)"
+        )
+        yield session
+
+
+def test_rows_are_written_as_the_owner(db, alice):
+    alice.sql(
+        """CREATE TABLE seen (who text);
+           CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+               INSERT INTO seen VALUES (current_user);
+               IF NEW.id = 2 THEN RESET ROLE; END IF;
+               RETURN NULL; END $$;
+           CREATE CONSTRAINT TRIGGER note AFTER INSERT ON live INITIALLY DEFERRED
+               FOR EACH ROW EXECUTE FUNCTION note()"""
+    )
+    db.sql("SELECT cdc.consume('s:t', 'live'); INSERT INTO source VALUES (1), (2)")
+    assert "security-restricted" in failure(db)
+    assert db.rows("SELECT id, writer, who FROM live, seen") == [(1, "alice", "alice")]
+
+
+def test_forced_row_security_holds(db, alice):
+    alice.sql(
+        """ALTER TABLE live ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
+           CREATE POLICY small ON live USING (id < 2); SELECT cdc.consume('s:t', 'live')"""
+    )
+    db.sql("INSERT INTO source VALUES (1), (2)")
+    assert "row-level security" in failure(alice)
+    assert db.column("SELECT id FROM live") == [1]
+
+
+def test_a_consumer_has_no_more_rights_than_its_creator(db, alice):
+    db.sql("SELECT cdc.consume('s:t', 'theirs')")
+    for call in ["consume('s:t', 'source')", "consumer_pause('theirs')"]:
+        with alice.raises("42501", "must be owner"):
+            alice.sql(f"SELECT cdc.{call}")
+    alice.sql("SELECT cdc.consume('s:t', 'live')")
+    assert alice.column("SELECT target FROM cdc.consumer_list()") == ["public.live"]
+
+    db.sql("SELECT cdc.stream_revoke('s', 'alice', '{consume}'); INSERT INTO source VALUES (1)")
+    assert "permission denied" in failure(db)
+    with alice.raises("42501"):
+        alice.sql("SELECT cdc.consumer_resume('live')")
+    assert db.value("SELECT count(*) FROM live") == 0
+
+    db.sql("SELECT cdc.stream_grant('s', 'alice', '{consume}'), cdc.consumer_resume('live')")
+    db.flush()
+    db.sql("ALTER TABLE live OWNER TO postgres; INSERT INTO source VALUES (2)")
+    assert "no longer owns" in failure(db)
+    db.sql("SELECT cdc.consumer_resume('live')")
+    assert_in_step(db, "id")
+
+
+@pytest.mark.parametrize("lock", ["LOCK live", "SELECT FROM live FOR UPDATE"])
+def test_a_locked_table_holds_up_no_other(db, lock):
+    capture(db)
+    db.sql(
+        "INSERT INTO source VALUES (1); SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'other')"
+    )
+    db.flush()
+    with db.session() as holder:
+        holder.sql(f"BEGIN; {lock}")
+        db.sql("UPDATE source SET name = 'new'")
+        db.wait_for("SELECT name FROM other", equals="new")
+        db.wait_for(
+            "SELECT bool_or(state = 'waiting' AND last_error ~ 'lock') FROM cdc.consumer_list()"
+        )
+    assert_in_step(db)
+    assert consumer(db)["state"] == "running"
+
+
+def test_a_crash_repeats_nothing(db):
+    capture(db)
+    db.sql("SELECT cdc.consume('s:t', 'live', stream_table => true)")
+    db.sql("INSERT INTO source SELECT g FROM generate_series(1, 60000) g")
+    db.wait_for("SELECT EXISTS (SELECT FROM live)")
+    db.server.crash()
+    db.flush()
+    assert db.rows("SELECT count(*), count(DISTINCT id) FROM live") == [(60000, 60000)]
+
+
+MISTAKES = [
+    ("'s:t', 'live', cols_to_drop => '{id}'", "22023", "cannot be dropped"),
+    ("'s:t', 'live', cols_to_drop => '{nmae}'", "42703", "nmae"),
+    ("'s:t', 'live', partitions => '{3}'", "22023", "no partition 3"),
+    ("'s:t', 'live', start => 'now'", "22023", "now"),
+    ("'s:t', 'live', format => 'xml'", "22023", "xml"),
+    ("'s:t', 'live', format => 'delimited'", "42P01", "create the table first"),
+    ("""'s:t', 'live', options => '{"seperator": ";"}'""", "22023", "seperator"),
+    ("""'s:t', 'live', options => '{"header": true}'""", "22023", "only to delimited"),
+    ("""'s:t', 'live', options => '{"op.column": "name"}'""", "22C02", "op.column"),
+    ("'s:t', 'live', compare => 'lower(nmae)'", "42703", "nmae"),
+    ("'s:t', 'live', compare => 'name FROM source'", "42601", "not an expression"),
+    ("'s:t', 'live', compare => '1; DROP TABLE source'", "42601", "syntax error"),
+    ("'s:t', 'live', compare => '(SELECT 1)'", "0A000", "subquery"),
+    ("'s:t', 'live', gateway => 'g'", "22023", "only with a spec"),
+    ("cdc.short_spec('a', 'b', 'c'), 'live'", "22023", "needs a Kafka gateway"),
+    ("cdc.long_spec('a', 'k', 'first', 'v', NULL), 'live'", "22023", "first"),
+    ("'s:nothing', 'live'", "42704", "s:nothing"),
+    ("'s:t', 'source'", "22023", "feeds the topic"),
+    ("'s:t', 'taken'", "42710", "already exists"),
+    ("'s:t', 'pg_temp.live'", "42809", "temporary"),
+    ("'s:t', 'cdc.stream'", "42809", "of the extension"),
+    ("'s:t', 'pg_stat_activity'", "42809", "not a table"),
+    ("'s:t', NULL", "22004", "target"),
+]
+
+
+def test_mistakes_are_refused_and_change_nothing(db):
+    capture(db)
+    for _ in range(2):
+        db.sql("SELECT cdc.consume('s:t', 'taken', if_not_exists => true)")
+    for arguments, sqlstate, text in MISTAKES:
+        with db.raises(sqlstate, text):
+            db.sql(f"SELECT cdc.consume({arguments})")
+    assert db.column("SELECT target FROM cdc.consumer_list()") == ["public.taken"]
+    assert db.value("SELECT to_regclass('live')") is None
