@@ -77,6 +77,7 @@ CREATE TABLE cdc.changelog (
     columns              text[],
     exclude_columns      text[],
     key_columns          text[],
+    once_nullable        text[],
     filter               text,
     mask                 jsonb,
     options              jsonb,

@@ -155,6 +155,7 @@ static void
 follow_former(Changelog *changelog, const Changelog *former)
 {
 	changelog->epoch = former->epoch;
+	changelog->once_nullable = former->once_nullable;
 	changelog->attempt = former->attempt;
 	changelog->skip_through = former->skip_through;
 }

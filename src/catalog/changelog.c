@@ -25,12 +25,12 @@
 
 #define COLUMNS \
 	"(topic_id, kind, source, source_name, epoch, removed, format, server_name, external_name, " \
-	"compact, columns, exclude_columns, key_columns, filter, mask, options, mask_salt, " \
-	"key_signature, table_version, transaction_topic_id, copy_id, copy_reset, paused, attempt, " \
-	"skip_through, use_existing_topic, take_over, lost_reason, remark)"
+	"compact, columns, exclude_columns, key_columns, once_nullable, filter, mask, options, " \
+	"mask_salt, key_signature, table_version, transaction_topic_id, copy_id, copy_reset, " \
+	"paused, attempt, skip_through, use_existing_topic, take_over, lost_reason, remark)"
 #define PARAMETERS \
 	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
-	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29)"
+	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)"
 
 Changelog *
 changelog_from_row(const Row *row)
@@ -54,6 +54,7 @@ changelog_from_row(const Row *row)
 							 .columns = row_text_list(row, "columns"),
 							 .exclude_columns = row_text_list(row, "exclude_columns"),
 							 .key_columns = row_text_list(row, "key_columns"),
+							 .once_nullable = row_text_list(row, "once_nullable"),
 							 .filter = row_text(row, "filter"),
 							 .mask = row_jsonb(row, "mask"),
 							 .options = row_jsonb(row, "options"),
@@ -186,6 +187,7 @@ changelog_store(const Changelog *changelog)
 		arg_text_list(changelog->columns),
 		arg_text_list(changelog->exclude_columns),
 		arg_text_list(changelog->key_columns),
+		arg_text_list(changelog->once_nullable),
 		arg_text(changelog->filter),
 		arg_pointer(JSONBOID, changelog->mask),
 		arg_pointer(JSONBOID, changelog->options),

@@ -42,6 +42,8 @@ typedef struct Changelog
 	List *columns;		 /* C strings; NIL if not given */
 	List *exclude_columns;
 	List *key_columns;
+	List *once_nullable; /* set NOT NULL since: Avro keeps them optional, or a registry would refuse
+						  */
 	char *filter;
 	Jsonb *mask;				/* or NULL */
 	Jsonb *options;				/* or NULL */

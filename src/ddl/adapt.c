@@ -9,11 +9,14 @@
 
 #include "utils/guc.h"
 
+#include "catalog/instance.h"
+#include "catalog/names.h"
 #include "catalog/topic.h"
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
 #include "ddl/rewrite.h"
 #include "format/filter.h"
+#include "format/options.h"
 
 /* How a remark begins that later DDL may clear. */
 #define MISFIT "the table no longer fits the changelog: "
@@ -49,6 +52,7 @@ rename_column(Changelog *changelog, const char *from, const char *to)
 	rename_in_list(changelog->columns, from, to);
 	rename_in_list(changelog->exclude_columns, from, to);
 	rename_in_list(changelog->key_columns, from, to);
+	rename_in_list(changelog->once_nullable, from, to);
 	if (changelog->filter)
 		changelog->filter = filter_rename_column(changelog->filter, from, to);
 	if (changelog->mask)
@@ -82,10 +86,28 @@ forget_column(Changelog *changelog, const char *name)
 	if (others)
 		changelog->columns = others;
 	changelog->exclude_columns = without_name(changelog->exclude_columns, name);
+	changelog->once_nullable = without_name(changelog->once_nullable, name);
 	if (changelog->mask)
 		changelog->mask = row_jsonb(sql_row("SELECT nullif($1 - $2, '{}') AS mask",
 											arg_pointer(JSONBOID, changelog->mask), arg_text(name)),
 									"mask");
+}
+
+/* To Avro, a field that ceases to be optional is an incompatible change. */
+static void
+remember_nullable(Changelog *changelog, const TableEvent *event)
+{
+	ListCell *cell;
+
+	foreach (cell, event->version->definition->columns)
+	{
+		const ColumnDefinition *new = lfirst(cell);
+		const ColumnDefinition *old = definition_column(event->before, new->name);
+
+		if (old && !old->not_null && new->not_null &&
+			!has_name(changelog->once_nullable, new->name))
+			changelog->once_nullable = lappend(changelog->once_nullable, new->name);
+	}
 }
 
 static void
@@ -121,6 +143,15 @@ cause_of_gap(const TableDefinition *definition)
 		if (cause == NULL)
 			cause = cause_of_gap(lfirst(cell));
 	return cause;
+}
+
+bool
+awaits_resync(const Changelog *changelog)
+{
+	const Instance *instance = instance_get();
+
+	return changelog->lost_reason || instance->status == INSTANCE_NONE ||
+		   instance->status == INSTANCE_LOST || changelog->epoch < instance->valid_from;
 }
 
 static void
@@ -201,7 +232,7 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 	}
 	else if (changelog->lost_reason == NULL && gap)
 		lose(changelog, gap, "Undo that");
-	else if (changelog->lost_reason == NULL)
+	else if (!awaits_resync(changelog))
 	{
 		const Encoder *encoder = fit_to_table(changelog, event);
 
@@ -217,6 +248,8 @@ adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *re
 	RowsOutcome rows;
 
 	follow_names(changelog, event);
+	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
+		remember_nullable(changelog, event);
 	rows = changelog->removed ? ROWS_UNCHANGED : decide_future(changelog, event, rewrite);
 	changelog_store(changelog);
 	if (!changelog->removed && (event->is_new_version || rows != ROWS_UNCHANGED))

@@ -23,6 +23,12 @@ typedef struct TableEvent
 /* Updates the changelogs, asks for the copies that are due, and tells the user. */
 extern void adapt_changelogs(const TableEvent *event);
 
+/*
+ * Whether only a resync, which checks and copies the table, can make it send
+ * again. So it is during a restore, whose own DDL is then left in peace.
+ */
+extern bool awaits_resync(const Changelog *changelog);
+
 /* Clears the remark that the table does not fit, once it has been found to. */
 extern void forget_misfit(Changelog *changelog);
 

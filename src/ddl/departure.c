@@ -26,6 +26,7 @@
 #include "base/settings.h"
 #include "catalog/lineage.h"
 #include "catalog/outbox.h"
+#include "ddl/adapt.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "format/encoder.h"
@@ -246,7 +247,7 @@ send_to_changelogs(Affected *affected, const List *changelogs)
 		const Changelog *changelog = lfirst(cell);
 		Deletes deletes = {.changelog = changelog, .table = table, .leaves = departure->leaves};
 
-		if (changelog->removed || changelog->lost_reason ||
+		if (changelog->removed || awaits_resync(changelog) ||
 			!changelog_options(changelog)->copy_on_rewrite)
 			continue;
 		if (try_for_ddl(send_deletes, &deletes) == NULL)

@@ -89,6 +89,14 @@ after_statement(Statement *statement)
 }
 
 static void
+end_statement(Statement *outer)
+{
+	if (current && current->context)
+		MemoryContextDelete(current->context);
+	current = outer;
+}
+
+static void
 on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *receiver, QueryCompletion *completion)
@@ -114,13 +122,15 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		if (current)
 			after_statement(current);
 	}
-	PG_FINALLY();
+	PG_CATCH();
 	{
-		if (current && current->context)
-			MemoryContextDelete(current->context);
-		current = outer;
+		/* An error that was raised again may have left the statement's context current. */
+		MemoryContextSwitchTo(ErrorContext);
+		end_statement(outer);
+		PG_RE_THROW();
 	}
 	PG_END_TRY();
+	end_statement(outer);
 }
 
 void
