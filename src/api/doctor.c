@@ -280,6 +280,24 @@ check_changelogs(const Doctor *doctor)
 				 NULL);
 }
 
+static void
+check_followers(const Doctor *doctor)
+{
+	ListCell *cell;
+
+	foreach (cell, doctor->health->followers)
+	{
+		const Follower *follower = lfirst(cell);
+
+		if (follower->fault)
+			add_item(doctor, psprintf("%s %s", follower->kind, follower->name), false,
+					 psprintf("%s: %s; see cdc.%s_list()",
+							  follower->is_stopped ? "has stopped" : "is waiting", follower->fault,
+							  follower->kind),
+					 NULL);
+	}
+}
+
 Datum
 cdc_doctor(PG_FUNCTION_ARGS)
 {
@@ -289,5 +307,6 @@ cdc_doctor(PG_FUNCTION_ARGS)
 	check_server(&doctor);
 	check_capture(&doctor);
 	check_changelogs(&doctor);
+	check_followers(&doctor);
 	return (Datum) 0;
 }

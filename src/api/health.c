@@ -1,6 +1,6 @@
 /*
  * health.c
- *		One look at this database's workers, slot and buckets.
+ *		One look at this database's workers, slot, buckets and followers.
  */
 #include "postgres.h"
 
@@ -9,7 +9,11 @@
 #include "access/xlog.h"
 
 #include "api/health.h"
+#include "api/source.h"
 #include "base/settings.h"
+#include "catalog/consumer.h"
+#include "catalog/replica.h"
+#include "catalog/rights.h"
 
 static SlotHealth
 slot_health(const char *name)
@@ -135,6 +139,49 @@ add_changelog(Health *health, const Report *report)
 		publisher->last_error = report->last_error;
 }
 
+static void
+add_follower(Health *health, Follower found, bool paused)
+{
+	Follower *follower = palloc(sizeof(Follower));
+
+	*follower = paused ? (Follower){.kind = found.kind, .name = found.name} : found;
+	health->followers = lappend(health->followers, follower);
+}
+
+static void
+add_replica(Health *health, const Replica *replica)
+{
+	const Stream *stream = stream_by_id(replica->stream_id);
+	const Gateway *gateway = gateway_by_id(replica->gateway_id);
+	LinkStatus status = replica_status(replica);
+
+	if (stream && !replica->removed)
+		add_follower(health,
+					 (Follower){"replica",
+								psprintf("%s to %s%s%s", stream->name, replica->name,
+										 gateway ? " on " : "", gateway ? gateway->name : ""),
+								status.last_error, status.state >= LINK_FAILED},
+					 replica->paused);
+}
+
+static void
+add_followers(Health *health)
+{
+	ListCell *cell;
+
+	foreach (cell, consumers_all())
+	{
+		const Consumer *consumer = lfirst(cell);
+
+		add_follower(health,
+					 (Follower){"consumer", source_qualified_name(consumer->target),
+								consumer->last_error, consumer->failed},
+					 consumer->paused);
+	}
+	foreach (cell, replicas_all())
+		add_replica(health, lfirst(cell));
+}
+
 Health *
 health_now(void)
 {
@@ -149,6 +196,9 @@ health_now(void)
 		health->workers[kind] = worker_health(health, kind);
 	if (shared)
 		add_positions(health, shared);
+
+	if (is_monitor())
+		add_followers(health);
 
 	health->reports = visible_reports(changelogs_all());
 	foreach (cell, health->reports)

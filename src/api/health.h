@@ -1,6 +1,6 @@
 /*
  * health.h
- *		One look at this database's workers, slot and buckets.
+ *		One look at this database's workers, slot, buckets and followers.
  *
  * The view status, metrics() and doctor() show it in their own ways.
  */
@@ -40,6 +40,15 @@ typedef struct SlotHealth
 	int64 spill_bytes;
 } SlotHealth;
 
+/* A consumer or a replica. One that is paused has no fault. */
+typedef struct Follower
+{
+	const char *kind;
+	const char *name;
+	const char *fault; /* or NULL */
+	bool is_stopped;   /* it will not get over the fault by itself */
+} Follower;
+
 typedef struct Health
 {
 	const Instance *instance;
@@ -49,7 +58,8 @@ typedef struct Health
 	XLogRecPtr handled_lsn;
 	SlotHealth slot;
 
-	List *reports; /* of Report */
+	List *reports;	 /* of Report */
+	List *followers; /* of Follower */
 	int64 bucket_bytes;
 	int64 bucket_limit;	   /* bytes, or -1 */
 	double bucket_percent; /* 0 with no limit */

@@ -178,6 +178,30 @@ add_changelogs(Exposition *out, const List *reports)
 	}
 }
 
+static void
+add_faults(Exposition *out, const List *followers, bool stopped)
+{
+	ListCell *cell;
+
+	foreach (cell, followers)
+	{
+		const Follower *follower = lfirst(cell);
+
+		add_sample(out,
+				   psprintf(",kind=\"%s\",name=\"%s\"", follower->kind, escaped(follower->name)),
+				   follower->fault && follower->is_stopped == stopped);
+	}
+}
+
+static void
+add_followers(Exposition *out, const List *followers)
+{
+	begin_metric(out, "follower_stopped", "Whether the consumer or replica needs mending.");
+	add_faults(out, followers, true);
+	begin_metric(out, "follower_waiting", "Whether the consumer or replica is held up.");
+	add_faults(out, followers, false);
+}
+
 Datum
 cdc_metrics(PG_FUNCTION_ARGS)
 {
@@ -189,5 +213,7 @@ cdc_metrics(PG_FUNCTION_ARGS)
 	add_space(&out, health);
 	if (health->reports != NIL)
 		add_changelogs(&out, health->reports);
+	if (health->followers != NIL)
+		add_followers(&out, health->followers);
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.text.data, out.text.len));
 }

@@ -214,6 +214,20 @@ def test_a_lost_slot_is_not_mended_unasked(shop):
     assert faults(shop) == {}
 
 
+def test_a_consumer_that_has_stopped_is_reported(shop):
+    shop.sql("CREATE TABLE mirror (id int PRIMARY KEY CHECK (id > 0))")
+    shop.sql("SELECT cdc.consume('s:t', 'mirror')")
+    assert faults(shop) == {}
+    shop.sql("INSERT INTO t VALUES (-4711)")
+    shop.wait_for("SELECT state FROM cdc.consumer_list()", equals="failed")
+    detail = faults(shop)["consumer public.mirror"]
+    assert "has stopped" in detail and "4711" not in detail
+    stopped = r'^cdc_follower_stopped\{.*name="public.mirror"\} 1$'
+    assert re.search(stopped, shop.value("SELECT cdc.metrics()"), re.MULTILINE)
+    with shop.raises("2BP01", "mirror"):
+        shop.sql("SELECT cdc.changelog_remove('t'), cdc.stream_delete('s')")
+
+
 def test_metrics_and_the_alert_rules_pass_promtool(server, tmp_path):
     server.set({"max_slot_wal_keep_size": "1GB"})
     with server.create_database('odd "name\\') as db:
@@ -224,6 +238,7 @@ def test_metrics_and_the_alert_rules_pass_promtool(server, tmp_path):
         )
         db.sql("INSERT INTO t VALUES (1), (2)")
         db.flush()
+        db.sql("SELECT cdc.replica_autosetup('s', 'twin', pause => true)")
         db.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
         with db.session("watcher") as watcher:
             metrics = watcher.value("SELECT cdc.metrics()")
