@@ -149,7 +149,11 @@ bool
 awaits_resync(const Changelog *changelog)
 {
 	const Instance *instance = instance_get();
+	const Topic *topic = topic_by_id(changelog->topic_id);
 
+	/* A restore has not loaded them yet. */
+	if (topic == NULL || stream_by_id(topic->stream_id) == NULL)
+		return true;
 	return changelog->lost_reason || instance->status == INSTANCE_NONE ||
 		   instance->status == INSTANCE_LOST || changelog->epoch < instance->valid_from;
 }

@@ -14,10 +14,12 @@
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
+#include "utils/guc.h"
 
 #include "base/compat.h"
 #include "catalog/sql.h"
 #include "ipc/commit.h"
+#include "workers/restore.h"
 #include "workers/worker.h"
 
 static object_access_hook_type next_access_hook;
@@ -81,6 +83,7 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 	Oid database = name ? get_database_oid(name, true) : InvalidOid;
 	bool commits_prepared = IsA(command, TransactionStmt) &&
 							((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED;
+	int restore_level = is_restore_of_own_table(command) ? prepare_for_restore() : 0;
 
 	/* The server has checked no permission yet. Only an owner may run these on a live database. */
 	if (OidIsValid(database) && cdc_is_owner_of_database(database, GetUserId()))
@@ -88,6 +91,8 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
 		statement, query, read_only_tree, context, params, environment, receiver, completion);
+	if (restore_level != 0)
+		AtEOXact_GUC(true, restore_level);
 
 	/* Capture finds what it changed, configuration too, unless it made the first stream. */
 	if (commits_prepared && my_database_state() == NULL && extension_is_installed())
