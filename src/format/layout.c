@@ -7,6 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
+#include "catalog/pg_type.h"
+#include "utils/syscache.h"
+
 #include "format/layout.h"
 #include "format/mask.h"
 #include "format/standin.h"
@@ -89,10 +93,14 @@ prepare_standins(const LayoutBuilder *builder, LayoutColumn *column, bool is_mas
 			codec->schema->fallback_json = zero;
 	}
 
-	if (!column->required)
-		put_null(filler, column->has_default);
-	else if (column->has_default)
+	if (column->has_default)
+	{
+		if (column->is_union)
+			put_present(filler, true);
 		codec->write(codec, value, filler);
+	}
+	else if (!column->required)
+		put_null(filler, false);
 	else if (is_masked)
 		put_zero(filler, codec->schema);
 	else
@@ -127,6 +135,19 @@ prepare_label(const Layout *layout, LayoutColumn *column, const char *name)
 	column->label = sink_finish(label);
 }
 
+static bool
+is_not_null(Form_pg_attribute attribute)
+{
+	HeapTuple type = SearchSysCache1(TYPEOID, ObjectIdGetDatum(attribute->atttypid));
+	bool by_domain;
+
+	if (!HeapTupleIsValid(type))
+		elog(ERROR, "cache lookup failed for type %u", attribute->atttypid);
+	by_domain = ((Form_pg_type) GETSTRUCT(type))->typnotnull;
+	ReleaseSysCache(type);
+	return attribute->attnotnull || by_domain;
+}
+
 static LayoutColumn *
 prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 {
@@ -152,7 +173,7 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 	column->length = attribute->attlen;
 	column->by_value = attribute->attbyval;
 	column->required =
-		options->has_schemas && attribute->attnotnull && (is_key || !options->optional_columns);
+		options->has_schemas && is_not_null(attribute) && (is_key || !options->optional_columns);
 	column->is_union = layout->syntax == SYNTAX_AVRO && !column->required;
 	column->may_be_json_null = codec->type == JSONOID || codec->type == JSONBOID;
 	codec->schema->optional = !column->required;

@@ -9,6 +9,7 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 #include "utils/uuid.h"
 
 #include "format/expression.h"
@@ -34,6 +35,7 @@ zero_text(Oid type)
 		case TEXTOID:
 		case VARCHAROID:
 		case BPCHAROID:
+		case XMLOID:
 			return "";
 		case JSONOID:
 		case JSONBOID:
@@ -52,13 +54,15 @@ zero_text(Oid type)
 }
 
 static Datum
-read_constant(Oid type, const char *text)
+read_constant(const Codec *codec, const char *text)
 {
+	/* A length would pad or refuse the text; a scale belongs to the number. */
+	int32 typmod = codec->type == NUMERICOID ? codec->typmod : -1;
 	Oid input;
 	Oid parameter;
 
-	getTypeInputInfo(type, &input, &parameter);
-	return OidInputFunctionCall(input, unconstify(char *, text), parameter, -1);
+	getTypeInputInfo(codec->type, &input, &parameter);
+	return OidInputFunctionCall(input, unconstify(char *, text), parameter, typmod);
 }
 
 static Node *
@@ -108,26 +112,56 @@ evaluate_literal(Node *expression, Codec *codec, Datum *value)
 	return found;
 }
 
+static bool
+starts_with_call(const char *text)
+{
+	const char *name = text + (text[0] == '(');
+	const char *end = name;
+
+	while (isalnum((unsigned char) *end) || *end == '_' || *end == '.')
+		end++;
+	return end > name && *end == '(';
+}
+
+/* What stands between the first two quotes, or with none the whole text. */
+static Datum
+first_quoted(const char *text)
+{
+	const char *quote = strchr(text, '\'');
+
+	if (quote == NULL)
+		return CStringGetTextDatum(text);
+	return PointerGetDatum(cstring_to_text_with_len(quote + 1, (int) strcspn(quote + 1, "'")));
+}
+
+/*
+ * Debezium goes by the text of the default, and so is often wrong. We have to be
+ * wrong in the same way, since the default is among the bytes of a key.
+ */
 bool
 find_schema_default(Relation table, Form_pg_attribute column, Codec *codec, Datum *value)
 {
 	const char *zero = zero_text(codec->type);
 	Node *expression = default_expression(table, column);
+	bool is_domain = column->atttypid != codec->type;
+	bool is_string;
+	const char *text;
 	Node *core;
 
-	if (expression == NULL || codec->schema->type == CONNECT_STRUCT ||
+	if (expression == NULL || is_domain || codec->schema->type == CONNECT_STRUCT ||
 		(zero == NULL && !type_is_enum(codec->type)))
 		return false;
-
-	while (IsA(expression, CoerceToDomain))
-		expression = (Node *) ((CoerceToDomain *) expression)->arg;
 	core = strip_implicit_coercions(expression);
+	text = deparse_expression(expression, NIL, false, false);
+	is_string = zero != NULL && zero[0] == '\0';
 
-	if (IsA(core, Const))
-		return expression_fault(expression) == NULL && evaluate_literal(expression, codec, value);
-	if (zero == NULL || !(IsA(core, FuncExpr) || IsA(core, SQLValueFunction)))
-		return false;
-	*value = read_constant(codec->type, zero);
+	if (zero != NULL && (starts_with_call(text) || (!is_string && IsA(core, SQLValueFunction))))
+		*value = read_constant(codec, zero);
+	else if (is_string && strncmp(text, "NULL::", strlen("NULL::")) != 0)
+		*value = first_quoted(text);
+	else
+		return IsA(core, Const) && expression_fault(expression) == NULL &&
+			   evaluate_literal(expression, codec, value);
 	return true;
 }
 
@@ -251,8 +285,10 @@ put_filler(Sink sink, Codec *codec)
 	else if (codec->type == UUIDOID || codec->type == JSONOID || codec->type == JSONBOID)
 		text = NULL;
 
-	if (text)
-		codec->write(codec, read_constant(codec->type, text), sink);
+	if (codec->type == TIMESTAMPTZOID)
+		put_cstring(sink, "1970-01-01T00:00:00Z");
+	else if (text)
+		codec->write(codec, read_constant(codec, text), sink);
 	else if (strcmp(codec->form, "hstore") == 0)
 		put_cstring(sink, "{}");
 	else
