@@ -64,33 +64,44 @@ read_mask_rules(Relation table, Jsonb *mask)
 	return rules;
 }
 
+/* The value as JSON inside a schema, or NULL if it cannot stand there. */
+static const char *
+default_json(Syntax syntax, Codec *codec, Datum value)
+{
+	Sink sink = sink_create(syntax == SYNTAX_AVRO ? SYNTAX_AVRO_DEFAULT : syntax);
+	ConnectType type = codec->schema->type;
+	const char *json;
+
+	codec->write(codec, value, sink);
+	json = sink_finish(sink).data;
+
+	/* Avro has no way to write a default of NaN or an infinity. */
+	if (syntax == SYNTAX_AVRO && (type == CONNECT_FLOAT || type == CONNECT_DOUBLE) && *json == '"')
+		return NULL;
+	return json;
+}
+
 /* Gives the schema its default if it has one, and the column its filler. */
 static void
 prepare_standins(const LayoutBuilder *builder, LayoutColumn *column, bool is_masked)
 {
 	const Layout *layout = builder->layout;
 	Codec *codec = column->codec;
-	Sink json = sink_create(layout->syntax == SYNTAX_AVRO ? SYNTAX_AVRO_DEFAULT : layout->syntax);
 	Sink filler = sink_create(layout->syntax);
 	Form_pg_attribute attribute =
 		TupleDescAttr(RelationGetDescr(builder->table), column->number - 1);
 	Datum value = 0;
 
-	column->has_default =
-		!is_masked && find_schema_default(builder->table, attribute, codec, &value);
-	if (column->has_default)
-	{
-		codec->write(codec, value, json);
-		codec->schema->default_json = sink_finish(json).data;
-	}
-	else
-	{
-		const char *zero;
+	if (!is_masked && find_schema_default(builder->table, attribute, codec, &value))
+		codec->schema->default_json = default_json(layout->syntax, codec, value);
+	column->has_default = codec->schema->default_json != NULL;
 
-		put_zero(json, codec->schema);
-		zero = sink_finish(json).data;
-		if (!bms_is_member(column->number, layout->key.set))
-			codec->schema->fallback_json = zero;
+	if (layout->syntax == SYNTAX_AVRO && !bms_is_member(column->number, layout->key.set))
+	{
+		Sink zero = sink_create(SYNTAX_AVRO_DEFAULT);
+
+		put_zero(zero, codec->schema);
+		codec->schema->fallback_json = sink_finish(zero).data;
 	}
 
 	if (column->has_default)

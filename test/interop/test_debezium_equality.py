@@ -215,7 +215,7 @@ OTHER_CHANGES = [
 
 def comparable(record):
     """All of a record but its clocks, positions and version."""
-    headers = {k: v for k, v in record.headers.items() if not k.startswith("cdc.")}
+    headers = {k: v for k, v in sorted(record.headers.items()) if not k.startswith("cdc.")}
     headers["__debezium.context.runId"] = len(headers.get("__debezium.context.runId", ""))
     for name in headers.keys() & {"__debezium.newkey", "__debezium.oldkey"}:
         headers[name] = headers[name].split(",")

@@ -54,14 +54,18 @@ def test_taking_over_under_load(db, connect, kafka):
                                         pause => true, propagate_existing_data => false)""",
             name,
         )
-        added = db.value("SELECT pg_current_wal_insert_lsn()")
-        confirmed = "SELECT confirmed_flush_lsn FROM pg_replication_slots WHERE slot_name = %s"
-        db.wait_for(f"SELECT ({confirmed}) > %s", slot, added)
+        let_writes_pass(db)
+
+        # Debezium may stop in the middle of a transaction, so its stream is ended between two.
+        with db.connection.transaction():
+            db.sql("LOCK TABLE member IN SHARE MODE")
+            db.sql(f"ALTER PUBLICATION {slot} SET (publish = '')")
+            cut = db.value("SELECT pg_logical_emit_message(true, 'cdc', 'take-over')")
+        passed = "SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots WHERE slot_name = %s"
+        db.wait_for(passed, cut, slot)
 
         connect.remove(name)
-        sent = max(record.json["source"]["lsn"] for record in kafka.read(topic))
-        print("confirmed", db.value(f"SELECT ({confirmed}) - '0/0'", slot), "sent", sent)
-        db.sql("SELECT cdc.changelog_resume('member', after_lsn => %s)", db.value(confirmed, slot))
+        db.sql("SELECT cdc.changelog_resume('member', after_lsn => %s)", cut)
         db.sql("SELECT pg_drop_replication_slot(%s)", slot)
         let_writes_pass(db)
     db.flush()

@@ -30,7 +30,7 @@ class Deephaven(Service):
         self._task = {
             "host": HOST,
             "port": free_port(),
-            "jvm": QUICK_START,
+            "jvm": [flag for flag in QUICK_START if not flag.endswith("GC")],  # It picks its own.
             "config": {"bootstrap.servers": brokers, "schema.registry.url": registry},
             "name": [stream, schema, table],
             "output": str(self._tables),
