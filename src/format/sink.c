@@ -144,6 +144,8 @@ put_json_float(Sink sink, const char *shortest, bool is_finite)
 {
 	if (is_finite)
 		put_float_text(sink, shortest);
+	else if (sink.syntax == SYNTAX_CONNECT_HEADER)
+		put_raw(sink, shortest, (int) strlen(shortest));
 	else
 		put_cstring(sink, shortest);
 }

@@ -61,6 +61,7 @@ def test_taking_over_under_load(db, connect, kafka):
             db.sql("LOCK TABLE member IN SHARE MODE")
             db.sql(f"ALTER PUBLICATION {slot} SET (publish = '')")
             cut = db.value("SELECT pg_logical_emit_message(true, 'cdc', 'take-over')")
+        db.sql("SELECT pg_logical_emit_message(true, 'cdc', 'taken over')")
         passed = "SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots WHERE slot_name = %s"
         db.wait_for(passed, cut, slot)
 

@@ -27,10 +27,11 @@ class Deephaven(Service):
         self._python = cached(f"deephaven-{VERSION}", _install) / "bin/python"
         super().__init__("deephaven")
         self._tables = self.directory / "tables.json"
+        flags = [flag for flag in QUICK_START if not flag.endswith("GC")]  # It picks its own.
         self._task = {
             "host": HOST,
             "port": free_port(),
-            "jvm": [flag for flag in QUICK_START if not flag.endswith("GC")],  # It picks its own.
+            "jvm": [*flags, f"-Duser.home={self.directory}"],
             "config": {"bootstrap.servers": brokers, "schema.registry.url": registry},
             "name": [stream, schema, table],
             "output": str(self._tables),
@@ -38,7 +39,7 @@ class Deephaven(Service):
 
     def start(self) -> "Deephaven":
         java = Path(shutil.which("java") or "java").resolve()
-        environment = os.environ | {"JAVA_HOME": str(java.parents[1]), "HOME": str(self.directory)}
+        environment = os.environ | {"JAVA_HOME": str(java.parents[1])}
         script = Path(__file__).with_name("deephaven_script.py")
         command = [self._python, "-I", script, json.dumps(self._task)]
         self.launch(command, self._tables.exists, environment)

@@ -27,7 +27,7 @@ def consume(config: dict[str, str], name: list[str]) -> dict[str, Any]:
             "short": cdc.consume(config, short),
             "long": cdc.consume(config, long),
             "stream": blink_to_append_only(cdc.consume(config, short, stream_table=True)),
-            "raw": cdc.consume_raw(config, short, table_type=TableType.append()),
+            "raw": cdc.consume_raw(config, short, table_type=TableType.append().j_object),
         }
 
 
