@@ -11,6 +11,7 @@
 #include "catalog/pg_type.h"
 #include "utils/syscache.h"
 
+#include "catalog/names.h"
 #include "format/layout.h"
 #include "format/mask.h"
 #include "format/standin.h"
@@ -19,7 +20,7 @@ typedef struct LayoutBuilder
 {
 	Layout *layout;
 	Relation table;
-	const char *salt;
+	const Changelog *changelog;
 	const char **mask_rules; /* by column number */
 	StringInfo scratch;
 } LayoutBuilder;
@@ -173,7 +174,7 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 	if (rule)
 	{
 		codec = codec_begin(name, attribute->atttypid, attribute->atttypmod, builder->scratch);
-		codec_use_mask(codec, rule, builder->salt, is_key);
+		codec_use_mask(codec, rule, builder->changelog->mask_salt, is_key);
 	}
 	else
 		codec = codec_create(name, attribute->atttypid, attribute->atttypmod, options,
@@ -183,8 +184,9 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 	column->number = attribute->attnum;
 	column->length = attribute->attlen;
 	column->by_value = attribute->attbyval;
-	column->required =
-		options->has_schemas && is_not_null(attribute) && (is_key || !options->optional_columns);
+	column->required = options->has_schemas && is_not_null(attribute) &&
+					   (is_key || !options->optional_columns) &&
+					   !has_name(builder->changelog->once_nullable, name);
 	column->is_union = layout->syntax == SYNTAX_AVRO && !column->required;
 	column->may_be_json_null = codec->type == JSONOID || codec->type == JSONBOID;
 	codec->schema->optional = !column->required;
@@ -238,8 +240,8 @@ layout_create(Relation table, const Changelog *changelog)
 	Layout *layout = palloc0(sizeof(Layout));
 	Bitmapset *included = column_numbers(table, changelog->columns, "columns");
 	Bitmapset *excluded = column_numbers(table, changelog->exclude_columns, "exclude_columns");
-	LayoutBuilder builder = {layout, table, changelog->mask_salt,
-							 read_mask_rules(table, changelog->mask), makeStringInfo()};
+	LayoutBuilder builder = {layout, table, changelog, read_mask_rules(table, changelog->mask),
+							 makeStringInfo()};
 
 	layout->options = changelog_options(changelog);
 	layout->syntax = syntax_of_format(layout->options->format);

@@ -125,7 +125,8 @@ def test_deephavens_table_equals_ours(db, kafka, registry, stream, watch):
             UPDATE t SET id = 100 WHERE id = 6""")
         db.flush()
 
-        expected = db.dicts("""SELECT id, name, amount::float8, paid, at || '+00:00' AS at, n
+        expected = db.dicts("""SELECT id, name, amount::float8, paid, n,
+                                      to_char(at, 'YYYY-MM-DD"T"HH24:MI:SS"Z"') AS at
                                FROM t ORDER BY id""")
         ops = sorted("c" * 21 + "u" * 5 + "d" * 4)
 

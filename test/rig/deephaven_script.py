@@ -31,12 +31,19 @@ def consume(config: dict[str, str], name: list[str]) -> dict[str, Any]:
         }
 
 
+def rows_of(table: Any) -> list[dict[str, Any]]:
+    null_double = -sys.float_info.max
+    return [
+        {k: None if v == null_double else v for k, v in row.items()} for row in table.iter_dict()
+    ]
+
+
 def main(task: dict[str, Any]) -> None:
     Server(host=task["host"], port=task["port"], jvm_args=task["jvm"]).start()
     tables = consume(task["config"], task["name"])
     draft = Path(task["output"] + ".new")
     while True:
-        rows = {name: list(table.iter_dict()) for name, table in tables.items()}
+        rows = {name: rows_of(table) for name, table in tables.items()}
         draft.write_text(json.dumps(rows, default=str))
         draft.replace(task["output"])
         time.sleep(0.3)

@@ -297,9 +297,12 @@ def test_new_avro_schemas_read_older_records(db):
             for r in records
         ]
 
-    assert [read(record.value)["after"]["v"] for record in db.read("s:0")] == [1, None, 2, 3]
-    assert [value["after"]["v"] for value in newest_reads(db.read("s:0")[:3])] == [1, None, 2]
-    assert [value["after"]["v"] for value in newest_reads(db.read("s:1"))] == [1, None, 2, 3]
+    for topic, first_type in [("s:0", "int"), ("s:1", ["null", "int"])]:
+        records = db.read(topic)
+        assert (
+            read.schema(records[0].value)["fields"][0]["type"][1]["fields"][1]["type"] == first_type
+        )
+        assert [value["after"]["v"] for value in newest_reads(records)] == [1, None, 2, 3]
 
 
 def test_bad_options_are_refused_by_name(db):
