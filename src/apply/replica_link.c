@@ -29,6 +29,10 @@
 #define MAX_PAUSE_MS 1000
 #define MAX_FAULT_PAUSE_MS 3000
 
+/* Listing a local stream of many topics takes this share of the time at most: busy, and idle. */
+#define BUSY_LISTING_SHARE 4
+#define IDLE_LISTING_SHARE 100
+
 /* Also without new topics, so that a dead or promoted replica shows. */
 #define JOIN_INTERVAL_MS 3000
 #define CURSOR_INTERVAL_MS 500
@@ -140,10 +144,14 @@ end_round(Link *link, int max_pause_ms)
 
 	link->phase = LINK_IDLE;
 	link->pause_ms = Min(Max(pause_ms, MIN_PAUSE_MS), max_pause_ms);
-	link->next_round = TimestampTzPlusMilliseconds(now, link->pause_ms);
-	link->not_before = link->fault != LINK_REPLICATING ?
-						   link->next_round :
-						   TimestampTzPlusMilliseconds(link->round_began, MIN_PAUSE_MS);
+	link->next_round =
+		Max(TimestampTzPlusMilliseconds(now, link->pause_ms),
+			link->round_began +
+				link->listing_us * (link->moved ? BUSY_LISTING_SHARE : IDLE_LISTING_SHARE));
+	link->not_before = link->round_began +
+					   Max(link->listing_us * BUSY_LISTING_SHARE, MIN_PAUSE_MS * INT64CONST(1000));
+	if (link->fault != LINK_REPLICATING)
+		link->not_before = link->next_round;
 	link_report(link, false);
 }
 

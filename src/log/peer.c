@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
-#include "utils/guc.h"
 
 #include "catalog/sql.h"
 #include "log/peer.h"
@@ -37,9 +36,6 @@ answer(void *arg)
 	Oid user;
 	int security_context;
 
-	/* A user's open transaction must not hold up the worker's other jobs. */
-	(void) set_config_option("lock_timeout", "100ms", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
-							 true, 0, false);
 	GetUserIdAndSecContext(&user, &security_context);
 	SetUserIdAndSecContext(local->role, security_context | SECURITY_LOCAL_USERID_CHANGE);
 	local->reply = serve(local->request, false);

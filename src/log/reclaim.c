@@ -47,7 +47,6 @@ typedef enum Stage
 	STAGE_PREPARE, /* of the whole ring; the others are of one segment */
 	STAGE_SURVEY,
 	STAGE_RETIRE,
-	STAGE_AWAIT_WRITERS,
 	STAGE_MOVE,
 	STAGE_TRUNCATE,
 	STAGE_DONE
@@ -306,16 +305,6 @@ survey(Reclaim *reclaim, Oid relation)
 					reclaim->size > 2 * reclaim->live_bytes + MIN_GARBAGE ? next : STAGE_DONE);
 }
 
-static void
-retire(Reclaim *reclaim)
-{
-	int64 size;
-
-	if (ring_active_segment(reclaim->spec) == reclaim->segment)
-		activate(reclaim->spec, successor(reclaim, reclaim->segment, &size));
-	enter_stage(reclaim, STAGE_AWAIT_WRITERS);
-}
-
 /* Repeats the stage shortly, and in the end leaves the segment to a later pass. */
 static void
 try_again(Reclaim *reclaim, Upkeep *upkeep, int pause_ms)
@@ -327,16 +316,23 @@ try_again(Reclaim *reclaim, Upkeep *upkeep, int pause_ms)
 	enter_stage(reclaim, STAGE_DONE);
 }
 
-/* What looked like garbage may have been a write in progress, so the survey is repeated. */
+/*
+ * The lock shows that no writer is left, and that no dump is running: rows are
+ * not moved while nothing can be truncated. What looked like garbage may have
+ * been a write in progress, so the survey is repeated.
+ */
 static void
-await_writers(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
+retire(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
 {
-	if (!ConditionalLockRelationOid(relation, ShareLock))
+	int64 size;
+
+	if (!ConditionalLockRelationOid(relation, AccessExclusiveLock))
 	{
 		try_again(reclaim, upkeep, LOCK_PAUSE_MS);
 		return;
 	}
-	UnlockRelationOid(relation, ShareLock);
+	if (ring_active_segment(reclaim->spec) == reclaim->segment)
+		activate(reclaim->spec, successor(reclaim, reclaim->segment, &size));
 	reclaim->retired = true;
 	enter_stage(reclaim, STAGE_SURVEY);
 }
@@ -398,10 +394,7 @@ reclaim_step(Reclaim *reclaim, Upkeep *upkeep)
 			survey(reclaim, relation);
 			break;
 		case STAGE_RETIRE:
-			retire(reclaim);
-			break;
-		case STAGE_AWAIT_WRITERS:
-			await_writers(reclaim, upkeep, relation);
+			retire(reclaim, upkeep, relation);
 			break;
 		case STAGE_MOVE:
 			if (!visit_rows(reclaim, true))

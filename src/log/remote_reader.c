@@ -10,6 +10,7 @@
 #include "utils/memutils.h"
 
 #include "base/batch.h"
+#include "base/compat.h"
 #include "log/implementations.h"
 #include "log/local.h"
 #include "log/peer.h"
@@ -22,7 +23,8 @@ typedef enum Question
 {
 	ASK_EXTENTS,
 	ASK_CHUNKS,
-	ASK_SCHEMAS
+	ASK_SCHEMAS,
+	QUESTIONS
 } Question;
 
 typedef struct RemoteReader
@@ -37,6 +39,7 @@ typedef struct RemoteReader
 	MemoryContext request_context;
 	Message *request; /* under way, or NULL */
 	Question question;
+	bytea *unclaimed[QUESTIONS]; /* encoded replies that came during another call */
 
 	MemoryContext chunk_context;
 	List *chunks;
@@ -88,10 +91,31 @@ keep_chunks(RemoteReader *remote, const List *chunks)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+keep_reply(RemoteReader *remote, const Message *reply)
+{
+	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(remote));
+
+	remote->unclaimed[remote->question] = message_encode(reply);
+	MemoryContextSwitchTo(caller);
+}
+
 /* First sees any other request to its end. */
 static LogStatus
 ask(RemoteReader *remote, Question question, Waiter *waiter, MessageItem **answer)
 {
+	bytea *kept = remote->unclaimed[question];
+
+	if (kept)
+	{
+		const char *error;
+
+		*answer = linitial(
+			message_decode(VARDATA(kept), (int) (VARSIZE(kept) - VARHDRSZ), &error)->items);
+		remote->unclaimed[question] = NULL;
+		pfree(kept);
+		return LOG_OK;
+	}
 	do
 	{
 		Message *reply;
@@ -116,6 +140,8 @@ ask(RemoteReader *remote, Question question, Waiter *waiter, MessageItem **answe
 		}
 		if (remote->question == ASK_CHUNKS)
 			keep_chunks(remote, (*answer)->chunks);
+		else if (remote->question != question)
+			keep_reply(remote, reply);
 	} while (remote->question != question);
 	return LOG_OK;
 }

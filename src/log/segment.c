@@ -138,22 +138,15 @@ ring_close(Ring *ring)
 }
 
 /*
- * Locks the active segment until the transaction ends. It must be seen to be
- * active with the lock held: then a segment that is not active, and on which
- * nobody has this lock, gets no further rows.
+ * The ring has been locked since before this reads which segment is active. So a
+ * segment that is not active, and that nobody has locked, gets no further rows.
  */
 static void
 lock_active_segment(Ring *ring)
 {
-	int active = ring_active_segment(ring->spec);
-
-	do
-	{
-		ring->active = active;
-		LockRelationOid(RelationGetRelid(ring->tables[active]), RowExclusiveLock);
-		active = ring_active_segment(ring->spec);
-	} while (active != ring->active);
-	ring->active_indexes = CatalogOpenIndexes(ring->tables[active]);
+	ring->active = ring_active_segment(ring->spec);
+	LockRelationOid(RelationGetRelid(ring->tables[ring->active]), RowExclusiveLock);
+	ring->active_indexes = CatalogOpenIndexes(ring->tables[ring->active]);
 }
 
 /* Inserts "tuple", or without one deletes "tid", under the origin that capture skips. */

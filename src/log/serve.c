@@ -9,6 +9,7 @@
 
 #include "common/hashfn.h"
 #include "miscadmin.h"
+#include "utils/guc.h"
 
 #include "catalog/names.h"
 #include "catalog/sql.h"
@@ -203,12 +204,18 @@ write_items(const Message *request, Message *reply)
 }
 
 Message *
-serve(const Message *request, bool may_create)
+serve(const Message *request, bool from_afar)
 {
 	Message *reply = message_create(request->verb);
 	const char *name = request->stream.name;
 	Stream *stream;
 
+	/*
+	 * A user's open transaction must not hold up the task worker, nor outlast the
+	 * patience of a gateway, whose every retry would then take another connection.
+	 */
+	(void) set_config_option("lock_timeout", from_afar ? "5s" : "100ms", PGC_USERSET, PGC_S_SESSION,
+							 GUC_ACTION_LOCAL, true, 0, false);
 	switch (request->verb)
 	{
 		case VERB_HELLO:
@@ -236,8 +243,8 @@ serve(const Message *request, bool may_create)
 			write_items(request, reply);
 			break;
 		case VERB_JOIN:
-			stream = may_create ? serve_ensure_stream(&request->stream) :
-								  serve_find_stream(name, RIGHT_PRODUCE);
+			stream = from_afar ? serve_ensure_stream(&request->stream) :
+								 serve_find_stream(name, RIGHT_PRODUCE);
 			upstream_join(stream, request->sender, request->label);
 			(void) answer_items(request, stream, serve_join, reply);
 			break;

@@ -9,8 +9,8 @@
 #include "log/local.h"
 #include "log/message.h"
 
-/* Call it in a transaction. With "may_create", opening and joining make a missing stream. */
-extern Message *serve(const Message *request, bool may_create);
+/* Call it in a transaction. Only a request "from_afar" may create the stream that it joins. */
+extern Message *serve(const Message *request, bool from_afar);
 
 /* Makes a local stream like "model", unless there is one of that name. Needs RIGHT_PRODUCE. */
 extern Stream *serve_ensure_stream(const Stream *model);

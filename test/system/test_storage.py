@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+
 from rig import replay, wait_until
 from rig.process import give_to_server_user
 
@@ -144,16 +145,18 @@ def test_the_locks_of_a_dump_hold_up_only_the_truncation(db):
     capture(db)
     fill(db, 1, 2000)
     with db.session() as dump:
-        dump.sql("SET application_name = pg_dump")
         dump.sql(
             "BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK cdc.log_segment_0 IN ACCESS SHARE MODE"
         )
         dumped = dump.value("SELECT count(*) FROM cdc.log_segment_0")
-        db.sql("SELECT cdc.stream_purge('s')")
-        db.wait_for("SELECT active > 0 FROM cdc.ring WHERE name = 'log'")
-        fill(db, 2001, 2001)
-        assert offsets(db) == [2000]
+        db.sql("SELECT cdc.stream_purge('s'); SELECT cdc.changelog_pause('t')")
+        fill(db, 2001, 3000)
+        db.sql("SELECT cdc.changelog_resume('t')")
+        wait_for_shrinking(db, "bucket")
+        fill(db, 3001, 3001)
+        assert offsets(db) == list(range(2000, 3001))
         assert dump.value("SELECT count(*) FROM cdc.log_segment_0") == dumped
+    db.sql("SELECT cdc.stream_purge('s')")
     wait_for_shrinking(db, "log")
 
 
