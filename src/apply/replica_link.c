@@ -32,6 +32,7 @@
 /* Listing a local stream of many topics takes this share of the time at most: busy, and idle. */
 #define BUSY_LISTING_SHARE 4
 #define IDLE_LISTING_SHARE 100
+#define MAX_LISTING_US 100000
 
 /* Also without new topics, so that a dead or promoted replica shows. */
 #define JOIN_INTERVAL_MS 3000
@@ -60,6 +61,7 @@ link_create(Replica *replica, bool inbound, LinkEnd source, LinkEnd target)
 	link->request_context = child_context(link);
 	link->round_context = child_context(link);
 	link->status = link->stored;
+	link->is_new = link->stored.attempt == 0;
 	link->copied = link->stored.state == LINK_REPLICATING;
 	return link;
 }
@@ -139,19 +141,16 @@ add_route(Message *request, const Route *route)
 static void
 end_round(Link *link, int max_pause_ms)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	int pause_ms = link->moved && link->fault == LINK_REPLICATING ? 0 : link->pause_ms * 2;
+	bool is_well = link->fault == LINK_REPLICATING;
+	int pause_ms = link->moved && is_well ? 0 : link->pause_ms * 2;
+	int64 busy_us = Max(link->listing_us * BUSY_LISTING_SHARE, MIN_PAUSE_MS * INT64CONST(1000));
+	int64 rest_us = link->moved ? busy_us : link->listing_us * IDLE_LISTING_SHARE;
 
 	link->phase = LINK_IDLE;
 	link->pause_ms = Min(Max(pause_ms, MIN_PAUSE_MS), max_pause_ms);
-	link->next_round =
-		Max(TimestampTzPlusMilliseconds(now, link->pause_ms),
-			link->round_began +
-				link->listing_us * (link->moved ? BUSY_LISTING_SHARE : IDLE_LISTING_SHARE));
-	link->not_before = link->round_began +
-					   Max(link->listing_us * BUSY_LISTING_SHARE, MIN_PAUSE_MS * INT64CONST(1000));
-	if (link->fault != LINK_REPLICATING)
-		link->not_before = link->next_round;
+	link->next_round = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), link->pause_ms);
+	link->next_round = Max(link->next_round, link->round_began + rest_us);
+	link->not_before = is_well ? link->round_began + busy_us : link->next_round;
 	link_report(link, false);
 }
 
@@ -388,16 +387,17 @@ take_listing(Link *link, Message *reply)
 	ListCell *cell;
 
 	link->listing = reply;
+	link->listing_us = link->source.gateway ? 0 : Min(now - link->round_began, MAX_LISTING_US);
 	routes_follow_listing(link);
-	if (link->replica->paused)
+	if (link->replica->paused && !link->is_new)
 	{
 		finish_round(link, true);
 		return;
 	}
 
 	link->joining = NIL;
-	foreach_route(route, link, scan) if (!route->joined && route->listed &&
-										 !route->failed_in_round &&
+	foreach_route(route, link, scan) if (!link->replica->paused && !route->joined &&
+										 route->listed && !route->failed_in_round &&
 										 (link->hurried || now >= route->retry_at)) link->joining =
 		lappend(link->joining, route);
 	if (link->joining == NIL && now < link->next_join && !link->hurried)
@@ -417,6 +417,7 @@ take_joined(Link *link, const Message *reply)
 	ListCell *cell;
 
 	link->fault = LINK_REPLICATING;
+	link->is_new = false;
 	link->next_join = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), JOIN_INTERVAL_MS);
 	foreach (cell, link->joining)
 	{

@@ -68,6 +68,7 @@ typedef struct Link
 	LinkEnd source;
 	LinkEnd target;
 	HTAB *routes;
+	bool is_new; /* it is to make the target's stream, even if it is paused */
 
 	LinkPhase phase;
 	MemoryContext request_context;
@@ -92,6 +93,7 @@ typedef struct Link
 	TimestampTz next_join;
 	TimestampTz next_cursors;
 	int pause_ms;
+	int64 listing_us; /* how long the last listing of a local source took */
 
 	/* What is reported. */
 	LinkState fault; /* of the link as a whole; LINK_REPLICATING for none */

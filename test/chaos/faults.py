@@ -53,6 +53,16 @@ def resync(victim: Victim) -> Iterator[None]:
 
 
 @contextmanager
+def cut_connections(victim: Victim) -> Iterator[None]:
+    """Those between the servers, in whichever direction."""
+    db = victim.bank.db
+    query = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'cdc'"
+    for conninfo in [db.conninfo, *filter(None, db.column("SELECT conninfo FROM cdc.gateway"))]:
+        db.psql(query, "-d", conninfo)
+    yield
+
+
+@contextmanager
 def freeze_broker(victim: Victim) -> Iterator[None]:
     victim.kafka.freeze()
     yield
@@ -116,7 +126,7 @@ def switch_off(victim: Victim) -> Iterator[None]:
 # A round takes at most one fault from each group, with the chance given, and they overlap.
 # The first group needs a server that answers, so it strikes first and is mended last.
 GROUPS: list[tuple[float, list[Fault]]] = [
-    (0.5, [pause, pause, resync]),
+    (0.6, [pause, pause, resync, cut_connections]),
     (0.4, [freeze_broker, freeze_broker, kill_broker]),
     (
         0.8,

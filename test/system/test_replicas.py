@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 import psycopg
 import pytest
 from replication import assert_copied, connect, create, produce, wait_for_replica
+
 from rig import Server, wait_until
 from rig.process import HOST
 
@@ -349,6 +350,16 @@ def test_a_restored_upstream_sends_nothing_and_then_mixes_nothing(db, server):
             restored.flush()
         wait_for_replica(restored, "failed", "another record at offset 22")
         assert_copied(db, "metrics:cpu", far)
+
+
+def test_a_replica_that_starts_paused_gets_only_its_stream(db, server):
+    with server.create_database() as far:
+        create(db)
+        produce(db, "metrics:cpu")
+        follow(db, far, ", pause => true")
+        db.flush()
+        assert far.rows("SELECT stream, topics FROM cdc.upstream_list()") == [("metrics", [])]
+        assert db.rows("SELECT state, lag FROM cdc.replica_list()") == [("paused", 20)]
 
 
 def test_rights_hold_on_both_sides(db, server):

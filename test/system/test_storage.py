@@ -145,9 +145,8 @@ def test_the_locks_of_a_dump_hold_up_only_the_truncation(db):
     capture(db)
     fill(db, 1, 2000)
     with db.session() as dump:
-        dump.sql(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ; LOCK cdc.log_segment_0 IN ACCESS SHARE MODE"
-        )
+        dump.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        dump.sql("LOCK cdc.log_segment_0 IN ACCESS SHARE MODE")
         dumped = dump.value("SELECT count(*) FROM cdc.log_segment_0")
         db.sql("SELECT cdc.stream_purge('s'); SELECT cdc.changelog_pause('t')")
         fill(db, 2001, 3000)
