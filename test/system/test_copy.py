@@ -218,7 +218,12 @@ def test_changes_that_overtake_a_chunk(db, table, change):
     wait_until(lambda: len(db.read(TOPIC)) >= 2)
     commit_between_snapshot_and_mark(db, change)
     finish(db)
-    assert replay(db.read(TOPIC)) == db.table("t", "id")
+    records = db.read(TOPIC)
+    assert replay(records) == db.table("t", "id")
+    rows = [record.json["after"] for record in records if record.op != "d"]
+    for key in range(1, 51):
+        values = [row["v"] for row in rows if row["id"] == key]
+        assert values == sorted(values)
 
 
 @pytest.mark.parametrize(

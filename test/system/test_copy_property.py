@@ -11,11 +11,12 @@ import pytest
 from rig import replay, wait_until
 
 TOPIC = "s:public.t"
-KEYS = 600
+KEYS = 1200
+PERCENT = "SELECT copy_percent FROM cdc.changelog_list('t')"
 COLUMNS = "id int NOT NULL, version bigint NOT NULL DEFAULT nextval('version'), body text"
 TOASTED = "repeat(md5(nextval('version')::text), 80)"
 
-# Chunks are read meanwhile but cannot be marked, so this transaction overtakes them.
+# Chunks are read meanwhile but cannot be marked, so writes at the scan's front overtake them.
 HOLD_UP_MARKS = "LOCK cdc.outbox IN SHARE MODE; SELECT pg_sleep(0.005)"
 
 SHAPES = {
@@ -39,7 +40,7 @@ def write_at_random(db, seed, shape, stop):
     statements = [
         f"INSERT INTO t (id, body) VALUES (%(a)s, {body})",
         "UPDATE t SET version = nextval('version') WHERE id = %(a)s",
-        "UPDATE t SET version = nextval('version') WHERE id BETWEEN %(a)s AND %(a)s + 20",
+        "UPDATE t SET version = nextval('version') WHERE id BETWEEN %(a)s AND %(a)s + 5",
         f"UPDATE t SET id = %(b)s, body = {body}, version = nextval('version') WHERE id = %(a)s",
         "DELETE FROM t WHERE id = %(a)s",
     ]
@@ -48,11 +49,14 @@ def write_at_random(db, seed, shape, stop):
         while not stop.is_set():
             with suppress(psycopg.IntegrityError, psycopg.OperationalError):
                 with session.connection.transaction(force_rollback=chance.random() < 0.2):
-                    for statement in chance.choices(statements, k=chance.randint(1, 3)):
-                        keys = {"a": chance.randrange(KEYS), "b": chance.randrange(KEYS)}
-                        session.sql(statement % keys)
-                    if chance.random() < 0.2:
+                    keys = range(KEYS)
+                    if chance.random() < 0.3:
                         session.sql(HOLD_UP_MARKS)
+                        front = int(KEYS * (session.value(PERCENT) or 0) / 100)
+                        keys = range(front, front + 8)
+                    for statement in chance.choices(statements, k=chance.randint(1, 3)):
+                        a, b = chance.choice(keys), chance.randrange(KEYS)
+                        session.sql(statement % {"a": a, "b": b})
             stop.wait(0.01)
 
 
