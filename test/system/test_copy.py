@@ -249,6 +249,31 @@ def test_a_rewrite_during_the_copy(db):
     assert replay(db.read(TOPIC)) == db.table("t")
 
 
+@pytest.mark.parametrize("end", ["DROP TABLE t", "SELECT cdc.changelog_remove('t')"])
+def test_a_copy_that_is_called_off_leaves_no_key_behind(db, end):
+    fill(db, 5000)
+    add_slowly(db)
+    assert db.value("SELECT count(*) FROM cdc.copy_cursor") > 0
+    db.sql(end)
+    db.flush()
+    db.wait_for("SELECT count(*) FROM cdc.copy_cursor", equals=0)
+
+
+def test_a_mask_holds_from_the_commit_that_sets_it(db):
+    fill(db, 5000)
+    add_slowly(db)
+    db.sql(
+        "SELECT cdc.changelog_edit('t', mask => %s, options => '{}'); INSERT INTO t VALUES (0, 0)",
+        {"v": "redact"},
+    )
+    db.flush()
+    records = db.read(TOPIC)
+    edit = [record.op for record in records].index("c")
+    assert copied(records) == list(range(1, 5001))
+    assert set(copied(records[:edit], "v")) == {0}
+    assert 0 not in copied(records[edit:], "v")
+
+
 def test_a_second_resync_keeps_the_truncate_of_the_first(db):
     fill(db, 3)
     db.sql("SELECT cdc.changelog_add('t', 's')")
