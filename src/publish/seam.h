@@ -18,7 +18,7 @@ seam_is_open(const Feed *feed)
 extern bool seam_note_change(Feed *feed, const Record *record);
 
 /* Gives the feed the chunk that a RECORD_COPY_MARK stands for, if that is still wanted. */
-extern void seam_place_chunk(Feed *feed, const Record *mark);
+extern void seam_place_chunk(Feed *feed, const Record *record);
 
 /* Call it between taking frames and writing or bucketing what they held. */
 extern void seams_before_writes(void);
