@@ -44,6 +44,7 @@ class Key:
 @dataclass
 class Replay:
     truth: Truth
+    repeats_allowed: bool
     keys: dict[int, Key] = field(default_factory=dict)
 
     def apply(self, message: Message) -> Iterator[str]:
@@ -67,7 +68,7 @@ class Replay:
                 fault = "gap" if found > expected else "repeat"
                 yield f"{fault}: key {number} has op {op} of version {found}, not {expected}"
         key.copies += op == "r"
-        if op == "r" and key.copies > self.truth.copies:
+        if op == "r" and key.copies > self.truth.copies and not self.repeats_allowed:
             yield f"repeat: key {number} is copied {key.copies} times"
         key.row, key.version = row, row and row["version"]
 
@@ -85,10 +86,11 @@ class Replay:
 def check(messages: Iterable[Message], truth: Truth, repeats_allowed: bool = False) -> list[str]:
     """All that is wrong with a topic, whose messages come by partition and offset.
 
-    With `repeats_allowed`, one may come again if it has the same position and key.
+    With `repeats_allowed`, one may come again if it has the same position and key, and a copy
+    that was interrupted may read a row again, as it is by then.
     """
     problems = []
-    replay = Replay(truth)
+    replay = Replay(truth, repeats_allowed)
     newest: dict[int, str] = {}
     seen: Counter[tuple[str, bytes | None]] = Counter()
     for message in messages:

@@ -48,7 +48,8 @@ def test_a_row_of_which_every_record_was_dropped():
 def test_a_doubled_record(index):
     under_a_new_position = topic(CHANGES[: index + 1] + CHANGES[index:])
     assert check(under_a_new_position, TRUTH)
-    assert check(under_a_new_position, TRUTH, repeats_allowed=True)
+    is_copy = CHANGES[index][0] == "r"
+    assert (check(under_a_new_position, TRUTH, repeats_allowed=True) == []) == is_copy
 
     as_it_was = [*topic(CHANGES), topic(CHANGES)[index]]
     assert check(as_it_was, TRUTH)[0].startswith("repeat")
