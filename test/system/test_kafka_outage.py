@@ -1,0 +1,197 @@
+"""A broker that is down or frozen, or has lost something, and the server's life meanwhile."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import psycopg
+import pytest
+
+from rig import free_port, wait_until
+from rig.pipeline import Pipeline
+
+both_modes = pytest.mark.parametrize("delivery", ["exactly_once", "at_least_once"])
+
+# Far less than any timeout of the client's, which a call that waited for it would take.
+PROMPT = 10
+
+
+@pytest.fixture(autouse=True)
+def impatient(server):
+    server.set({"cdc.outage_timeout": "300ms"})
+
+
+def started(db, kafka, delivery="exactly_once", **options):
+    pipe = Pipeline(db, kafka, {"delivery": delivery, "options": options}).add()
+    db.flush()
+    pipe.insert(1)
+    db.flush()
+    return pipe
+
+
+def first_deliveries(ids):
+    return list(dict.fromkeys(ids))
+
+
+def test_a_broker_that_restarts_costs_nothing_and_holds_up_nobody(db, kafka):
+    exactly = started(db, kafka)
+    at_least = Pipeline(db, kafka, {"delivery": "at_least_once"}).add()
+    db.sql("SELECT cdc.stream_create('here'); SELECT cdc.changelog_add('t', 'here')")
+    db.flush()
+
+    kafka.kill()
+    exactly.insert(2)
+    written = db.value("SELECT pg_current_wal_lsn()")
+    for pipe in (exactly, at_least):
+        pipe.wait_for("buffering", "Connection refused")
+    db.wait_for("SELECT count(*) FROM cdc.topic_read('here:public.t')", equals=2)
+    db.wait_for("SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots", written)
+
+    kafka.start()
+    exactly.insert(3)
+    assert exactly.delivered() == [1, 2, 3]
+    assert first_deliveries(at_least.delivered()) == [1, 2, 3]
+
+
+@both_modes
+def test_what_was_in_doubt_with_a_frozen_broker_survives_a_crash(db, server, kafka, delivery):
+    pipe = started(db, kafka, delivery)
+    kafka.freeze()
+    pipe.insert(2)
+    pipe.wait_for("buffering")
+    pipe.insert(3)
+    server.crash()
+    kafka.thaw()
+    pipe.insert(4)
+
+    ids = pipe.delivered()
+    assert (ids if delivery == "exactly_once" else first_deliveries(ids)) == [1, 2, 3, 4]
+
+
+@both_modes
+def test_a_write_that_succeeds_late_is_not_sent_again_from_the_bucket(db, kafka, delivery):
+    pipe = started(db, kafka, delivery)
+    kafka.freeze()
+    for n in (2, 3):
+        pipe.insert(n)
+        db.wait_for("SELECT records_pending FROM cdc.changelog_list()", equals=n - 1)
+    kafka.thaw()
+
+    assert pipe.delivered() == [1, 2, 3]
+
+
+def test_a_wrong_address_is_named_and_mended_by_an_edit(db, kafka):
+    nowhere = f"127.0.0.1:{free_port()}"
+    pipe = Pipeline(db, kafka, {"brokers": nowhere}).add()
+    pipe.insert(1)
+
+    pipe.wait_for("buffering", nowhere, "Connection refused")
+    assert "Connection refused" in pipe.faults()["brokers"]
+    pipe.call("gateway_edit", pipe.name, brokers=kafka.brokers)
+    assert pipe.delivered() == [1]
+    assert pipe.faults() == {}
+
+
+def test_a_missing_topic_is_named_and_awaited_while_the_others_go_on(db, kafka):
+    pipe = Pipeline(db, kafka, stream={"create_topics": False})
+    kafka.create_topic(pipe.topic("there"))
+    pipe.add().add("there")
+    pipe.insert(1)
+    pipe.insert(1, table="there")
+
+    pipe.wait_for("buffering", pipe.topic(), "does not exist")
+    wait_until(lambda: pipe.ids("there") == [1])
+    assert "does not exist" in pipe.faults()[f"topic {pipe.topic()}"]
+    kafka.create_topic(pipe.topic(), partitions=2)
+    assert pipe.delivered() == [1]
+
+
+@both_modes
+def test_a_deleted_topic_is_lost_until_a_resync(db, kafka, delivery):
+    pipe = started(db, kafka, delivery).add("other")
+    db.flush()
+    kafka.delete_topic(pipe.topic())
+    db.sql("INSERT INTO t VALUES (2, 'x'); INSERT INTO other VALUES (1, 'x')")
+
+    pipe.wait_for("lost", "no longer holds")
+    wait_until(lambda: first_deliveries(pipe.ids("other")) == [1])
+    pipe.call("changelog_resync", "t", reset=False)
+    assert pipe.delivered() == [1, 2]
+
+
+@both_modes
+def test_vanished_progress_gives_lost(db, kafka, delivery):
+    progress = kafka.unique("progress")
+    pipe = started(db, kafka, delivery, **{"progress.topic": progress})
+    kafka.delete_topic(progress)
+    pipe.insert(2)
+    pipe.insert(3)
+    pipe.call("gateway_edit", pipe.name, options={"progress.topic": progress, "client.id": "new"})
+
+    pipe.wait_for("lost", "no longer holds")
+
+
+def test_a_fenced_producer_is_rebuilt(db, kafka):
+    pipe = started(db, kafka)
+    slot = db.value("SELECT slot_name FROM pg_replication_slots")
+    for lane in (0, 1):
+        rival = kafka.producer({"transactional.id": f"cdc-{slot}-{pipe.name}-{lane}"})
+        rival.list_topics()
+        rival.init_transactions()
+    pipe.insert(2)
+
+    pipe.wait_for("buffering", "transactional id")
+    assert pipe.delivered() == [1, 2]
+
+
+@pytest.fixture
+def stuck(db, kafka):
+    """A large write that the broker does not answer."""
+    pipe = started(db, kafka)
+    kafka.freeze()
+    db.sql("INSERT INTO t SELECT n, repeat('x', 500) FROM generate_series(2, 20000) n")
+    pipe.wait_for("buffering")
+    db.sql(f"SET statement_timeout = '{PROMPT}s'")
+    yield pipe
+    kafka.thaw()
+
+
+def test_shutdown_is_prompt_with_a_frozen_broker(stuck, server, kafka):
+    since = server.log_position()
+    server.stop(timeout=PROMPT)
+    assert "database system is shut down" in server.log(since)
+    assert "abnormal" not in server.log(since)
+
+    kafka.thaw()
+    server.start()
+    assert stuck.delivered() == list(range(1, 20001))
+
+
+def test_cancel_pause_and_drop_extension_are_prompt_with_a_frozen_broker(stuck, db):
+    with db.session() as reader:
+        reader.sql("SET statement_timeout = '200ms'")
+        for call, name in (("topic_read", stuck.changelog()), ("gateway_check", stuck.name)):
+            with pytest.raises(psycopg.errors.QueryCanceled):
+                reader.sql(f"SELECT * FROM cdc.{call}(%s)", name)
+    stuck.call("changelog_pause", "t")
+    db.sql("DROP EXTENSION cdc")
+
+    db.wait_for("SELECT count(*) FROM pg_replication_slots", equals=0, timeout=PROMPT)
+
+
+def test_drop_database_is_prompt_with_a_frozen_broker(stuck, db, server):
+    db.close()
+    with server.admin.session() as admin:
+        admin.sql(f"SET statement_timeout = '{PROMPT}s'")
+        admin.sql(f"DROP DATABASE {db.name}")
+        assert admin.value("SELECT count(*) FROM pg_replication_slots") == 0
+
+
+def test_abandoned_readers_leave_no_threads_behind(db, kafka):
+    pipe = started(db, kafka)
+    tasks = Path(f"/proc/{db.value('SELECT pg_backend_pid()')}/task")
+    for timeout in range(1, 60, 3):
+        db.sql(f"SET statement_timeout = {timeout}")
+        with suppress(psycopg.errors.QueryCanceled):
+            db.read(pipe.changelog())
+
+    wait_until(lambda: len(list(tasks.iterdir())) == 1, "the threads to end")

@@ -1,0 +1,114 @@
+"""The schema registry client."""
+
+import pytest
+from rig import free_port, wait_until
+from rig.pipeline import Pipeline
+from rig.security import Authority, https_gate
+
+
+def avro(db, kafka, url, **options):
+    return Pipeline(db, kafka, {"schema_registry": url, "options": options}).add(format="avro")
+
+
+def rows(pipe, registry):
+    pipe.db.wait_for_state(pipe.changelog(), "replicating")
+    pipe.db.flush()
+    return [registry.decode(record.value)["after"] for record in pipe.kafka.read(pipe.topic())]
+
+
+def test_subjects_come_with_the_changelog_and_a_version_with_each_change(db, kafka, registry):
+    pipe = avro(db, kafka, registry.url + "/")
+    db.flush()
+    key, value = f"{pipe.topic()}-key", f"{pipe.topic()}-value"
+    assert {key, value} <= set(registry.subjects())
+
+    pipe.call("changelog_pause", "t")
+    db.sql("""INSERT INTO t VALUES (1, 'é'); ALTER TABLE t ADD a int;
+              INSERT INTO t VALUES (2, 'x', 1); ALTER TABLE t ADD b int;
+              INSERT INTO t VALUES (3, 'x', 1, 2)""")
+    pipe.call("changelog_resume", "t")
+
+    expected = rows(pipe, registry)
+    assert [list(row) for row in expected] == [["id", "v", *more] for more in ("", "a", "ab")]
+    assert registry.versions(key) == [1]
+    befores = [registry.schema(value, n)["fields"][0]["type"][1] for n in registry.versions(value)]
+    assert [len(before["fields"]) for before in befores] == [2, 3, 4]
+    query = "SELECT value->'after' FROM cdc.consume_raw(%s)"
+    assert db.column(query, pipe.changelog()) == expected
+
+
+def test_an_incompatible_schema_fails_with_the_registrys_reason(db, kafka, registry):
+    pipe = avro(db, kafka, registry.url)
+    pipe.insert(1)
+    db.flush()
+    db.sql("ALTER TABLE t ALTER v TYPE boolean USING true; INSERT INTO t VALUES (2, false)")
+
+    subject = f"{pipe.topic()}-value"
+    assert "ncompatible" in pipe.wait_for("failed", subject, "HTTP 409")
+    registry.call("PUT", f"/config/{subject}", {"compatibility": "NONE"})
+    pipe.call("changelog_resume", "t")
+    assert rows(pipe, registry)[-1] == {"id": 2, "v": False}
+
+
+def test_without_auto_registration_only_known_schemas_are_used(db, kafka, registry):
+    pipe = avro(db, kafka, registry.url, **{"auto.register.schemas": False})
+    pipe.insert(1)
+
+    pipe.wait_for("failed", "auto.register.schemas")
+    assert not [subject for subject in registry.subjects() if subject.startswith(pipe.topic())]
+    pipe.call("gateway_edit", pipe.name, options={"auto.register.schemas": True})
+    pipe.call("changelog_resume", "t")
+    assert len(rows(pipe, registry)) == 1
+
+    pipe.call("gateway_edit", pipe.name, options={"auto.register.schemas": False})
+    pipe.insert(2)
+    assert len(rows(pipe, registry)) == 2
+
+
+def test_a_frozen_registry_holds_up_only_the_topics_with_schemas(db, kafka, registry):
+    registry.freeze()
+    pipe = avro(db, kafka, registry.url).add("plain")
+    db.sql("INSERT INTO t VALUES (1, 'x'); INSERT INTO plain VALUES (1, 'x')")
+
+    pipe.wait_for("buffering", "schema registry")
+    wait_until(lambda: pipe.ids("plain") == [1])
+    registry.thaw()
+    assert rows(pipe, registry) == [{"id": 1, "v": "x"}]
+
+
+def test_a_url_that_is_no_registry_is_an_outage(db, kafka, registry):
+    pipe = avro(db, kafka, f"http://127.0.0.1:{free_port()}")
+    pipe.wait_for("buffering", "cannot reach the schema registry")
+    assert list(pipe.faults()) == ["schema registry"]
+
+    pipe.call("gateway_edit", pipe.name, schema_registry=registry.url.replace("/apis/", "/no/"))
+    pipe.wait_for("buffering", "the schema registry", "HTTP")
+
+
+@pytest.fixture
+def gate(registry, tmp_path):
+    authority = Authority(tmp_path)
+    with https_gate(registry.url, authority, "me:s3cret/@") as gate:
+        yield gate, authority.certificate
+
+
+def test_https_with_a_password_and_no_needless_registering(db, server, kafka, registry, gate):
+    since = server.log_position()
+    gate, certificate = gate
+    trust = {"schema.registry.ssl.ca.location": str(server.write_file("ca.crt", certificate))}
+
+    pipe = avro(db, kafka, gate.url)
+    pipe.insert(1)
+    pipe.wait_for("buffering", "certificate")
+    pipe.call("gateway_edit", pipe.name, options=trust | {"basic.auth.user.info": "me:s3cret"})
+    assert "s3cret" not in pipe.wait_for("buffering", "denies access")
+    pipe.call("gateway_edit", pipe.name, options=trust | {"basic.auth.user.info": "me:s3cret/@"})
+    assert len(rows(pipe, registry)) == 1
+
+    url = gate.url.replace("://", "://me:s3cret%2F%40@")
+    pipe.call("gateway_edit", pipe.name, schema_registry=url, options=trust)
+    pipe.insert(2)
+    assert len(rows(pipe, registry)) == 2
+    assert pipe.faults() == {}
+    assert len([path for _, path in gate.requests if path.endswith("/versions")]) == 2
+    assert "s3cret" not in server.log(since)
