@@ -101,10 +101,7 @@ static const AllowedOption allowed_options[] = {
 	OPTION("transaction.timeout.ms", KAFKA_PRODUCER),
 
 	OPTION("check.crcs", KAFKA_CONSUMER),
-	OPTION("fetch.max.bytes", KAFKA_CONSUMER),
 	OPTION("fetch.wait.max.ms", KAFKA_CONSUMER),
-	OPTION("max.partition.fetch.bytes", KAFKA_CONSUMER),
-	OPTION("queued.max.messages.kbytes", KAFKA_CONSUMER),
 };
 
 static const AllowedOption *

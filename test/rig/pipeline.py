@@ -51,10 +51,13 @@ class Pipeline:
         """The key of each record that a read_committed consumer gets now."""
         return [record.key_json["id"] for record in self.kafka.read(self.topic(table))]
 
-    def delivered(self, table: str = "t") -> list[int]:
-        """ids(), once there is nothing left to deliver."""
+    def settle(self, table: str = "t") -> None:
+        """Waits until there is nothing left to deliver."""
         self.db.wait_for_state(self.changelog(table), "replicating")
         self.db.flush()
+
+    def delivered(self, table: str = "t") -> list[int]:
+        self.settle(table)
         return self.ids(table)
 
     def wait_for(self, state: str, *texts: str, table: str = "t") -> str:

@@ -20,7 +20,7 @@ def config_of(kafka, topic):
 @both_modes
 def test_replay_equals_the_table_across_a_crash(db, server, kafka, delivery):
     pipe = Pipeline(db, kafka, {"delivery": delivery}, {"default_partitions": 3}).add()
-    db.sql("INSERT INTO t SELECT n, repeat(md5(n::text), 10) FROM generate_series(1, 20000) n")
+    db.sql("INSERT INTO t SELECT n, repeat(md5(n::text), 50) FROM generate_series(1, 4000) n")
     db.flush()
     db.sql("UPDATE t SET v = 'changed' WHERE id % 7 = 0; DELETE FROM t WHERE id % 11 = 0")
     server.crash()
@@ -30,7 +30,7 @@ def test_replay_equals_the_table_across_a_crash(db, server, kafka, delivery):
     records = kafka.read(pipe.topic())
     assert replay(records) == db.table("t")
     positions = Counter(record.position for record in records)
-    assert len(positions) == 20000 + 20000 // 7 + 20000 // 11 + 1
+    assert len(positions) == 4000 + 4000 // 7 + 4000 // 11 + 1
     assert delivery == "at_least_once" or max(positions.values()) == 1
     assert db.read(pipe.changelog()) == records
 

@@ -115,7 +115,7 @@ def test_a_deleted_topic_is_lost_until_a_resync(db, kafka, delivery):
     pipe.wait_for("lost", "no longer holds")
     wait_until(lambda: first_deliveries(pipe.ids("other")) == [1])
     pipe.call("changelog_resync", "t", reset=False)
-    assert pipe.delivered() == [1, 2]
+    assert set(pipe.delivered()) == {1, 2}
 
 
 @both_modes

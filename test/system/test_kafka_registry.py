@@ -11,8 +11,7 @@ def avro(db, kafka, url, **options):
 
 
 def rows(pipe, registry):
-    pipe.db.wait_for_state(pipe.changelog(), "replicating")
-    pipe.db.flush()
+    pipe.settle()
     return [registry.decode(record.value)["after"] for record in pipe.kafka.read(pipe.topic())]
 
 
@@ -45,9 +44,10 @@ def test_an_incompatible_schema_fails_with_the_registrys_reason(db, kafka, regis
 
     subject = f"{pipe.topic()}-value"
     assert "ncompatible" in pipe.wait_for("failed", subject, "HTTP 409")
-    registry.call("PUT", f"/config/{subject}", {"compatibility": "NONE"})
+    registry.call("DELETE", f"/subjects/{subject}")
     pipe.call("changelog_resume", "t")
-    assert rows(pipe, registry)[-1] == {"id": 2, "v": False}
+    pipe.settle()
+    assert registry.decode(kafka.read(pipe.topic())[-1].value)["after"] == {"id": 2, "v": False}
 
 
 def test_without_auto_registration_only_known_schemas_are_used(db, kafka, registry):
