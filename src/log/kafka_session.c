@@ -17,6 +17,8 @@
 #define LONGEST_CALL_MS 5000
 #define RETRY_PAUSE_MS 10
 
+#define SCRAM_FIXED_VERSION 0x02060100
+
 static const KafkaSetting common_defaults[] = {
 	{"client.id", "cdc"},
 	{"allow.auto.create.topics", "false"},
@@ -166,6 +168,15 @@ queue_log_line(const rd_kafka_t *client, int level, const char *facility, const 
 	io_thread_log(session->thread, session->log_level, line);
 }
 
+/* To the user it looks like a wrong password. */
+static const char *
+scram_caveat(const char *reason)
+{
+	if (rd_kafka_version() >= SCRAM_FIXED_VERSION || strstr(reason, "SCRAM") == NULL)
+		return "";
+	return " (note that Kafka 4 takes SCRAM only from librdkafka 2.6.1 or later, and this is older)";
+}
+
 static void
 note_error(rd_kafka_t *client, int code, const char *reason, void *opaque)
 {
@@ -174,7 +185,8 @@ note_error(rd_kafka_t *client, int code, const char *reason, void *opaque)
 	if (code == RD_KAFKA_RESP_ERR__AUTHENTICATION)
 	{
 		session->was_refused = true;
-		kafka_fail(session, LOG_UNAVAILABLE, "Kafka authentication failed: %s", reason);
+		kafka_fail(session, LOG_UNAVAILABLE, "Kafka authentication failed: %s%s", reason,
+				   scram_caveat(reason));
 	}
 	else if (code != RD_KAFKA_RESP_ERR__ALL_BROKERS_DOWN)
 		io_thread_set_cause(session->thread, reason);

@@ -54,6 +54,7 @@ class Kafka(Service):
 
     `listeners` adds others, as {name: security protocol}; `addresses` has theirs by name.
     `format_arguments` go to the storage tool, for instance --add-scram.
+    `release` names a file in maven/.
     """
 
     def __init__(
@@ -63,8 +64,9 @@ class Kafka(Service):
         listeners: Mapping[str, str] | None = None,
         format_arguments: Sequence[str] = (),
         jvm: Sequence[str] = QUICK_START,
+        release: str = "kafka",
     ) -> None:
-        self._java = java_command(jvm, jars("kafka"))
+        self._java = java_command(jvm, jars(release))
         super().__init__("kafka")
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}

@@ -59,6 +59,7 @@ class SecuredKafka(Kafka):
     """Enforces ACLs on the listeners MTLS, SASL and EXPIRING, but not on PLAINTEXT and TLS.
 
     SASL is over TLS.  EXPIRING is not, and its sessions last half a second.
+    It is Kafka 3, because 4 refuses SCRAM from the librdkafka that Debian 12 and Ubuntu 24 ship.
     """
 
     def __init__(self, authority: Authority) -> None:
@@ -85,7 +86,7 @@ class SecuredKafka(Kafka):
             "num.network.threads": 1,
         }
         listeners = {"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "EXPIRING": "SASL_PLAINTEXT"}
-        super().__init__(properties, listeners=listeners)
+        super().__init__(properties, listeners=listeners, release="kafka3")
 
     def set_password(self, user: str, password: str, mechanism: str = "SCRAM-SHA-256") -> None:
         info = admin.ScramCredentialInfo(admin.ScramMechanism[mechanism.replace("-", "_")], 4096)
@@ -131,7 +132,9 @@ def https_gate(url: str, authority: Authority, credentials: str) -> Iterator[Gat
     gate = Gate(f"https://{HOST}:{port}{behind.path}")
     expected = "Basic " + base64.b64encode(credentials.encode()).decode()
 
-    def forward(method: str, path: str, body: bytes, headers: Mapping[str, str]) -> tuple[int, bytes]:
+    def forward(
+        method: str, path: str, body: bytes, headers: Mapping[str, str]
+    ) -> tuple[int, bytes]:
         if headers.get("Authorization") != expected:
             return 401, b'{"error_code": 401, "message": "Unauthorized"}'
         gate.requests.append((method, path.removeprefix(behind.path)))

@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 from confluent_kafka import TopicPartition
 from confluent_kafka.admin import ConfigResource
+
 from rig import replay, wait_until
 from rig.pipeline import Pipeline
 
@@ -56,7 +57,10 @@ def test_topics_get_the_settings_of_their_stream(db, kafka, settings, policy, re
 
 @pytest.mark.parametrize(
     ("settings", "reason"),
-    [({"topic_config": {"no.such.setting": 1}}, "no.such.setting"), ({"replication_factor": 3}, "3")],
+    [
+        ({"topic_config": {"no.such.setting": 1}}, "no.such.setting"),
+        ({"replication_factor": 3}, "3"),
+    ],
 )
 def test_a_topic_that_kafka_will_not_create_fails_with_its_reason(db, kafka, settings, reason):
     pipe = Pipeline(db, kafka, stream=settings).add()
@@ -144,7 +148,9 @@ def test_a_record_that_the_broker_rejects_is_found_among_its_neighbours(db, kafk
     stream = {"is_changelog": False, "topic_config": {"cleanup.policy": "compact"}}
     pipe = Pipeline(db, kafka, {"delivery": delivery}, stream)
     topic = f"{pipe.name}:events"
-    db.sql("SELECT cdc.produce(%s, n::text, nullif(n, 3)::text) FROM generate_series(1, 5) n", topic)
+    db.sql(
+        "SELECT cdc.produce(%s, n::text, nullif(n, 3)::text) FROM generate_series(1, 5) n", topic
+    )
 
     db.wait_for_state(topic, "failed")
     assert "rejected a record" in db.value("SELECT last_error FROM cdc.changelog_list()")

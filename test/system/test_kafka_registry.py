@@ -1,6 +1,7 @@
 """The schema registry client."""
 
 import pytest
+
 from rig import free_port, wait_until
 from rig.pipeline import Pipeline
 from rig.security import Authority, https_gate

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+
 from rig import wait_until
 from rig.pipeline import Pipeline
 from rig.security import PLAIN_PASSWORD, PLAIN_USER, Authority, SecuredKafka
