@@ -59,7 +59,8 @@ def test_a_missing_table_is_created_and_follows(db, format):
     )
     assert db.value("SELECT cdc.consume('s:t', 'live')::text") == "live"
     assert columns_of(db, "live") == columns_of(db, "source")
-    key = "SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'live'::regclass AND contype = 'p'"
+    key = """SELECT pg_get_constraintdef(oid) FROM pg_constraint
+             WHERE conrelid = 'live'::regclass AND contype = 'p'"""
     assert db.value(key) == "PRIMARY KEY (b, a)"
 
     db.sql("INSERT INTO source SELECT 'k', g, 'v' || g, g / 4.0 FROM generate_series(1, 50) g")
@@ -197,7 +198,8 @@ def test_expired_records_are_reported(db):
 def test_a_bad_record_stops_its_consumer_alone_exactly_there(db):
     capture(db, partitions=1)
     db.sql(
-        "INSERT INTO source SELECT g, CASE g WHEN 70 THEN 'private' ELSE g::text END FROM generate_series(1, 99) g"
+        """INSERT INTO source SELECT g, CASE g WHEN 70 THEN 'private' ELSE g::text END
+           FROM generate_series(1, 99) g"""
     )
     db.sql("CREATE TABLE live (id int PRIMARY KEY CONSTRAINT lucky CHECK (id <> 13), name int)")
     db.sql("SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'other')")
@@ -334,7 +336,8 @@ def test_a_consumer_has_no_more_rights_than_its_creator(db, alice):
 def test_a_locked_table_holds_up_no_other(db, lock):
     capture(db)
     db.sql(
-        "INSERT INTO source VALUES (1); SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'other')"
+        """INSERT INTO source VALUES (1);
+           SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'other')"""
     )
     db.flush()
     with db.session() as holder:

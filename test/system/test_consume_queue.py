@@ -69,7 +69,8 @@ def test_records_are_published_at_commit_in_order_with_changes(queue):
 
 def test_produce_refuses_at_the_call(queue):
     queue.sql(
-        """SELECT cdc.stream_create('s'), cdc.stream_create('c', is_changelog => false, compact => true);
+        """SELECT cdc.stream_create('s');
+           SELECT cdc.stream_create('c', is_changelog => false, compact => true);
            CREATE ROLE bob LOGIN; SELECT cdc.stream_grant('q', 'bob', '{consume}')"""
     )
     for arguments, sqlstate, text in [
