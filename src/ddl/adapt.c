@@ -287,7 +287,7 @@ adapt_changelogs(const TableEvent *event)
 	ListCell *cell;
 
 	/* DDL in an event trigger may have recorded this statement's version already. */
-	if (!event->is_new_version && !event->keys_changed && rewrite == NULL &&
+	if (!event->is_new_version && !affected->indexes_changed && rewrite == NULL &&
 		affected->renamed_from == NULL && affected->dropped_columns == NIL)
 		return;
 

@@ -30,11 +30,12 @@ can_matter(const Node *tree)
 	{
 		/* These replace files or indexes, and leave definitions and rows as they are. */
 		case T_ClusterStmt:
-		case T_IndexStmt:
 		case T_ReindexStmt:
 		case T_RefreshMatViewStmt:
 		case T_VacuumStmt:
 			return false;
+		case T_IndexStmt:
+			return ((const IndexStmt *) tree)->unique && !IsBinaryUpgrade;
 		default:
 			return !IsBinaryUpgrade;
 	}

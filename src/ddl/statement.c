@@ -33,7 +33,8 @@
 
 typedef enum NoteKind
 {
-	NOTE_OBJECT, /* changed in some way */
+	NOTE_OBJECT,   /* changed in some way */
+	NOTE_RELATION, /* made or altered; perhaps an index */
 	NOTE_ADDED_COLUMN,
 	NOTE_ALTERED_COLUMN,
 	NOTE_DROPPED_COLUMN,
@@ -171,14 +172,20 @@ note_end_of_rows(Statement *statement, Oid table, bool dropped)
 	}
 }
 
-static void
-note_relation(Statement *statement, ObjectAccessType access, Oid relation)
+static bool
+is_index(Oid relation)
 {
 	char kind = get_rel_relkind(relation);
 
-	if (access == OAT_POST_ALTER)
-		add_note(statement, NOTE_OBJECT, RelationRelationId, relation);
-	else if (kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX)
+	return kind == RELKIND_INDEX || kind == RELKIND_PARTITIONED_INDEX;
+}
+
+static void
+note_relation(Statement *statement, ObjectAccessType access, Oid relation)
+{
+	if (access == OAT_POST_CREATE || access == OAT_POST_ALTER)
+		add_note(statement, NOTE_RELATION, RelationRelationId, relation);
+	else if (is_index(relation))
 		add_note(statement, NOTE_DROPPED_INDEX, RelationRelationId,
 				 IndexGetRelation(relation, true));
 	else
@@ -197,7 +204,7 @@ statement_note(Statement *statement, ObjectAccessType access, Oid class_id, Oid 
 		case RelationRelationId:
 			if (sub_id > 0)
 				note_column(statement, access, object_id, (AttrNumber) sub_id);
-			else if (access != OAT_POST_CREATE)
+			else
 				note_relation(statement, access, object_id);
 			break;
 		case InheritsRelationId:
@@ -319,13 +326,20 @@ trace_note(Statement *statement, const Note *note)
 		get_rel_relkind(note->parent) != RELKIND_PARTITIONED_TABLE)
 		return;
 
+	if (note->kind == NOTE_RELATION && !is_index(table))
+		return;
+	if (note->kind == NOTE_RELATION)
+		table = IndexGetRelation(table, true);
+
 	entries = affected_by(statement, note->kind == NOTE_INHERITANCE ? note->parent : table);
 	foreach (cell, entries)
 	{
 		Affected *affected = lfirst(cell);
 
-		if (note->kind == NOTE_DROPPED_INDEX)
-			affected->lost_index = affected->may_lose_key = true;
+		if (note->kind == NOTE_RELATION)
+			affected->indexes_changed = true;
+		else if (note->kind == NOTE_DROPPED_INDEX)
+			affected->indexes_changed = affected->lost_index = affected->may_lose_key = true;
 		else if (note->kind == NOTE_INHERITANCE && get_rel_relispartition(table))
 			affected->attached = list_append_unique_oid(affected->attached, table);
 		else if (note->kind == NOTE_INHERITANCE)

@@ -26,8 +26,9 @@ typedef struct Affected
 	bool dropped;
 	Oid owner; /* if it was dropped */
 	bool truncated;
-	bool may_lose_key; /* the statement is of a kind that takes keys away */
-	bool lost_index;   /* it or a partition */
+	bool may_lose_key;	  /* the statement is of a kind that takes keys away */
+	bool lost_index;	  /* it or a partition */
+	bool indexes_changed; /* one of which may serve as the key */
 
 	const char *renamed_from; /* a column, or NULL */
 	const char *renamed_to;
