@@ -1,0 +1,278 @@
+"""What happens to a server and its databases must neither hang, nor lose, nor repeat a change."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from rig import replay, wait_until
+
+# Far below every timeout of a Kafka client, and long enough for a busy machine.
+PROMPT = 20
+
+WORKERS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type ~ '^cdc' AND datname = %s"
+SLOT = "SELECT slot_name FROM pg_replication_slots WHERE plugin = 'cdc'"
+
+
+def capture(db, kafka=None):
+    """Table t with row 1, delivered to a local topic or to Kafka.  Returns the stream's name."""
+    stream = kafka.unique() if kafka else "s"
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, pad text)")
+    if kafka:
+        db.sql("SELECT cdc.gateway_create('g', brokers => %s)", kafka.brokers)
+    db.sql("SELECT cdc.stream_create(%s, gateway => %s)", stream, "g" if kafka else None)
+    db.sql("SELECT cdc.changelog_add('t', %s)", f"{stream}:t")
+    db.flush()
+    insert(db, 1)
+    return stream
+
+
+def insert(db, key):
+    db.sql("INSERT INTO t VALUES (%s)", key)
+    db.flush()
+
+
+def events(records):
+    return [(record.op, record.key_json and record.key_json["id"]) for record in records]
+
+
+def created(*keys):
+    return [("c", key) for key in keys]
+
+
+def last_error(db):
+    return db.value("SELECT last_error FROM cdc.changelog_list()")
+
+
+def switch_off(db):
+    db.server.set({"cdc.enabled": "off"})
+    db.wait_for(WORKERS, db.name, equals=0)
+
+
+def stall(db, kafka):
+    """Leaves the workers in the middle of a large transaction, with a broker that never answers."""
+    stream = capture(db, kafka)
+    db.server.set({"cdc.outage_timeout": "10min", "cdc.publisher_memory": "1MB"})
+    kafka.freeze()
+    db.sql("INSERT INTO t SELECT g, repeat('p', 500) FROM generate_series(2, 20000) g")
+    db.wait_for("SELECT bool_or(waiting_on ~ 'publisher') FROM cdc.status WHERE worker = 'capture'")
+    return stream
+
+
+def test_cancel_and_shutdown_with_a_frozen_broker(new_server, kafka):
+    server = new_server()
+    db = server.create_database()
+    stream = stall(db, kafka)
+    db.sql("SET statement_timeout = '100ms'")
+    with db.raises("57014"):
+        db.flush("1 h")
+    server.stop("fast", timeout=PROMPT)
+
+    kafka.thaw()
+    server.start()
+    db.flush()
+    assert events(kafka.read(f"{stream}.t")) == created(*range(1, 20001))
+
+
+@pytest.mark.parametrize(
+    "statement, slots_left",
+    [
+        ("DROP EXTENSION cdc", 0),
+        ("DROP DATABASE {name}", 0),
+        ("DROP DATABASE bystander", 1),
+        ("CREATE DATABASE twin TEMPLATE {name}", 1),
+    ],
+)
+def test_commands_are_prompt_with_a_frozen_broker(db, server, kafka, statement, slots_left):
+    server.create_database("bystander", extension=False)
+    stall(db, kafka)
+    db.close()
+    with server.database(db.name if "EXTENSION" in statement else "postgres") as session:
+        session.sql("SET statement_timeout = %s", PROMPT * 1000)
+        session.sql(statement.format(name=db.name))
+    server.admin.wait_for(f"SELECT count(*) FROM ({SLOT}) s", equals=slots_left, timeout=PROMPT)
+
+
+@pytest.mark.parametrize("fate", ["dropped", "made again", "advanced", "invalidated"])
+def test_a_slot_that_has_missed_changes_is_lost_until_a_resync(db, server, fate):
+    capture(db)
+    slot = db.value(SLOT)
+    switch_off(db)
+    db.sql("DELETE FROM t; INSERT INTO t VALUES (2)")
+    if fate == "advanced":
+        db.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", slot)
+    elif fate == "invalidated":
+        server.set({"max_slot_wal_keep_size": 0})
+        for _ in range(2):
+            db.sql("SELECT pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+            db.sql("CHECKPOINT")
+        assert db.value("SELECT wal_status FROM pg_replication_slots") == "lost"
+    else:
+        db.sql("SELECT pg_drop_replication_slot(%s)", slot)
+    if fate == "made again":
+        db.sql("SELECT pg_create_logical_replication_slot(%s, 'cdc')", slot)
+    server.set({"ALL": None})
+
+    db.sql("INSERT INTO t VALUES (3)")
+    db.wait_for_state("s:t", "lost")
+    assert "slot" in last_error(db)
+    assert events(db.read("s:t")) == created(1)
+    db.sql("SELECT cdc.changelog_resync('t')")
+    db.flush()
+    assert replay(db.read("s:t")) == db.table("t")
+
+
+@pytest.mark.parametrize("way", ["dump", "parallel restore", "template"])
+def test_a_copy_of_the_database_keeps_its_data_and_sends_nothing(db, server, kafka, way, tmp_path):
+    stream = capture(db, kafka)
+    db.sql("SELECT cdc.stream_create('local'), cdc.changelog_add('t', 'local:t')")
+    db.sql("SELECT cdc.changelog_pause(changelog => %s)", f"{stream}:t")
+    db.flush()
+    insert(db, 2)
+    if way == "dump":
+        server.create_database("staging", extension=False).psql(db.run("pg_dump").stdout)
+    elif way == "parallel restore":
+        db.run("pg_dump", "-Fc", "-f", tmp_path / "dump")
+        server.create_database("staging", extension=False)
+        db.run("pg_restore", "--jobs=4", "-d", "staging", tmp_path / "dump")
+    else:
+        db.close()
+        server.admin.sql(f"CREATE DATABASE staging TEMPLATE {db.name}")
+
+    with server.database("staging") as staging:
+        assert staging.column("SELECT state FROM cdc.changelog_list()") == ["lost", "lost"]
+        assert staging.read("local:t") == db.read("local:t") != []
+        assert staging.value("SELECT sum(records_pending) FROM cdc.changelog_list()") == 1
+        staging.sql("INSERT INTO t VALUES (99)")
+
+        # Starting the local changelog again must not let the other one's bucket out.
+        staging.sql("SELECT cdc.changelog_resync(changelog => 'local:t')")
+        staging.wait_for_state("local:t", "replicating")
+        assert replay(staging.read("local:t")) == staging.table("t")
+        staging.wait_for_state(f"{stream}:t", "lost")
+
+        db.sql("SELECT cdc.changelog_resume('t')")
+        insert(db, 3)
+        assert events(kafka.read(f"{stream}.t", committed=False)) == created(1, 2, 3)
+
+
+def test_a_server_recovered_to_a_point_in_time_is_lost(new_server, kafka):
+    production = new_server()
+    db = production.create_database()
+    stream = capture(db, kafka)
+    recovered = new_server(
+        {"recovery_target_name": "before", "recovery_target_action": "promote"},
+        standby_of=production,
+        start=False,
+    )
+    db.sql("SELECT pg_create_restore_point('before')")
+    insert(db, 2)
+
+    copy = recovered.start().database(db.name)
+    copy.wait_for("SELECT NOT pg_is_in_recovery()")
+    copy.sql("INSERT INTO t VALUES (99)")
+    copy.wait_for_state(f"{stream}:t", "lost")
+    insert(db, 3)
+    assert events(kafka.read(f"{stream}.t", committed=False)) == created(1, 2, 3)
+
+
+def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
+    old, new = new_server(), new_server(start=False)
+    db = old.create_database()
+    stream = capture(db, kafka)
+    db.sql("SELECT cdc.stream_create('local')")
+    db.sql("SELECT cdc.changelog_add('t', 'local:t', mask => %s)", {"pad": "redact"})
+    db.flush()
+    db.sql("ALTER TABLE t RENAME pad TO card; INSERT INTO t VALUES (2)")
+    db.sql("SELECT cdc.detach()")
+    db.wait_for(SLOT, equals=None)
+    old.stop()
+
+    bindir = new.install.bindir
+    directories = ["-b", bindir, "-B", bindir, "-d", old.data, "-D", new.data]
+    ports = ["-p", str(old.port), "-P", str(new.port)]
+    new.run("pg_upgrade", *directories, *ports, "-U", "postgres", "--no-sync")
+    upgraded = new.start().database(db.name)
+    upgraded.sql("SELECT cdc.attach()")
+    upgraded.sql("INSERT INTO t VALUES (3, 'secret')")
+    upgraded.flush()
+
+    assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3)
+    local = upgraded.read("local:t")
+    assert events(local) == [("r", 1), *created(2, 3)] and b"secret" not in local[-1].value
+    assert upgraded.value("SELECT version FROM cdc.catalog_list()") == 2
+    assert upgraded.value("SELECT bool_and(ok) FROM cdc.catalog_verify()")
+
+
+def test_nothing_is_published_that_a_synchronous_standby_lacks(new_server, kafka):
+    primary = new_server()
+    db = primary.create_database()
+    stream = capture(db, kafka)
+    standby = new_server(standby_of=primary)
+    primary.set({"synchronous_standby_names": "standby"})
+    db.wait_for("SELECT sync_state FROM pg_stat_replication", equals="sync")
+    insert(db, 2)
+
+    standby.freeze()
+    db.sql("SET synchronous_commit = local; INSERT INTO t VALUES (3)")
+    with db.session() as writer, ThreadPoolExecutor(1) as pool:
+        written = pool.submit(writer.sql, "INSERT INTO t VALUES (4)")
+        try:
+            db.wait_for("SELECT bool_or(waiting_on ~ 'standby') FROM cdc.status")
+            assert events(kafka.read(f"{stream}.t", committed=False)) == created(1, 2)
+        finally:
+            standby.thaw()
+        written.result()
+    db.flush()
+    assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4)
+
+
+def test_a_promoted_standby_carries_on_or_says_that_it_cannot(new_server, kafka):
+    """Slots reach a standby only from PostgreSQL 17 on."""
+    primary = new_server()
+    db = primary.create_database()
+    stream = capture(db, kafka)
+    standby = new_server({"hot_standby_feedback": "on"}, standby_of=primary)
+    if primary.major >= 17:
+        primary.set({"synchronized_standby_slots": "standby"})
+        standby.set({"sync_replication_slots": "on"})
+        synced = "SELECT bool_or(synced AND NOT temporary) FROM pg_replication_slots"
+        wait_until(lambda: primary.admin.sql("CHECKPOINT") and standby.admin.value(synced), synced)
+    insert(db, 2)
+    switch_off(db)
+    db.sql("INSERT INTO t VALUES (3)")
+    primary.stop()
+
+    standby.promote()
+    promoted = standby.database(db.name)
+    promoted.sql("INSERT INTO t VALUES (4)")
+    if primary.major >= 17:
+        promoted.flush()
+        assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4)
+    else:
+        promoted.wait_for_state(f"{stream}:t", "lost")
+        promoted.sql("SELECT cdc.changelog_resync('t')")
+        promoted.flush()
+        assert replay(kafka.read(f"{stream}.t")) == promoted.table("t")
+
+
+def test_the_off_switch_stops_every_worker_and_loses_nothing(db, server):
+    capture(db)
+    switch_off(db)
+    db.sql("INSERT INTO t VALUES (2)")
+    assert "cdc.enabled" in last_error(db)
+    assert events(db.read("s:t")) == created(1)
+    server.set({"cdc.enabled": None})
+    db.flush()
+    assert events(db.read("s:t")) == created(1, 2)
+
+
+def test_running_out_of_worker_slots_is_reported(new_server):
+    server = new_server({"max_worker_processes": 1, "max_logical_replication_workers": 0})
+    db = server.create_database()
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+              SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')""")
+    db.wait_for("SELECT last_error ~ 'max_worker_processes' FROM cdc.changelog_list()")
+    server.set({"max_worker_processes": 8})
+    server.restart()
+    db.flush()
+    assert replay(db.read("s:t")) == db.table("t")
