@@ -126,7 +126,8 @@ tenant_of(const Encoder *encoder, const RowView *row)
 	const Layout *layout = encoder->layout;
 	uint64 key = row_hash(layout->key_columns, layout->syntax, row, encoder->topic_id);
 
-	return (Tenant){key, row_hash(layout->columns, layout->syntax, row, key)};
+	return (Tenant){encoder->topic_id, encoder->table_version, key,
+					row_hash(layout->columns, layout->syntax, row, key)};
 }
 
 static void
@@ -258,6 +259,8 @@ encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 				delete_row(&encoding, NULL);
 			break;
 		case 't':
+			if (encoder->layout->key.is_deferrable)
+				all_tenants_leave(change->source, encoder->topic_id);
 			emit(&encoding, (Event){'t', NULL, NULL, NULL});
 			break;
 		default:

@@ -27,26 +27,37 @@ word_needs_care(uint64 word)
 	return ((((control | quote | backslash) & ~word) | astral) & EACH_BYTE(0x80)) != 0;
 }
 
-/* How many bytes at the start can be copied as they are in every syntax. */
+/* Copies the bytes at the start that every syntax takes as they are, and returns how many. */
 static inline int
-plain_prefix(const uint8 *text, int len)
+copy_plain(char *to, const uint8 *text, int len)
 {
 	uint64 word;
-	int i = 0;
+	const int last_word = len - (int) sizeof(word);
+	int done = 0;
 
-	for (; i + (int) sizeof(word) <= len; i += sizeof(word))
+	while (last_word >= 0 && done < len)
 	{
-		memcpy(&word, text + i, sizeof(word));
+		/* The last word overlaps the one before it. */
+		int start = Min(done, last_word);
+
+		memcpy(&word, text + start, sizeof(word));
 		if (word_needs_care(word))
 			break;
+		memcpy(to + start, &word, sizeof(word));
+		done = start + (int) sizeof(word);
 	}
-	while (i < len && text[i] >= 0x20 && text[i] != '"' && text[i] != '\\' &&
-		   !IS_ASTRAL_LEAD(text[i]))
-		i++;
-	return i;
+	for (; done < len; done++)
+	{
+		uint8 byte = text[done];
+
+		if (byte < 0x20 || byte == '"' || byte == '\\' || IS_ASTRAL_LEAD(byte))
+			break;
+		to[done] = (char) byte;
+	}
+	return done;
 }
 
-/* Writes the character that plain_prefix() stopped at, and returns its length. */
+/* Writes the character that copy_plain() stopped at, and returns its length. */
 static int
 put_special(Sink sink, const uint8 *text)
 {
@@ -86,9 +97,10 @@ put_json_string(Sink sink, const char *text, int len)
 	put_char(sink, '"');
 	while (next < end)
 	{
-		int plain = plain_prefix(next, (int) (end - next));
+		int rest = (int) (end - next);
+		int plain = copy_plain(buffer_reserve(sink.out, rest), next, rest);
 
-		put_raw(sink, (const char *) next, plain);
+		sink.out->len += plain;
 		next += plain;
 		if (next < end)
 			next += put_special(sink, next);

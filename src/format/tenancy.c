@@ -11,7 +11,7 @@
 
 #include "format/tenancy.h"
 
-/* About 50 MB. */
+/* About 60 MB. */
 #define MAX_ARRIVALS 500000
 
 /* How many of this transaction's rows have a key, or are alike. */
@@ -19,7 +19,7 @@ typedef struct Tally
 {
 	uint64 hash;
 	int64 count;
-	uint64 latest; /* of a key: the row that the topic has under it */
+	Tenant latest; /* of a key: the row that the topic has under it */
 } Tally;
 
 static HTAB *tallies = NULL;
@@ -46,14 +46,14 @@ find_tally(uint64 hash)
 	return hash_search(tallies, &hash, HASH_FIND, NULL);
 }
 
-static Tally *
-count_in(uint64 hash)
+static void
+count_in(uint64 hash, Tenant tenant)
 {
 	bool found;
 	Tally *tally = hash_search(tallies, &hash, HASH_ENTER, &found);
 
 	tally->count = found ? tally->count + 1 : 1;
-	return tally;
+	tally->latest = tenant;
 }
 
 static void
@@ -63,10 +63,23 @@ count_out(uint64 hash)
 		hash_search(tallies, &hash, HASH_REMOVE, NULL);
 }
 
-/* A row that was there before the transaction has no tally. */
+static void
+give_up(void)
+{
+	ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
+			errmsg("could not tell which row a transaction left under a deferrable key"),
+			errhint("Call cdc.changelog_resync() with reset => true."));
+}
+
 static void
 forget(Tenant tenant)
 {
+	const Tally *key = find_tally(tenant.key);
+
+	if (key != NULL && key->latest.table_version != tenant.table_version)
+		give_up();
+
+	/* A row that was there before the transaction has no tally. */
 	if (find_tally(tenant.row) == NULL)
 		return;
 	count_out(tenant.row);
@@ -79,8 +92,8 @@ tenant_arrives(const ChangeSource *source, Tenant tenant)
 	follow_source(source);
 	if (++arrivals > MAX_ARRIVALS)
 		return;
-	count_in(tenant.row);
-	count_in(tenant.key)->latest = tenant.row;
+	count_in(tenant.row, tenant);
+	count_in(tenant.key, tenant);
 }
 
 void
@@ -101,9 +114,20 @@ tenant_leaves(const ChangeSource *source, Tenant tenant)
 	follow_source(source);
 	forget(tenant);
 	key = find_tally(tenant.key);
-	if (arrivals > MAX_ARRIVALS || (key != NULL && find_tally(key->latest) == NULL))
-		ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
-				errmsg("could not tell which row a transaction left under a deferrable key"),
-				errhint("Call cdc.changelog_resync() with reset => true."));
+	if (arrivals > MAX_ARRIVALS || (key != NULL && find_tally(key->latest.row) == NULL))
+		give_up();
 	return key != NULL;
+}
+
+void
+all_tenants_leave(const ChangeSource *source, int32 topic_id)
+{
+	HASH_SEQ_STATUS scan;
+	Tally *tally;
+
+	follow_source(source);
+	hash_seq_init(&scan, tallies);
+	while ((tally = hash_seq_search(&scan)) != NULL)
+		if (tally->latest.topic_id == topic_id)
+			hash_search(tallies, &tally->hash, HASH_REMOVE, NULL);
 }

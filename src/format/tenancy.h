@@ -10,11 +10,12 @@
 
 #include "format/encoder.h"
 
-/* Hashes of a row's key, seeded with its topic, and of the row, seeded with that. */
 typedef struct Tenant
 {
-	uint64 key;
-	uint64 row;
+	int32 topic_id;
+	int32 table_version; /* under another, the same row has another hash */
+	uint64 key;			 /* a hash, seeded with the topic */
+	uint64 row;			 /* a hash, seeded with the key's */
 } Tenant;
 
 extern void tenant_arrives(const ChangeSource *source, Tenant tenant);
@@ -24,5 +25,8 @@ extern void tenant_changes(const ChangeSource *source, Tenant before, Tenant aft
 
 /* Returns whether another row has the key now. Raises an error if that cannot be made right. */
 extern bool tenant_leaves(const ChangeSource *source, Tenant tenant);
+
+/* A truncate. */
+extern void all_tenants_leave(const ChangeSource *source, int32 topic_id);
 
 #endif

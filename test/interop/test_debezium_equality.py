@@ -129,7 +129,7 @@ MODES = [
         "provide.transaction.metadata": "true",
     },
     {"time.precision.mode": "microseconds", "skipped.operations": "c"},
-    {"time.precision.mode": "nanoseconds"},
+    {"time.precision.mode": "nanoseconds", "provide.transaction.metadata": "true"},
 ]
 
 # The differences that docs/debezium.md lists, of those that these tables show.
@@ -264,6 +264,21 @@ def compare(table, theirs, ours):
     return [d for key in expected for d in differences(expected[key], found[key], table)]
 
 
+def transactions(records):
+    """BEGIN and END of each that has events, as bytes, without the LSN in their id."""
+    found = defaultdict(set)
+    for record in records:
+        parts = (re.sub(rb'("id":"\d+):\d+', rb"\1", part) for part in (record.key, record.value))
+        found[record.json["id"].split(":")[0]].add(tuple(parts))
+    # Debezium also reports those with none, and the last may still be on its way.
+    idle = (b'"event_count":0,', b"zz_end")
+    return {
+        xid: pair
+        for xid, pair in found.items()
+        if len(pair) == 2 and not any(word in value for _, value in pair for word in idle)
+    }
+
+
 def run_both(db, connect, kafka, options, changes):
     """Returns each topic's records: Debezium's, and those of a local stream of the same name."""
     name = kafka.unique()
@@ -314,7 +329,9 @@ def test_records_equal_debeziums(db, connect, kafka, options):
         changes += [edges.insert(1, 1), edges.insert(2, 2)]
 
     topics = run_both(db, connect, kafka, options, changes)
-    topics.pop("transaction", None)
+    if "provide.transaction.metadata" in options:
+        theirs, ours = map(transactions, topics.pop("transaction"))
+        assert len(ours) > 5 and ours == theirs
     found = {d for table, sides in topics.items() for d in compare(table, *sides)}
     for option, modes, pattern in DELIBERATE:
         if options.get(option) in modes:

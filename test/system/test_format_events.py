@@ -14,6 +14,10 @@ DOC = """
     CREATE TABLE t (id int PRIMARY KEY, hits int, body text, nums int[]);
     ALTER TABLE t ALTER body SET STORAGE EXTERNAL, ALTER nums SET STORAGE EXTERNAL;
     INSERT INTO t VALUES (1, 0, repeat('b', 9000), array_fill(7, ARRAY[3000]))"""
+SEATS = """
+    CREATE TABLE t (pos int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, who text);
+    ALTER TABLE t REPLICA IDENTITY FULL;
+    INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'b'), (4, 'c')"""
 
 
 def capture(db, table, *changelogs, stream=""):
@@ -138,21 +142,29 @@ def test_changes_that_cannot_be_keyed_are_still_sent(db):
 
 
 def test_moves_under_a_deferrable_key_erase_no_live_row(db):
-    table = """CREATE TABLE t (pos int PRIMARY KEY DEFERRABLE INITIALLY DEFERRED, who text);
-               ALTER TABLE t REPLICA IDENTITY FULL;
-               INSERT INTO t VALUES (1, 'a'), (2, 'b'), (3, 'b'), (4, 'c')"""
-    capture(db, table)
+    capture(db, SEATS)
     for statement in [
         "UPDATE t SET pos = 3 - pos WHERE pos < 3",
         "UPDATE t SET pos = pos + 1",
         "UPDATE t SET pos = 7 - pos; UPDATE t SET pos = pos - 1",
         "INSERT INTO t VALUES (1, 'new'); ANALYZE t; DELETE FROM t WHERE pos = 1 AND who <> 'new'",
         "DELETE FROM t WHERE pos = 2",
+        "INSERT INTO t VALUES (8, 'x'); TRUNCATE t; INSERT INTO t VALUES (8, 'x'); DELETE FROM t",
     ]:
         run(db, statement)
         assert replay(db.read("s:0")) == db.table("t"), statement
 
-    db.sql("INSERT INTO t VALUES (9, 'kept'), (9, 'gone'); DELETE FROM t WHERE who = 'gone'")
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "INSERT INTO t VALUES (9, 'kept'), (9, 'gone'); DELETE FROM t WHERE who = 'gone'",
+        "INSERT INTO t VALUES (9, 'gone'); ALTER TABLE t ADD later int; DELETE FROM t",
+    ],
+)
+def test_doubt_about_a_deferrable_key_is_loud(db, statements):
+    capture(db, SEATS)
+    db.sql(statements)
     db.wait_for_state("s:0", "failed")
 
 
@@ -208,9 +220,11 @@ def test_a_toasted_key_is_taken_from_the_old_row(db):
 
 def test_generated_columns_are_copied_and_streamed(db):
     table = "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (id * 2) STORED)"
+    if db.connection.info.server_version >= 180000:
+        table += "; ALTER TABLE t ADD unsent int GENERATED ALWAYS AS (-id) VIRTUAL"
     capture(db, f"{table}; INSERT INTO t VALUES (1)")
     run(db, "INSERT INTO t VALUES (2)")
-    assert replay(db.read("s:0")) == db.table("t")
+    assert [r.json["after"] for r in db.read("s:0")] == [{"id": n, "twice": n * 2} for n in (1, 2)]
 
 
 def test_operations_and_tombstones_by_format_and_option(db):
