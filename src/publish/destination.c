@@ -306,10 +306,15 @@ start_job(Destination *destination, bool may_write, Waiter *waiter)
 bool
 destination_turn(Destination *destination, bool may_write, Waiter *waiter)
 {
+	bool was_opening = destination->job == JOB_OPEN;
 	bool ended = destination->job != JOB_NONE && poll_job(destination, waiter);
 
 	if (destination->job != JOB_NONE)
 		return false;
+
+	/* The round must store that the topics are ours, or after a crash their records are not. */
+	if (was_opening)
+		return true;
 	start_job(destination, may_write, waiter);
 	if (destination->job != JOB_NONE && poll_job(destination, waiter))
 		ended = true;

@@ -102,6 +102,9 @@ start_over(Feed *feed, int64 epoch, int32 attempt)
 {
 	if (feed->state.epoch != epoch)
 	{
+		/* Whose records a topic holds is not asked while it has no changelog. */
+		if (feed->state.epoch == 0)
+			feed->state.partitions = 0;
 		feed->state.opened = false;
 		feed->state.key_schema_id = 0;
 		feed->was_open = false;

@@ -138,7 +138,9 @@ static const char *
 fault_of_topic(const Feed *feed, const Progress *progress)
 {
 	const Changelog *changelog = feed->changelog;
-	bool fed_before = feed->state.opened || feed->state.delivered_epoch != 0 ||
+
+	/* Once it was opened, in whichever epoch, a write that failed may have left records. */
+	bool fed_before = feed->state.partitions != 0 || feed->state.delivered_epoch != 0 ||
 					  progress->position.epoch == changelog->epoch;
 
 	if (changelog->kind != CHANGELOG_TABLE)
