@@ -196,20 +196,19 @@ check_end(const Link *link, const LinkEnd *end, Right right)
 		gateway_check_use(end->gateway, link->replica->owner);
 }
 
-/* Raises an error if the link may not work now. Returns false if it is not to say so. */
+/* False if this database may not send. Raises an error if the owner has lost a right. */
 static bool
 is_admitted(const Link *link)
 {
 	Instance *instance;
 	bool admitted;
 
-	if (link->source.gateway == NULL && link->target.gateway == NULL)
-		return true;
+	/* A link within the database asks too, or it would write beside a restore. */
 	transaction_begin();
 	instance = instance_get();
 	admitted = instance_may_send(instance, link->replica->epoch) ||
 			   (link->replica->removed && instance->status == INSTANCE_NONE);
-	if (!link->replica->removed)
+	if (admitted && !link->replica->removed)
 	{
 		check_end(link, &link->source, RIGHT_CONSUME);
 		check_end(link, &link->target, RIGHT_PRODUCE);

@@ -99,13 +99,8 @@ replica_states_sweep(void)
 const char *
 replica_lost_reason(const Replica *replica)
 {
-	Stream *stream = stream_by_id(replica->stream_id);
-	Stream *target = stream_by_name(replica->name);
 	Instance *instance = instance_get();
 
-	if (replica->gateway_id == 0 && (stream == NULL || stream->gateway_id == 0) &&
-		(target == NULL || target->gateway_id == 0))
-		return NULL;
 	if (instance->status != INSTANCE_LOST && replica->epoch >= instance->valid_from)
 		return NULL;
 	return psprintf("%s; if this database is to feed the replica, call cdc.replica_resume()",

@@ -43,7 +43,7 @@ extern void replica_forget(int32 id);
 /* Deletes the state and cursors of the replicas that are gone. */
 extern void replica_states_sweep(void);
 
-/* Why the replica may not reach out of this database, or NULL. */
+/* Why this database may not feed the replica until it is resumed, or NULL. */
 extern const char *replica_lost_reason(const Replica *replica);
 
 /* Raises an error if a replica or an upstream uses the stream. */

@@ -7,6 +7,7 @@
 #include "libpq/pqformat.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
+#include "utils/builtins.h"
 
 #include "base/compat.h"
 #include "log/message.h"
@@ -130,32 +131,37 @@ wire_number(Wire *wire, int64 value, int64 min, int64 max)
 #define wire_offset(wire, field) wire_field(wire, field, 0, MAX_OFFSET)
 #define wire_partition(wire, field) wire_field(wire, field, 0, MAX_PARTITIONS - 1)
 
+/* Writes the bytes, or returns those that it has read. A length of -1 stands for none. */
+static const char *
+wire_bytes(Wire *wire, const char *bytes, int *len, int min_len, int max_len)
+{
+	*len = (int) wire_number(wire, *len, min_len, Min(max_len, unread(wire) - (int) sizeof(int64)));
+	if (wire->reading)
+		return pq_getmsgbytes(&wire->bytes, Max(*len, 0));
+	if (bytes)
+		pq_sendbytes(&wire->bytes, bytes, *len);
+	return NULL;
+}
+
 static void
 wire_bytea(Wire *wire, bytea **value)
 {
-	int64 len = wire_number(wire, *value ? (int64) VARSIZE_ANY_EXHDR(*value) : -1, -1,
-							unread(wire) - (int) sizeof(int64));
+	int len = *value ? (int) VARSIZE_ANY_EXHDR(*value) : -1;
+	const char *read =
+		wire_bytes(wire, *value ? VARDATA_ANY(*value) : NULL, &len, -1, PG_INT32_MAX);
 
-	if (len >= 0 && wire->reading)
-	{
-		*value = palloc(VARHDRSZ + len);
-		SET_VARSIZE(*value, VARHDRSZ + len);
-		pq_copymsgbytes(&wire->bytes, VARDATA(*value), (int) len);
-	}
-	else if (len >= 0)
-		pq_sendbytes(&wire->bytes, VARDATA_ANY(*value), (int) len);
+	if (read && len >= 0)
+		*value = cstring_to_text_with_len(read, len);
 }
 
 static void
 wire_string(Wire *wire, char **text, int max_len)
 {
-	int len = (int) wire_number(wire, *text ? (int64) strnlen(*text, max_len) : 0, 0,
-								Min(max_len, unread(wire) - (int) sizeof(int64)));
+	int len = *text ? (int) strnlen(*text, max_len) : 0;
+	const char *read = wire_bytes(wire, *text, &len, 0, max_len);
 
-	if (wire->reading)
-		*text = pnstrdup(pq_getmsgbytes(&wire->bytes, len), len);
-	else if (len > 0)
-		pq_sendbytes(&wire->bytes, *text, len);
+	if (read)
+		*text = pnstrdup(read, len);
 }
 
 /* The two databases may differ in encoding: what is not text here is read as question marks. */
@@ -163,7 +169,7 @@ static void
 wire_text(Wire *wire, char **text)
 {
 	wire_string(wire, text, MAX_TEXT_BYTES);
-	if (wire->reading && !pg_verifymbstr(*text, (int) strlen(*text), true))
+	if (wire->reading && *text && !pg_verifymbstr(*text, (int) strlen(*text), true))
 		for (char *c = *text; *c; c++)
 			if (IS_HIGHBIT_SET(*c))
 				*c = '?';

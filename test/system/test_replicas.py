@@ -352,6 +352,18 @@ def test_a_restored_upstream_sends_nothing_and_then_mixes_nothing(db, server):
         assert_copied(db, "metrics:cpu", far)
 
 
+def test_a_replica_within_a_database_waits_after_a_restore(pair, server):
+    with server.create_database(extension=False) as restored:
+        restored.psql(pair.run("pg_dump").stdout)
+        wait_for_replica(restored, "lost", "replica_resume")
+        restored.sql("SELECT cdc.replica_resume('metrics', 'copy')")
+        restored.sql("SELECT cdc.changelog_resync(changelog => 'metrics:cpu')")
+        produce(restored, "metrics:cpu")
+        restored.flush()
+        assert len(restored.read("copy:cpu")) == 40
+        assert_copied(restored, "metrics:cpu", restored, "copy:cpu")
+
+
 def test_a_replica_that_starts_paused_gets_only_its_stream(db, server):
     with server.create_database() as far:
         create(db)
