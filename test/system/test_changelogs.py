@@ -349,6 +349,21 @@ def test_transaction_metadata_has_a_topic(shop):
     shop.sql("SELECT cdc.stream_delete('s')")
 
 
+def test_a_restored_database_is_resynced_in_one_statement(shop):
+    options = {"provide.transaction.metadata": True, "include.schema.changes": True}
+    shop.sql("SELECT cdc.changelog_add('t', 's', options => %s)", options)
+    shop.sql("INSERT INTO t VALUES (1, 0), (2, 0)")
+    shop.flush()
+    with shop.server.create_database(extension=False) as restored:
+        restored.psql(shop.run("pg_dump").stdout)
+        restored.sql("DELETE FROM t WHERE id = 1")
+        assert restored.column("SELECT state FROM cdc.changelogs") == ["lost"] * 3
+        restored.sql("SELECT cdc.changelog_resync('t')")
+        restored.flush()
+        assert restored.column("SELECT state FROM cdc.changelogs") == ["replicating"] * 3
+        assert replay(restored.read(TOPIC)) == restored.table("t")
+
+
 def test_rights_follow_names_through_a_dump(shop):
     shop.sql("CREATE ROLE kept LOGIN; CREATE ROLE gone")
     shop.sql("SELECT cdc.stream_grant('s', unnest('{kept, gone}'::text[]), '{consume}')")
