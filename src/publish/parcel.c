@@ -44,6 +44,7 @@ add_parcel(List **parcels, const Record *first, int capacity)
 	parcel->first = first->position;
 	parcel->timestamp = first->timestamp;
 	parcel->in_bucket = false;
+	parcel->reusable = capacity == BATCH_BYTES;
 	*parcels = lappend(*parcels, parcel);
 	MemoryContextSwitchTo(caller);
 	return parcel;
@@ -95,7 +96,7 @@ parcel_free(Parcel *parcel)
 {
 	MemoryContext caller;
 
-	if (parcel->batch.maxlen != BATCH_BYTES)
+	if (!parcel->reusable)
 	{
 		release(parcel);
 		return;

@@ -16,6 +16,7 @@ typedef struct Parcel
 	Position last;
 	int64 timestamp; /* of the first record */
 	bool in_bucket;
+	bool reusable; /* it began full-sized; keeping those that grew would add a spare each write */
 } Parcel;
 
 /* Appends the record to the last of a list of parcels, or a new one. Returns the bytes it took. */
