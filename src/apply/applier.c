@@ -15,6 +15,9 @@
 #include "format/decode_column.h"
 #include "format/encoder.h"
 
+/* After how many new rows in a row the next is taken to be new too. */
+#define NEW_ROWS_BEFORE_GUESSING 100
+
 static const char *
 column_name(const Applier *applier, int column)
 {
@@ -253,13 +256,26 @@ find_stored_row(Applier *applier, const Event *event, const TargetRow *row, cons
 		   target_find(applier->intake.target, row, (TargetKey){key, false});
 }
 
+/* If it is not new after all, the primary key refuses it. */
+static bool
+is_likely_new(const Applier *applier, const Event *event, const TargetRow *row, const List *key)
+{
+	const Target *target = applier->intake.target;
+
+	if (!applier->may_guess || applier->new_rows < NEW_ROWS_BEFORE_GUESSING || !target->can_buffer)
+		return false;
+	if (applier->intake.consumer->stream_table)
+		return true;
+	return (event->op == 'c' || event->op == 'r') && event->before.value == NULL &&
+		   (key == NIL || (target_is_primary_key(target, key) && first_missing(row, key) < 0));
+}
+
 static void
 put_row(Applier *applier, const Event *event, Document object)
 {
 	Intake *intake = &applier->intake;
 	const List *key;
 	TargetRow row;
-	Compare *compare;
 
 	intake_fit(intake, event, object);
 	row = target_new_row(intake->target);
@@ -267,11 +283,25 @@ put_row(Applier *applier, const Event *event, Document object)
 	key = read_key(applier, event, &row);
 	stamp(applier, event, event->op ? event->op : 'u', &row);
 
-	if (intake->consumer->stream_table || !find_stored_row(applier, event, &row, key))
+	if (is_likely_new(applier, event, &row, key))
+	{
+		applier->has_guessed = true;
+		target_insert_later(intake->target, &row);
+	}
+	else if (intake->consumer->stream_table || !find_stored_row(applier, event, &row, key))
+	{
+		applier->new_rows++;
 		target_insert(intake->target, &row);
-	else if ((compare = intake_compare(intake)) == NULL ||
-			 !compare_equal(compare, intake->target->stored, target_merge(intake->target, &row)))
-		target_update(intake->target, &row);
+	}
+	else
+	{
+		Compare *compare = intake_compare(intake);
+
+		applier->new_rows = 0;
+		if (compare == NULL ||
+			!compare_equal(compare, intake->target->stored, target_merge(intake->target, &row)))
+			target_update(intake->target, &row);
+	}
 }
 
 /* A delete or a truncate, in a stream table. */

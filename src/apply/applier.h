@@ -15,6 +15,11 @@ typedef struct Applier
 	bool has_envelopes; /* as the last record with a value showed */
 	bool notes_changed; /* in the consumer, which is to be stored */
 
+	/* Set by the caller, to let a long run of new rows be inserted without looking for them. */
+	bool may_guess;
+	bool has_guessed; /* so an error may be a wrong guess, or belong to an earlier record */
+	int new_rows;	  /* since the last one that was found stored */
+
 	/* The row that the first half of a key change deleted, until the second half. */
 	TargetRow moving;
 	int moving_columns;

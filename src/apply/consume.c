@@ -5,6 +5,9 @@
  * Each turn gives a consumer one transaction, which writes rows and cursors
  * together. After an error, the records before the guilty one are applied again
  * without it, so a consumer stops exactly there.
+ *
+ * A backlog's rows are guessed to be new, and inserted in bulk. An error then
+ * names no record, so the transaction is first repeated without guessing.
  */
 #include "postgres.h"
 
@@ -23,6 +26,12 @@
 
 /* How long the other jobs may be kept waiting for one lock. */
 #define LOCK_TIMEOUT "20ms"
+
+/* How long nothing is guessed after an error, which bounds the work that wrong guesses waste. */
+#define CAREFUL_MS 5000
+
+/* Holds a usual row without a call of malloc(). */
+#define SCRATCH_BYTES (32 * 1024)
 
 #define FIRST_RETRY_MS 50
 #define LAST_RETRY_MS 2000
@@ -46,6 +55,7 @@ typedef struct Job
 	bool knows_envelopes;
 
 	int64 limit; /* of changes in the next transaction, or 0 */
+	TimestampTz careful_until;
 	TimestampTz retry_at;
 	long retry_ms;
 	TimestampTz key_change_deadline;
@@ -121,6 +131,7 @@ begin_applying(Step *step)
 							   .source = &job->source};
 	applier->has_envelopes =
 		job->knows_envelopes ? job->has_envelopes : !applier->intake.options->plain;
+	applier->may_guess = job->limit == 0 && GetCurrentTimestamp() >= job->careful_until;
 	intake_open(&applier->intake);
 
 	/* A deferred trigger would run at the commit, with the worker's own rights. */
@@ -144,8 +155,8 @@ has_done_enough(const Step *step, TimestampTz deadline)
 static void
 apply_events(Step *step)
 {
-	MemoryContext scratch =
-		AllocSetContextCreate(CurrentMemoryContext, "cdc record", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "cdc record", SCRATCH_BYTES,
+												  SCRATCH_BYTES, ALLOCSET_DEFAULT_MAXSIZE);
 	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TRANSACTION_MS);
 	Merge *merge = step->job->merge;
 	const Event *event;
@@ -225,10 +236,10 @@ run_transaction(void *arg)
 	apply_events(step);
 	if (applier_is_amid_key_change(&step->applier))
 		postpone_key_change(step);
-	if (step->applier.intake.target)
-		intake_close(&step->applier.intake);
 
 	step->committing = true;
+	if (step->applier.intake.target)
+		intake_close(&step->applier.intake);
 	merge_store(job->merge);
 	if (step->consumer->last_error && (step->changes > 0 || step->status == MERGE_IDLE))
 	{
@@ -334,14 +345,15 @@ after_error(Step *step, const ErrorData *error)
 	/* An error at the commit names no record, so the transaction is halved. */
 	int64 innocent = step->committing ? step->changes / 2 : step->changes;
 
-	if (innocent > 0)
-	{
+	if (step->applier.has_guessed && !step->postponed)
+		job->careful_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CAREFUL_MS);
+	else if (innocent > 0)
 		job->limit = innocent;
-		waiter_wake_in(step->waiter, 0);
-	}
 	else if (!step->postponed)
 		report_trouble(step, describe_error(error, step->applier.intake.reading),
 					   !passes_by_itself(error));
+	if (step->changes > 0)
+		waiter_wake_in(step->waiter, 0);
 
 	/* An error from within the reader may have left it past records that were not kept. */
 	if (job->merge && (step->postponed || step->committing || merge_current(job->merge)) &&

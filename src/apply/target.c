@@ -62,6 +62,7 @@ start_executor(Target *target)
 	target->result = makeNode(ResultRelInfo);
 	InitResultRelInfo(target->result, target->relation, 0, NULL, 0);
 	ExecOpenIndices(target->result, false);
+	target->can_buffer = true;
 	target->defaults = palloc0(target->desc->natts * sizeof(ExprState *));
 	for (int i = 0; i < target->desc->natts; i++)
 	{
@@ -77,6 +78,9 @@ start_executor(Target *target)
 			expression = coerce_to_domain(
 				(Node *) makeNullConst(attribute->atttypid, -1, InvalidOid), InvalidOid, -1,
 				attribute->atttypid, COERCION_IMPLICIT, COERCE_IMPLICIT_CAST, -1, false);
+
+		/* A volatile default may read the table, and would miss the rows that wait. */
+		target->can_buffer &= !contain_volatile_functions_not_nextval(expression);
 		target->defaults[i] = ExecInitExpr(expression_planner((Expr *) expression), NULL);
 	}
 }
@@ -106,11 +110,36 @@ target_open(Oid table)
 	return target;
 }
 
+static void
+finish_write(Target *target)
+{
+	ResetPerTupleExprContext(target->estate);
+	CommandCounterIncrement();
+}
+
+static void
+flush_buffer(Target *target)
+{
+	if (target->buffered == 0)
+		return;
+	table_multi_insert(target->relation, target->buffer, target->buffered,
+					   GetCurrentCommandId(true), 0, NULL);
+	for (int i = 0; i < target->buffered; i++)
+	{
+		if (target->result->ri_NumIndices > 0)
+			(void) cdc_insert_index_tuples(target->result, target->buffer[i], target->estate);
+		ExecClearTuple(target->buffer[i]);
+	}
+	target->buffered = 0;
+	finish_write(target);
+}
+
 void
 target_close(Target *target)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	flush_buffer(target);
 	SPI_finish();
 	MemoryContextSwitchTo(caller);
 	if (target->direct)
@@ -151,24 +180,25 @@ fill_slot(Target *target, const TargetRow *row, TupleTableSlot *rest)
 	return ExecStoreVirtualTuple(slot);
 }
 
-static bool
-is_primary_key(const Target *target, TargetKey key)
+bool
+target_is_primary_key(const Target *target, const List *columns)
 {
 	ListCell *cell;
 
-	foreach (cell, key.columns)
+	foreach (cell, columns)
 	{
 		if (!list_member_int(target->primary_key, lfirst_int(cell)))
 			return false;
 	}
-	return !key.by_image && list_length(key.columns) == list_length(target->primary_key);
+	return list_length(columns) == list_length(target->primary_key);
 }
 
 bool
 target_find(Target *target, const TargetRow *row, TargetKey key)
 {
-	bool by_index = target->direct && is_primary_key(target, key);
+	bool by_index = target->direct && !key.by_image && target_is_primary_key(target, key.columns);
 
+	flush_buffer(target);
 	target->stored = by_index ? target->found_by_index : target->found_by_sql;
 	if (!by_index)
 		return target_sql_find(target, row, key);
@@ -177,32 +207,55 @@ target_find(Target *target, const TargetRow *row, TargetKey key)
 										target->stored);
 }
 
-static void
-finish_write(Target *target)
+static TupleTableSlot *
+with_defaults(Target *target, const TargetRow *row)
 {
-	ResetPerTupleExprContext(target->estate);
-	CommandCounterIncrement();
-}
+	TupleTableSlot *slot = fill_slot(target, row, NULL);
 
-void
-target_insert(Target *target, const TargetRow *row)
-{
-	TupleTableSlot *slot;
-
-	if (!target->direct)
-	{
-		target_sql_insert(target, row);
-		return;
-	}
-	slot = fill_slot(target, row, NULL);
 	for (int i = 0; i < target->desc->natts; i++)
 	{
 		if (!row->given[i] && target->defaults[i])
 			slot->tts_values[i] = ExecEvalExpr(
 				target->defaults[i], GetPerTupleExprContext(target->estate), &slot->tts_isnull[i]);
 	}
-	ExecSimpleRelationInsert(target->result, target->estate, slot);
+	slot->tts_tableOid = RelationGetRelid(target->relation);
+	return slot;
+}
+
+void
+target_insert(Target *target, const TargetRow *row)
+{
+	if (!target->direct)
+	{
+		target_sql_insert(target, row);
+		return;
+	}
+	flush_buffer(target);
+	ExecSimpleRelationInsert(target->result, target->estate, with_defaults(target, row));
 	finish_write(target);
+}
+
+void
+target_insert_later(Target *target, const TargetRow *row)
+{
+	TupleTableSlot **spare = &target->buffer[target->buffered];
+	TupleTableSlot *slot = with_defaults(target, row);
+
+	if (target->desc->constr)
+		ExecConstraints(target->result, slot, target->estate);
+	if (target->relation->rd_rel->relispartition)
+		(void) ExecPartitionCheck(target->result, slot, target->estate, true);
+
+	if (*spare == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(target->estate->es_query_cxt);
+
+		*spare = table_slot_create(target->relation, &target->estate->es_tupleTable);
+		MemoryContextSwitchTo(caller);
+	}
+	ExecCopySlot(*spare, slot);
+	if (++target->buffered == TARGET_BUFFERED_ROWS)
+		flush_buffer(target);
 }
 
 TupleTableSlot *
@@ -241,5 +294,6 @@ target_delete(Target *target)
 void
 target_delete_all(Target *target)
 {
+	flush_buffer(target);
 	run_statement(psprintf("DELETE FROM %s", target->name));
 }

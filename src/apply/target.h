@@ -27,12 +27,15 @@ typedef struct TargetKey
 	bool by_image;		 /* not by their types' equality, which they may lack */
 } TargetKey;
 
+#define TARGET_BUFFERED_ROWS 256
+
 typedef struct Target
 {
 	Relation relation;
 	TupleDesc desc;
 	char *name; /* qualified and quoted */
 	List *primary_key;
+	bool can_buffer;		/* target_insert_later() may be used */
 	TupleTableSlot *stored; /* the row that target_find() found, and locked */
 
 	/* private */
@@ -44,6 +47,8 @@ typedef struct Target
 	TupleTableSlot *found_by_sql;
 	TupleTableSlot *slot;
 	ExprState **defaults;
+	TupleTableSlot *buffer[TARGET_BUFFERED_ROWS];
+	int buffered;
 	List *plans;
 	Oid found_table;
 	ItemPointerData found_tid;
@@ -54,9 +59,13 @@ extern Target *target_open(Oid table);
 extern void target_close(Target *target);
 
 extern TargetRow target_new_row(const Target *target);
+extern bool target_is_primary_key(const Target *target, const List *columns);
 
 extern bool target_find(Target *target, const TargetRow *row, TargetKey key);
 extern void target_insert(Target *target, const TargetRow *row);
+
+/* Inserts together with later rows, as COPY does, so an error may come from any later call. */
+extern void target_insert_later(Target *target, const TargetRow *row);
 
 /* These are about the row that was just found. */
 extern TupleTableSlot *target_merge(Target *target, const TargetRow *row);

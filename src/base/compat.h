@@ -40,11 +40,15 @@
 
 #if PG_VERSION_NUM >= 160000
 #define cdc_slot_is_invalidated(slot) ((slot)->data.invalidated != RS_INVAL_NONE)
+#define cdc_insert_index_tuples(result, slot, estate) \
+	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, false)
 #define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
 #else
 #define cdc_slot_is_invalidated(slot) XLogRecPtrIsInvalid((slot)->data.restart_lsn)
+#define cdc_insert_index_tuples(result, slot, estate) \
+	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
 #define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
