@@ -17,8 +17,6 @@
 /* Unkeyed records stay on a partition for this many, which makes for larger batches. */
 #define UNKEYED_RUN 256
 
-#define AVRO_FRAME_BYTES 5
-
 static void
 load_bucket(Feed *feed, int64 *room)
 {
@@ -62,19 +60,15 @@ take_off(Feed *feed, int64 *room)
 static const TopicSchema *
 schema_in_frame(const Feed *feed, const char *bytes, int len)
 {
-	uint32 id;
+	const TopicSchema *schema;
+	int32 id;
 
-	if (len < AVRO_FRAME_BYTES || bytes[0] != 0)
+	if (!avro_frame_id(bytes, len, &id))
 		return NULL;
-	memcpy(&id, bytes + 1, sizeof(id));
-	for (int i = list_length(feed->log.schemas) - 1; i >= 0; i--)
-	{
-		const TopicSchema *schema = list_nth(feed->log.schemas, i);
-
-		if (schema->id == (int32) pg_ntoh32(id))
-			return schema;
-	}
-	elog(ERROR, "topic \"%s\" has no schema %u", feed_address(feed), pg_ntoh32(id));
+	schema = schema_with_id(feed->log.schemas, id);
+	if (schema == NULL)
+		elog(ERROR, "topic \"%s\" has no schema %d", feed_address(feed), id);
+	return schema;
 }
 
 static void
