@@ -1,6 +1,9 @@
 /*
  * avro_schema.c
  *		A Connect schema as the Avro schema that Confluent's converter makes of it.
+ *
+ * The order of the members is the converter's. A registry may give another order
+ * another id, and the id is among the bytes of a key.
  */
 #include "postgres.h"
 
@@ -98,18 +101,22 @@ put_record_members(AvroWriter *writer, const ConnectSchema *schema, const char *
 	appendStringInfoChar(out, ']');
 }
 
+static void
+append_decimal_size(StringInfo out, const ConnectSchema *schema)
+{
+	const char *scale = lsecond(schema->parameters);
+	bool has_precision = list_length(schema->parameters) > 2;
+
+	appendStringInfo(out, ",\"scale\":%s,\"precision\":%s", scale,
+					 has_precision ? (char *) llast(schema->parameters) : DEFAULT_PRECISION);
+}
+
 /* Only Connect's own types have one. */
 static void
 append_logical_type(StringInfo out, const ConnectSchema *schema)
 {
 	if (schema_is(schema, CONNECT_TYPE("Decimal")))
-	{
-		const char *scale = lsecond(schema->parameters);
-		bool has_precision = list_length(schema->parameters) > 2;
-
-		appendStringInfo(out, ",\"logicalType\":\"decimal\",\"scale\":%s,\"precision\":%s", scale,
-						 has_precision ? (char *) llast(schema->parameters) : DEFAULT_PRECISION);
-	}
+		appendStringInfoString(out, ",\"logicalType\":\"decimal\"");
 	else if (schema_is(schema, CONNECT_TYPE("Date")))
 		appendStringInfoString(out, ",\"logicalType\":\"date\"");
 	else if (schema_is(schema, CONNECT_TYPE("Time")))
@@ -163,6 +170,8 @@ put_type(AvroWriter *writer, const ConnectSchema *schema)
 		put_literal(sink, ",\"items\":");
 		put_union(writer, schema->items);
 	}
+	if (schema_is(schema, CONNECT_TYPE("Decimal")))
+		append_decimal_size(sink.out, schema);
 	put_connect_properties(sink, schema, name);
 	append_logical_type(sink.out, schema);
 	put_char(sink, '}');
