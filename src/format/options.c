@@ -29,7 +29,7 @@ typedef struct OptionReader
 	StringInfoData known;
 } OptionReader;
 
-static char *
+char *
 scalar_text(const JsonbValue *value)
 {
 	switch (value->type)

@@ -98,6 +98,9 @@ typedef struct Setting
 	bool is_null;
 } Setting;
 
+/* A string, number or boolean as text, else NULL. */
+extern char *scalar_text(const JsonbValue *value);
+
 /* A list of Setting. "argument" names the object in errors; a NULL object is empty. */
 extern List *settings_of_object(Jsonb *object, const char *argument);
 

@@ -10,17 +10,17 @@
 #include <curl/curl.h>
 #include <librdkafka/rdkafka.h>
 
-#include "utils/builtins.h"
 #include "utils/varlena.h"
 
+#include "catalog/names.h"
+#include "format/options.h"
 #include "log/kafka_options.h"
 
 #define CLIENTS (KAFKA_PRODUCER | KAFKA_CONSUMER)
 #define SECRET 0x04
 #define KAFKA_NAME 0x08 /* the value is made of what a topic's name may hold */
 
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
-#define MAX_NAME_LENGTH 200
+#define MAX_KAFKA_NAME_LEN 200
 
 typedef struct AllowedOption
 {
@@ -125,46 +125,22 @@ kafka_settings_add(List *settings, const char *name, const char *value)
 	return lappend(settings, setting);
 }
 
-static char *
-scalar_text(const char *name, const JsonbValue *value)
-{
-	switch (value->type)
-	{
-		case jbvString:
-			return pnstrdup(value->val.string.val, value->val.string.len);
-		case jbvNumeric:
-			return numeric_normalize(value->val.numeric);
-		case jbvBool:
-			return value->val.boolean ? "true" : "false";
-		default:
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("option \"%s\" must be a string, a number or a boolean", name));
-	}
-}
-
 List *
 kafka_settings_from_jsonb(Jsonb *object)
 {
 	List *settings = NIL;
-	JsonbIterator *members;
-	JsonbIteratorToken token;
-	JsonbValue value;
-	char *name = NULL;
+	ListCell *cell;
 
-	if (object == NULL)
-		return NIL;
-	if (!JB_ROOT_IS_OBJECT(object))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("options must be a JSON object"),
-				errhint("For example: '{\"security.protocol\": \"ssl\"}'."));
-
-	members = JsonbIteratorInit(&object->root);
-	while ((token = JsonbIteratorNext(&members, &value, true)) != WJB_DONE)
+	foreach (cell, settings_of_object(object, "options"))
 	{
-		if (token == WJB_KEY)
-			name = pnstrdup(value.val.string.val, value.val.string.len);
-		else if (token == WJB_VALUE)
-			settings = kafka_settings_add(settings, name, scalar_text(name, &value));
+		const Setting *member = lfirst(cell);
+
+		if (member->value == NULL)
+			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+					errmsg("option \"%s\" must be a string, a number or a boolean",
+						   abbreviated(member->name)),
+					errhint("Leave it out to have its default."));
+		settings = kafka_settings_add(settings, member->name, member->value);
 	}
 	return settings;
 }
@@ -173,11 +149,12 @@ const char *
 kafka_option(const Gateway *gateway, const char *name)
 {
 	JsonbValue value;
+	const char *text = NULL;
 
 	if (gateway->options &&
 		getKeyJsonValueFromContainer(&gateway->options->root, name, (int) strlen(name), &value))
-		return scalar_text(name, &value);
-	return find_option(name)->fallback;
+		text = scalar_text(&value);
+	return text ? text : find_option(name)->fallback;
 }
 
 /* A restored dump may hold any row, so the allow-list applies here too. */
@@ -217,7 +194,7 @@ check_choice(const char *name, const char *value, const char *choices)
 			return;
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid value for gateway option \"%s\": \"%s\"", name, value),
+			errmsg("invalid value for gateway option \"%s\": \"%s\"", name, abbreviated(value)),
 			errhint("Allowed values: %s.", choices));
 }
 
@@ -233,17 +210,38 @@ check_debug_contexts(const char *value)
 		check_choice("debug", lfirst(cell), DEBUG_CONTEXTS);
 }
 
+static const char *
+skip_name(const char *text)
+{
+	while (is_name_character(*text))
+		text++;
+	return text;
+}
+
 static void
 check_kafka_name(const KafkaSetting *setting)
 {
-	size_t length = strlen(setting->value);
+	const char *end = skip_name(setting->value);
 
-	if (length == 0 || length > MAX_NAME_LENGTH ||
-		strspn(setting->value, NAME_CHARACTERS) != length)
+	if (*end != '\0' || end == setting->value || end - setting->value > MAX_KAFKA_NAME_LEN)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for gateway option \"%s\": \"%s\"", setting->name,
-					   setting->value),
-				errhint("Use 1 to %d letters, digits, \".\", \"_\" or \"-\".", MAX_NAME_LENGTH));
+					   abbreviated(setting->value)),
+				errhint("Use 1 to %d letters, digits, \".\", \"_\" or \"-\".", MAX_KAFKA_NAME_LEN));
+}
+
+/* Only the options that are meant for a secret are kept out of lists and errors. */
+static void
+check_secrecy(const KafkaSetting *setting, bool secret)
+{
+	if (!secret && strstr(setting->value, "PRIVATE KEY-----"))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway option \"%s\" must not hold a private key", setting->name),
+				errhint("Give the key in \"ssl.key.pem\", or the path of its file."));
+	if (secret && strcmp(setting->value, MASKED_SECRET) == 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway option \"%s\" is masked, and has no value to keep", setting->name),
+				errhint("Give the secret itself."));
 }
 
 static void
@@ -267,13 +265,15 @@ check_setting(const KafkaSetting *setting)
 	const AllowedOption *option = find_option(setting->name);
 
 	if (option == NULL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("gateway option \"%s\" is unknown or not allowed", setting->name),
-				errdetail("Options that load code, run commands or weaken delivery are refused."),
-				strcmp(setting->name, "sasl.jaas.config") == 0 ?
-					errhint("Use \"sasl.username\" and \"sasl.password\".") :
-					errhint("docs/kafka.md lists the options."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("gateway option \"%s\" is unknown or not allowed", abbreviated(setting->name)),
+			errdetail("Options that load code, run commands or weaken delivery are refused."),
+			strcmp(setting->name, "sasl.jaas.config") == 0 ?
+				errhint("Use \"sasl.username\" and \"sasl.password\".") :
+				errhint("docs/kafka.md lists the options."));
 
+	check_secrecy(setting, option->flags & SECRET);
 	if (option->choices)
 		check_choice(setting->name, setting->value, option->choices);
 	else if (strcmp(setting->name, "debug") == 0)
@@ -311,7 +311,7 @@ is_broker_address(const char *address)
 {
 	const char *scheme = strstr(address, "://");
 	const char *host = scheme ? scheme + 3 : address;
-	const char *rest = host + strspn(host, NAME_CHARACTERS);
+	const char *rest = skip_name(host);
 	char *end;
 	long port;
 
@@ -332,11 +332,26 @@ check_brokers(const char *brokers)
 
 	foreach (cell, addresses)
 		valid = valid && is_broker_address(lfirst(cell));
-	if (!valid)
+	if (valid)
+		return;
+
+	/* A connection string in the place of the brokers may hold a password. */
+	if (strpbrk(brokers, "@="))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				strchr(brokers, '@') ? errmsg("the list of brokers must not hold credentials") :
-									   errmsg("invalid list of brokers: \"%s\"", brokers),
-				errhint("Give host:port, or several of them separated by commas."));
+				errmsg("the list of brokers must not hold credentials or settings"),
+				errhint("Give those in options. Name a PostgreSQL server with conninfo => '...'."));
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid list of brokers: \"%s\"", abbreviated(brokers)),
+			errhint("Give host:port, or several of them separated by commas."));
+}
+
+/* With a slash in a password, what comes before it would be taken for the host. */
+static bool
+has_credentials_in_path(const char *url)
+{
+	const char *path = strchr(strstr(url, "://") + 3, '/');
+
+	return path && strchr(path, '@');
 }
 
 /* The URL may hold a password, so it is not repeated. */
@@ -348,10 +363,13 @@ kafka_check_registry_url(const char *url)
 
 	curl_url_cleanup(parsed);
 	if (!valid || strpbrk(url, "?#") ||
-		(pg_strncasecmp(url, "http://", 7) != 0 && pg_strncasecmp(url, "https://", 8) != 0))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("schema_registry is not an HTTP or HTTPS URL"),
-				errhint("Give one URL with no query, such as https://registry:8081."));
+		(pg_strncasecmp(url, "http://", 7) != 0 && pg_strncasecmp(url, "https://", 8) != 0) ||
+		has_credentials_in_path(url))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("schema_registry is not an HTTP or HTTPS URL"),
+			errhint("Give one URL with no query, such as https://registry:8081. Percent-encode a "
+					"password in it, or use the option \"basic.auth.user.info\"."));
 }
 
 void

@@ -89,6 +89,7 @@ start_exchange(HttpClient *client, Exchange *exchange, struct curl_slist *header
 	curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect_answer);
 	curl_easy_setopt(handle, CURLOPT_WRITEDATA, exchange);
 	curl_easy_setopt(handle, CURLOPT_PRIVATE, exchange);
+	curl_easy_setopt(handle, CURLOPT_KEYPASSWD, ""); /* or OpenSSL would prompt for one */
 	if (exchange->request)
 		curl_easy_setopt(handle, CURLOPT_POSTFIELDS, exchange->request);
 	for (size_t i = 0; i < lengthof(curl_options); i++)

@@ -212,10 +212,14 @@ REFUSED_OPTIONS = {
     "progress.topic": "a b",
     "auto.register.schemas": "perhaps",
     "sasl.password": "s3cret",
+    "ssl.key.password": "********",
+    "ssl.key.location": "-----BEGIN PRIVATE KEY-----\ns3cret",
+    "ssl.certificate.pem": "-----BEGIN EC PRIVATE KEY-----\ns3cret",
 }
 
 
-def test_dangerous_and_mistaken_settings_are_refused_by_name(db):
+def test_dangerous_and_mistaken_settings_are_refused_by_name(db, server):
+    since = server.log_position()
     create = "SELECT cdc.gateway_create('g', brokers => %s, schema_registry => %s, options => %s)"
     mistakes = [(name, "k:9092", None, {name: value}) for name, value in REFUSED_OPTIONS.items()]
     mistakes += [
@@ -223,6 +227,8 @@ def test_dangerous_and_mistaken_settings_are_refused_by_name(db):
         ("brokers", "k:port", None, {}),
         ("brokers", "a:1 b:2", None, {}),
         ("brokers", "me:s3cret@k:9092", None, {}),
+        ("conninfo", "host=db password=s3cret", None, {}),
+        ("schema_registry", "k:9092", "https://me:123/s3cret@registry", {}),
         ("schema_registry", "k:9092", "ftp://me:s3cret@registry", {}),
         ("schema_registry", "k:9092", "registry:8081", {}),
     ]
@@ -232,6 +238,7 @@ def test_dangerous_and_mistaken_settings_are_refused_by_name(db):
         assert "s3cret" not in str(caught.value)
 
     assert db.rows("SELECT * FROM cdc.gateway_list()") == []
+    assert "s3cret" not in server.log(since)
 
 
 def test_every_secret_is_masked_in_the_list(db):
