@@ -136,6 +136,9 @@ blame_missing_topics(KafkaProducer *producer, const KafkaWrite *write)
 	kafka_note_topics(metadata, kafka_topics_of_one(progress));
 	rd_kafka_metadata_destroy(metadata);
 
+	io_thread_set_cause(producer->session->thread,
+						"Kafka is reachable but does not acknowledge records, as when a partition "
+						"lacks a leader or in-sync replicas");
 	if (progress->partitions == 0)
 		note_failure(&producer->progress, RD_KAFKA_RESP_ERR__UNKNOWN_TOPIC);
 	for (int i = 0; i < write->nparts; i++)
@@ -293,7 +296,8 @@ fail_write(KafkaProducer *producer, const char *reason)
 
 	if (fatal == RD_KAFKA_RESP_ERR__FENCED)
 		kafka_fail(producer->session, LOG_FENCED,
-				   "another producer has taken our transactional id");
+				   "another producer has taken our transactional id, or a write took longer than "
+				   "transaction.timeout.ms");
 	else if (producer->progress.topic.status != LOG_OK)
 		kafka_fail(producer->session, LOG_UNAVAILABLE, "%s", producer->progress.topic.error);
 	else

@@ -335,15 +335,16 @@ registry_publish(Registry *registry, List *topics)
 	}
 }
 
-/* Returns why the schema has no result, or NULL. */
+/* Returns what keeps the schema from having a result, or NULL. */
 static const char *
 hand_over(Registry *registry, const LogTopic *topic, TopicSchema *schema)
 {
 	RegistrySubject *subject = find_subject(registry, topic, schema);
 	Publication *publication = find_publication(subject, schema);
 
+	/* A schema that has arrived since the call to publish is left to the next. */
 	if (publication == NULL)
-		return NO_REGISTRY;
+		return registry->http ? NULL : NO_REGISTRY;
 	if (publication->request)
 		return subject->is_queued ? "the schema registry does not answer" : subject->error;
 

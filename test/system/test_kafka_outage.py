@@ -5,9 +5,11 @@ from pathlib import Path
 
 import psycopg
 import pytest
+from confluent_kafka import KafkaError
 
 from rig import free_port, wait_until
 from rig.pipeline import Pipeline
+from rig.relay import END_TRANSACTION, Relay
 
 both_modes = pytest.mark.parametrize("delivery", ["exactly_once", "at_least_once"])
 
@@ -20,8 +22,15 @@ def impatient(server):
     server.set({"cdc.outage_timeout": "300ms"})
 
 
-def started(db, kafka, delivery="exactly_once", **options):
-    pipe = Pipeline(db, kafka, {"delivery": delivery, "options": options}).add()
+@pytest.fixture
+def relay(kafka):
+    with Relay(kafka) as relay:
+        yield relay
+
+
+def started(db, kafka, delivery="exactly_once", relay=None, **options):
+    gateway = {"brokers": (relay or kafka).brokers, "delivery": delivery, "options": options}
+    pipe = Pipeline(db, kafka, gateway).add()
     db.flush()
     pipe.insert(1)
     db.flush()
@@ -77,6 +86,56 @@ def test_a_write_that_succeeds_late_is_not_sent_again_from_the_bucket(db, kafka,
     kafka.thaw()
 
     assert pipe.delivered() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("interruption", ["crash", "edit"])
+@pytest.mark.parametrize("withheld", ["request", "answer"])
+def test_a_commit_in_doubt_counts_once(db, server, kafka, relay, withheld, interruption):
+    """With its answer withheld it has succeeded.  Its request arrives after the recovery."""
+    pipe = started(db, kafka, relay=relay).add("other")
+    db.flush()
+    trap = relay.withhold(END_TRANSACTION, withheld)
+    db.sql("INSERT INTO t VALUES (2, 'x'), (3, 'x'); INSERT INTO other VALUES (1, 'x')")
+    trap.wait()
+    pipe.insert(4)
+    db.wait_for("SELECT records_pending FROM cdc.changelog_list('t')", equals=3)
+
+    if interruption == "crash":
+        server.crash()
+    else:
+        pipe.call("gateway_edit", pipe.name, options={"client.id": "new"})
+    assert pipe.delivered() == [1, 2, 3, 4]
+    trap.release()
+    pipe.insert(5)
+
+    assert pipe.delivered() == [1, 2, 3, 4, 5]
+    assert pipe.delivered("other") == [1]
+    written = kafka.read(pipe.topic("other"), committed=False)
+    assert len(written) == (2 if withheld == "request" else 1)
+
+
+@both_modes
+def test_a_producer_that_is_out_of_sequence_is_rebuilt(db, kafka, relay, delivery):
+    pipe = started(db, kafka, delivery, relay)
+    relay.refuse(pipe.topic(), KafkaError.OUT_OF_ORDER_SEQUENCE_NUMBER)
+    pipe.insert(2)
+    pipe.wait_for("buffering", "could not write to Kafka")
+    relay.relent()
+    pipe.insert(3)
+
+    ids = pipe.delivered()
+    assert (ids if delivery == "exactly_once" else first_deliveries(ids)) == [1, 2, 3]
+
+
+def test_a_lack_of_replicas_is_told_from_a_silent_broker(db, server, kafka, relay):
+    server.set({"cdc.outage_timeout": "1500ms"})
+    pipe = started(db, kafka, relay=relay)
+    relay.refuse(pipe.topic(), KafkaError.NOT_ENOUGH_REPLICAS)
+    pipe.insert(2)
+
+    pipe.wait_for("buffering", "in-sync replicas")
+    relay.relent()
+    assert pipe.delivered() == [1, 2]
 
 
 def test_a_wrong_address_is_named_and_mended_by_an_edit(db, kafka):

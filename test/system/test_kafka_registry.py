@@ -4,6 +4,7 @@ import pytest
 
 from rig import free_port, wait_until
 from rig.pipeline import Pipeline
+from rig.relay import INIT_PRODUCER_ID, Relay
 from rig.security import Authority, https_gate
 
 
@@ -35,6 +36,30 @@ def test_subjects_come_with_the_changelog_and_a_version_with_each_change(db, kaf
     assert [len(before["fields"]) for before in befores] == [2, 3, 4]
     query = "SELECT value->'after' FROM cdc.consume_raw(%s)"
     assert db.column(query, pipe.changelog()) == expected
+
+
+def test_ddl_gives_a_version_before_any_row_uses_it(db, kafka, registry):
+    pipe = avro(db, kafka, registry.url)
+    db.flush()
+    db.sql("ALTER TABLE t ADD a int")
+
+    wait_until(lambda: registry.versions(f"{pipe.topic()}-value") == [1, 2], timeout=10)
+
+
+def test_a_schema_that_arrives_while_others_are_published_is_no_outage(db, server, kafka, registry):
+    since = server.log_position()
+    server.set({"cdc.outage_timeout": "1min"})
+    with Relay(kafka) as relay:
+        trap = relay.withhold(INIT_PRODUCER_ID, "answer")
+        gateway = {"brokers": relay.brokers, "schema_registry": registry.url}
+        pipe = Pipeline(db, kafka, gateway).add(format="avro")
+        trap.wait()
+        db.sql("ALTER TABLE t ADD a int; INSERT INTO t VALUES (1, 'x', 2)")
+        db.wait_for("SELECT count(*) FROM cdc.topic_schema", equals=3)
+        trap.release()
+
+        assert rows(pipe, registry) == [{"id": 1, "v": "x", "a": 2}]
+    assert "has no schema_registry" not in server.log(since)
 
 
 def test_an_incompatible_schema_fails_with_the_registrys_reason(db, kafka, registry):
