@@ -110,9 +110,10 @@ add_positions(Health *health, DatabaseState *shared)
 		publisher->lag_bytes =
 			Max((int64) (committed - Max(health->handled_lsn, health->slot.confirmed_lsn)), 0);
 	}
-	publisher->lag_ms = age_ms((TimestampTz) pg_atomic_read_u64(&shared->oldest_unhandled));
 	if (capture->lag_bytes > 0)
-		capture->lag_ms = publisher->lag_ms;
+		capture->lag_ms = age_ms((TimestampTz) pg_atomic_read_u64(&shared->oldest_undecoded));
+	publisher->lag_ms =
+		Max(capture->lag_ms, age_ms((TimestampTz) pg_atomic_read_u64(&shared->oldest_unhandled)));
 	doubt_idleness(capture);
 	doubt_idleness(publisher);
 }

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/slot.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 
@@ -19,9 +20,9 @@
 #define SLOT_SUFFIX_DIGITS 12
 
 static char *
-slot_prefix(void)
+slot_prefix(Oid database)
 {
-	return psprintf("cdc_%u_", MyDatabaseId);
+	return psprintf("cdc_%u_", database);
 }
 
 char *
@@ -33,17 +34,39 @@ instance_new_slot_name(void)
 	if (!pg_strong_random(random, sizeof(random)))
 		elog(ERROR, "could not generate a name for the replication slot");
 	hex_encode(random, sizeof(random), suffix);
-	return psprintf("%s%s", slot_prefix(), suffix);
+	return psprintf("%s%s", slot_prefix(MyDatabaseId), suffix);
 }
 
-bool
-is_own_slot_name(const char *name)
+static bool
+is_own_slot_name(const char *name, Oid database)
 {
-	char *prefix = slot_prefix();
+	char *prefix = slot_prefix(database);
 	size_t len = strlen(prefix);
 
 	return strncmp(name, prefix, len) == 0 && strlen(name + len) == SLOT_SUFFIX_DIGITS &&
 		   strspn(name + len, "0123456789abcdef") == SLOT_SUFFIX_DIGITS;
+}
+
+List *
+own_slots(Oid database)
+{
+	List *slots = NIL;
+
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	for (int i = 0; i < max_replication_slots; i++)
+	{
+		ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
+		ReplicationSlot *copy = palloc(sizeof(ReplicationSlot));
+
+		SpinLockAcquire(&slot->mutex);
+		*copy = *slot;
+		SpinLockRelease(&slot->mutex);
+		if (copy->in_use && copy->data.database == database &&
+			is_own_slot_name(NameStr(copy->data.name), database))
+			slots = lappend(slots, copy);
+	}
+	LWLockRelease(ReplicationSlotControlLock);
+	return slots;
 }
 
 /* The table's OID tells a dump that was restored into the database that it came from. */

@@ -10,6 +10,7 @@
 #define CDC_INSTANCE_H
 
 #include "access/xlogdefs.h"
+#include "nodes/pg_list.h"
 
 typedef enum InstanceStatus
 {
@@ -57,9 +58,10 @@ extern void instance_attach(const char *slot_name);
 /* Attach makes its slot before the row names it. This lock keeps the publisher from dropping it. */
 extern void instance_lock_slots(void);
 
-/* A new name for a slot of this database, and whether a name is of that kind. */
 extern char *instance_new_slot_name(void);
-extern bool is_own_slot_name(const char *name);
+
+/* A copy of each ReplicationSlot of the database that has a name of that kind. */
+extern List *own_slots(Oid database);
 
 /* For the publisher: what it found of the slot. */
 extern void instance_set_ready(const Instance *instance);

@@ -162,7 +162,7 @@ open_sinks(Relation table)
 		if (changelog->removed || is_lost(changelog))
 			continue;
 		await_visibility();
-		sink = guarded_open_sink(table, changelog);
+		sink = guarded_open_sink(table, changelog, current.source.commit_lsn);
 		sink->output = find_outlet(changelog->topic_id);
 		sinks = lappend(sinks, sink);
 
@@ -345,7 +345,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(transaction_context);
 	tables_sweep();
-	frame_after_commit(txn->end_lsn);
+	frame_after_commit(txn->end_lsn, current.source.commit_time);
 }
 
 void

@@ -22,6 +22,7 @@ Batch frame;
 static Queue *queue;
 static FrameHead next;
 static FrameHead sent;
+static TimestampTz last_commit_time;
 
 static void
 start_frame(void)
@@ -51,6 +52,7 @@ send_frame(bool mid_transaction)
 	worker_report_wait("%s", "");
 
 	(void) advance_lsn(&my_database_state()->decoded_lsn, next.decoded_lsn);
+	(void) advance_lsn(&my_database_state()->oldest_undecoded, last_commit_time);
 	sent = next;
 	next.wants_confirm = false;
 	start_frame();
@@ -73,8 +75,9 @@ frame_after_change(void)
 }
 
 void
-frame_after_commit(XLogRecPtr end_lsn)
+frame_after_commit(XLogRecPtr end_lsn, TimestampTz commit_time)
 {
+	last_commit_time = commit_time;
 	next.decoded_lsn = Max(next.decoded_lsn, end_lsn);
 	if (sent.mid_transaction || frame.len >= BATCH_BYTES / 2)
 		send_frame(false);

@@ -15,7 +15,7 @@ extern void frame_open(XLogRecPtr start_lsn);
 
 /* Call these after each change and after each commit. They send a frame that is due. */
 extern void frame_after_change(void);
-extern void frame_after_commit(XLogRecPtr end_lsn);
+extern void frame_after_commit(XLogRecPtr end_lsn, TimestampTz commit_time);
 
 /* Notes that WAL has been decoded up to here. */
 extern void frame_advance(XLogRecPtr lsn);

@@ -44,15 +44,18 @@ create_encoder(void *arg)
 }
 
 Sink *
-guarded_open_sink(Relation table, Changelog *changelog)
+guarded_open_sink(Relation table, Changelog *changelog, XLogRecPtr commit_lsn)
 {
+	Suspect *suspect = &my_database_state()->encoding[WORKER_CAPTURE];
 	Sink *sink = palloc0(sizeof(Sink));
 	ErrorData *error;
 
 	sink->changelog = changelog;
+	*suspect = (Suspect){.topic_id = changelog->topic_id, .place = commit_lsn};
 	error = transaction_try(create_encoder, &(Opening){table, sink});
 	if (error && is_transient(error->sqlerrcode))
 		ReThrowError(error);
+	suspect->topic_id = 0;
 
 	if (error)
 		sink->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);

@@ -91,6 +91,8 @@ announce_commit(void)
 	if (state == NULL)
 		return;
 
+	if (pg_atomic_read_u64(&state->decoded_lsn) >= pg_atomic_read_u64(&state->commit_lsn))
+		(void) advance_lsn(&state->oldest_undecoded, GetCurrentTransactionStopTimestamp());
 	(void) advance_lsn(&state->commit_lsn, announced);
 	pg_memory_barrier();
 	if (pg_atomic_read_u32(&state->capture_sleeps) &&

@@ -12,6 +12,7 @@
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
+#include "utils/memutils.h"
 
 #include "ipc/counters.h"
 #include "ipc/directory.h"
@@ -30,9 +31,14 @@ static Directory *directory;
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
 
-/* In the postmaster: what was being encoded when the server crashed. */
-static Oid crashed_database;
-static Suspect crashed_suspect;
+/* In the postmaster, for each entry: what was being encoded when the server crashed. */
+typedef struct CrashNote
+{
+	Oid database;
+	Suspect killer;
+} CrashNote;
+
+static CrashNote *crash_notes;
 
 /* Also has room for databases that wait for a worker slot, so that they can be told so. */
 int
@@ -231,20 +237,15 @@ blame_suspect(DatabaseState *state, WorkerKind kind)
 
 /* Runs in the postmaster just before a crash has shared memory made anew. */
 static void
-remember_suspect(int code, Datum arg)
+remember_suspects(int code, Datum arg)
 {
-	crashed_suspect = (Suspect){0};
 	for (int i = 0; i < directory_size(); i++)
 	{
 		DatabaseState *state = &directory->entries[i];
 
 		for (int kind = 0; kind < WORKER_KINDS; kind++)
 			blame_suspect(state, kind);
-		if (OidIsValid(state->database) && state->killer.deaths > crashed_suspect.deaths)
-		{
-			crashed_database = state->database;
-			crashed_suspect = state->killer;
-		}
+		crash_notes[i] = (CrashNote){state->database, state->killer};
 	}
 }
 
@@ -255,7 +256,7 @@ directory_bytes(void)
 }
 
 static void
-initialize_entry(DatabaseState *state)
+initialize_entry(DatabaseState *state, const CrashNote *note)
 {
 	SpinLockInit(&state->mutex);
 	pg_atomic_init_u64(&state->config_generation, 0);
@@ -263,6 +264,7 @@ initialize_entry(DatabaseState *state)
 	pg_atomic_init_u64(&state->commit_lsn, 0);
 	pg_atomic_init_u64(&state->decoded_lsn, 0);
 	pg_atomic_init_u64(&state->handled_lsn, 0);
+	pg_atomic_init_u64(&state->oldest_undecoded, 0);
 	pg_atomic_init_u64(&state->oldest_unhandled, 0);
 	pg_atomic_init_u64(&state->flush_lsn, 0);
 	pg_atomic_init_u32(&state->capture_sleeps, 0);
@@ -270,6 +272,13 @@ initialize_entry(DatabaseState *state)
 	pg_atomic_init_u64(&state->storage_writes, 0);
 	pg_atomic_init_u64(&state->replica_flush, 0);
 	ConditionVariableInit(&state->progress);
+
+	if (OidIsValid(note->database) && note->killer.deaths > 0)
+	{
+		state->database = note->database;
+		state->killer = note->killer;
+		state->workers[WORKER_PUBLISHER].due = GetCurrentTimestamp();
+	}
 }
 
 static void
@@ -278,18 +287,12 @@ initialize_directory(void)
 	memset(directory, 0, directory_bytes());
 	directory->lock = &GetNamedLWLockTranche("cdc")[0].lock;
 	pg_atomic_init_u32(&directory->entries_taken, 1);
+	if (crash_notes == NULL)
+		crash_notes =
+			MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(CrashNote));
 	for (int i = 0; i < directory_size(); i++)
-		initialize_entry(&directory->entries[i]);
-
-	if (crashed_suspect.deaths > 0)
-	{
-		DatabaseState *state = &directory->entries[0];
-
-		state->database = crashed_database;
-		state->killer = crashed_suspect;
-		state->workers[WORKER_PUBLISHER].due = GetCurrentTimestamp();
-	}
-	on_shmem_exit(remember_suspect, 0);
+		initialize_entry(&directory->entries[i], &crash_notes[i]);
+	on_shmem_exit(remember_suspects, 0);
 }
 
 static void

@@ -63,6 +63,7 @@ typedef struct DatabaseState
 	pg_atomic_uint64 config_applied;	/* the generation that the publisher acts on */
 	pg_atomic_uint64 commit_lsn;		/* end of the latest commit that is not our own */
 	pg_atomic_uint64 decoded_lsn;		/* captured commits before it are queued and visible */
+	pg_atomic_uint64 oldest_undecoded;	/* while that is behind: no later commit is older */
 	pg_atomic_uint64 handled_lsn;		/* captured commits before it are delivered or bucketed */
 	pg_atomic_uint64 oldest_unhandled;	/* commit time of the oldest that is not, or 0 */
 	pg_atomic_uint64 flush_lsn;			/* a backend waits for handled_lsn to pass it */
@@ -103,7 +104,7 @@ extern bool config_has_changed(uint64 *seen);
 /* For a worker: has all of them read the configuration again. */
 extern void config_changed_now(void);
 
-/* Raises one of the LSNs above, which never go back. Returns whether it moved. */
+/* Raises one of the LSNs or times above, which never go back. Returns whether it moved. */
 extern bool advance_lsn(pg_atomic_uint64 *lsn, XLogRecPtr to);
 
 /* For a worker: wakes the backends in wait_for_progress(). */

@@ -25,35 +25,12 @@
 
 static XLogRecPtr mark;
 
-/* Copies of the slots in this database that are named like ours. */
-static List *
-own_slots(void)
-{
-	List *slots = NIL;
-
-	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
-	for (int i = 0; i < max_replication_slots; i++)
-	{
-		ReplicationSlot *slot = &ReplicationSlotCtl->replication_slots[i];
-		ReplicationSlot *copy = palloc(sizeof(ReplicationSlot));
-
-		SpinLockAcquire(&slot->mutex);
-		*copy = *slot;
-		SpinLockRelease(&slot->mutex);
-		if (copy->in_use && copy->data.database == MyDatabaseId &&
-			is_own_slot_name(NameStr(copy->data.name)))
-			slots = lappend(slots, copy);
-	}
-	LWLockRelease(ReplicationSlotControlLock);
-	return slots;
-}
-
 static const ReplicationSlot *
 slot_of(const Instance *instance)
 {
 	ListCell *cell;
 
-	foreach (cell, own_slots())
+	foreach (cell, own_slots(MyDatabaseId))
 	{
 		const ReplicationSlot *slot = lfirst(cell);
 
@@ -130,7 +107,7 @@ slot_keeper_inspect(void)
 		instance = instance_get();
 	}
 
-	foreach (cell, own_slots())
+	foreach (cell, own_slots(MyDatabaseId))
 	{
 		const ReplicationSlot *slot = lfirst(cell);
 
@@ -141,6 +118,12 @@ slot_keeper_inspect(void)
 	transaction_commit();
 	worker_report_wait("%s", "");
 	return instance;
+}
+
+bool
+slot_keeper_is_sound(const Instance *instance)
+{
+	return fault_of_slot(instance) == NULL;
 }
 
 void

@@ -15,6 +15,9 @@
  */
 extern Instance *slot_keeper_inspect(void);
 
+/* Whether the slot of an instance that is ready is still as we left it. */
+extern bool slot_keeper_is_sound(const Instance *instance);
+
 /* Declares a starting instance ready, once capture has made the slot. */
 extern void slot_keeper_await_slot(const Instance *instance, Waiter *waiter);
 

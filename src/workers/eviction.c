@@ -5,6 +5,7 @@
  */
 #include "postgres.h"
 
+#include "access/htup_details.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
@@ -12,11 +13,15 @@
 #include "commands/defrem.h"
 #include "commands/extension.h"
 #include "miscadmin.h"
+#include "replication/slot.h"
 #include "tcop/utility.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
+#include "catalog/instance.h"
 #include "catalog/sql.h"
 #include "ipc/commit.h"
 #include "workers/restore.h"
@@ -24,6 +29,22 @@
 
 static object_access_hook_type next_access_hook;
 static ProcessUtility_hook_type next_utility_hook;
+
+static void
+warn_of_slots_left(void)
+{
+	ListCell *cell;
+
+	foreach (cell, own_slots(MyDatabaseId))
+	{
+		const char *name = NameStr(((ReplicationSlot *) lfirst(cell))->data.name);
+
+		ereport(
+			WARNING,
+			errmsg("replication slot \"%s\" stays, and holds WAL, while cdc.enabled is off", name),
+			errhint("Turn it on, or commit and run SELECT pg_drop_replication_slot('%s').", name));
+	}
+}
 
 /* Called after the permission checks. DROP DATABASE refuses an active slot, even with FORCE. */
 static void
@@ -41,6 +62,8 @@ on_object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, voi
 	{
 		stop_workers_for_transaction(MyDatabaseId);
 		config_changed_at_commit();
+		if (!cdc_enabled)
+			warn_of_slots_left();
 	}
 }
 
@@ -59,18 +82,67 @@ option_value(List *options, const char *name)
 	return NULL;
 }
 
-/* The database that the command fails on if anyone is connected to it, or NULL. */
-static const char *
-needs_empty_database(Node *command)
+static Oid
+owned_database(const char *name)
+{
+	Oid database = get_database_oid(name, true);
+
+	return OidIsValid(database) && cdc_is_owner_of_database(database, GetUserId()) ? database :
+																					 InvalidOid;
+}
+
+static Oid
+copied_database(const CreatedbStmt *command)
+{
+	const char *given = option_value(command->options, "template");
+	const char *name = given ? given : "template1";
+	Oid database = get_database_oid(name, true);
+	HeapTuple tuple = SearchSysCache1(DATABASEOID, ObjectIdGetDatum(database));
+	bool is_template;
+
+	if (!HeapTupleIsValid(tuple))
+		return InvalidOid;
+	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
+	ReleaseSysCache(tuple);
+	return is_template && have_createdb_privilege() ? database : owned_database(name);
+}
+
+static bool
+drops_extension(const DropStmt *command)
+{
+	return command->removeType == OBJECT_EXTENSION &&
+		   list_member(command->objects, makeString("cdc")) && superuser() &&
+		   OidIsValid(get_extension_oid("cdc", true));
+}
+
+/*
+ * The database whose workers would make the command fail, or InvalidOid: most
+ * refuse any other connection, and DROP EXTENSION could deadlock with them over
+ * its tables. The server has checked no permission yet, so we do.
+ */
+static Oid
+database_to_clear(Node *command)
 {
 	if (IsA(command, CreatedbStmt))
-		return option_value(((CreatedbStmt *) command)->options, "template");
+		return copied_database((CreatedbStmt *) command);
 	if (IsA(command, AlterDatabaseStmt) &&
 		option_value(((AlterDatabaseStmt *) command)->options, "tablespace"))
-		return ((AlterDatabaseStmt *) command)->dbname;
+		return owned_database(((AlterDatabaseStmt *) command)->dbname);
 	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_DATABASE)
-		return ((RenameStmt *) command)->subname;
-	return NULL;
+		return owned_database(((RenameStmt *) command)->subname);
+	if (IsA(command, DropStmt) && drops_extension((DropStmt *) command))
+		return MyDatabaseId;
+	return InvalidOid;
+}
+
+/* Capture finds what the transaction changed, configuration too, if there is a capture. */
+static void
+announce_prepared_commit(void)
+{
+	if (worker_state(my_database_state(), WORKER_CAPTURE).pid != 0)
+		worker_wake(WORKER_CAPTURE);
+	else if (extension_is_installed())
+		config_changed_at_commit();
 }
 
 static void
@@ -79,26 +151,20 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 		   DestReceiver *receiver, QueryCompletion *completion)
 {
 	Node *command = statement->utilityStmt;
-	const char *name = needs_empty_database(command);
-	Oid database = name ? get_database_oid(name, true) : InvalidOid;
+	Oid database = database_to_clear(command);
 	bool commits_prepared = IsA(command, TransactionStmt) &&
 							((TransactionStmt *) command)->kind == TRANS_STMT_COMMIT_PREPARED;
 	int restore_level = is_restore_of_own_table(command) ? prepare_for_restore() : 0;
 
-	/* The server has checked no permission yet. Only an owner may run these on a live database. */
-	if (OidIsValid(database) && cdc_is_owner_of_database(database, GetUserId()))
+	if (OidIsValid(database))
 		stop_workers_for_transaction(database);
 
 	(next_utility_hook ? next_utility_hook : standard_ProcessUtility)(
 		statement, query, read_only_tree, context, params, environment, receiver, completion);
 	if (restore_level != 0)
 		AtEOXact_GUC(true, restore_level);
-
-	/* Capture finds what it changed, configuration too, unless it made the first stream. */
-	if (commits_prepared && my_database_state() == NULL && extension_is_installed())
-		config_changed_at_commit();
-	else if (commits_prepared)
-		worker_wake(WORKER_CAPTURE);
+	if (commits_prepared)
+		announce_prepared_commit();
 }
 
 void

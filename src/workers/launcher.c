@@ -23,6 +23,7 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "catalog/instance.h"
 #include "catalog/sql.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"
@@ -41,7 +42,15 @@ static BackgroundWorkerHandle *(*handles)[WORKER_KINDS];
 /* The databases that no publisher has looked at yet. */
 static List *unvisited;
 
-/* Those that take connections and are not templates. */
+/* Templates and closed databases are left alone, unless they have a slot, which would pin WAL. */
+static bool
+takes_workers(Form_pg_database form)
+{
+	if (database_is_invalid_form(form))
+		return false;
+	return (form->datallowconn && !form->datistemplate) || own_slots(form->oid) != NIL;
+}
+
 static List *
 list_databases(void)
 {
@@ -58,7 +67,7 @@ list_databases(void)
 		Form_pg_database form = (Form_pg_database) GETSTRUCT(tuple);
 		Database *database;
 
-		if (!form->datallowconn || form->datistemplate || database_is_invalid_form(form))
+		if (!takes_workers(form))
 			continue;
 		database = palloc(sizeof(Database));
 		*database = (Database){form->oid, form->datname};

@@ -90,6 +90,7 @@ park_killer(void)
 static bool
 take_frames(void)
 {
+	bool capture_has_begun = !XLogRecPtrIsInvalid(intake.decoded_lsn);
 	bool any = false;
 
 	do
@@ -101,7 +102,12 @@ take_frames(void)
 		if (result == INTAKE_NOTHING)
 			break;
 		any = true;
+		CHECK_FOR_INTERRUPTS();
 	} while (intake.mid_transaction);
+
+	/* Anyone may drop or read the slot until capture holds it, as its first frame shows. */
+	if (!capture_has_begun && !slot_keeper_is_sound(publisher_instance))
+		restart();
 	return any;
 }
 

@@ -91,6 +91,8 @@ pin_settings(void)
 		{"search_path", "pg_catalog, pg_temp"},
 		{"default_transaction_isolation", "read committed"},
 		{"default_transaction_read_only", "off"},
+		{"role", "none"},
+		{"exit_on_error", "off"},
 		{"lock_timeout", "0"},
 		{"transaction_timeout", "0"},
 		{"jit", "off"},
@@ -148,7 +150,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 
 	PG_TRY();
 	{
-		BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, 0);
+		BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 		pgstat_report_appname(MyBgworkerEntry->bgw_type);
 		wait_event = cdc_wait_event_new(wait_events[kind]);
 		pin_settings();

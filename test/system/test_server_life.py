@@ -121,6 +121,36 @@ def test_a_slot_that_has_missed_changes_is_lost_until_a_resync(db, server, fate)
     assert replay(db.read("s:t")) == db.table("t")
 
 
+def test_a_slot_that_is_read_while_capture_cannot_start_is_lost(new_server):
+    """The publisher has found it sound by then, and keeps running."""
+    server = new_server({"max_logical_replication_workers": 0})
+    db = server.create_database()
+    capture(db)
+    server.set({"max_worker_processes": 2})
+    server.restart()
+    db.wait_for("SELECT last_error ~ 'capture.*max_worker_processes' FROM cdc.changelog_list()")
+    db.sql("INSERT INTO t VALUES (2)")
+    db.sql("SELECT pg_replication_slot_advance(%s, pg_current_wal_lsn())", db.value(SLOT))
+
+    db.wait_for_state("s:t", "lost")
+    assert "someone else has read" in last_error(db)
+
+
+@pytest.mark.parametrize("option", ["IS_TEMPLATE true", "ALLOW_CONNECTIONS false"])
+def test_a_database_that_is_set_aside_pins_no_wal(new_server, option):
+    server = new_server()
+    db = server.create_database()
+    capture(db)
+    server.admin.sql(f"ALTER DATABASE {db.name} {option}; CREATE ROLE maker LOGIN CREATEDB")
+    server.restart()
+    server.admin.sql("CREATE TABLE noise ()")
+
+    written = server.admin.value("SELECT pg_current_wal_lsn()")
+    server.admin.wait_for("SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots", written)
+    with server.admin.session("maker" if "TEMPLATE" in option else "postgres") as maker:
+        maker.sql(f"CREATE DATABASE twin TEMPLATE {db.name}")
+
+
 @pytest.mark.parametrize("way", ["dump", "parallel restore", "template"])
 def test_a_copy_of_the_database_keeps_its_data_and_sends_nothing(db, server, kafka, way, tmp_path):
     stream = capture(db, kafka)

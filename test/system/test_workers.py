@@ -1,8 +1,11 @@
 """The launcher, its workers, and the slot that follows committed configuration."""
 
 import shutil
+from contextlib import suppress
 
+import psycopg
 import pytest
+
 from rig import replay, wait_until
 
 SLOTS = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
@@ -62,6 +65,7 @@ def test_the_slot_is_dropped_even_if_the_server_crashes_first(new_server):
     server.set({"cdc.enabled": "off"})
     db.wait_for(WORKERS, equals=0)
     db.sql("DROP EXTENSION cdc")
+    assert "holds WAL" in db.notices[-1] and "pg_drop_replication_slot('cdc_" in db.notices[-1]
     db.sql("ALTER SYSTEM RESET cdc.enabled")
 
     server.crash()
@@ -87,6 +91,9 @@ def test_each_database_is_captured_by_itself_also_after_a_restart(new_server):
 def test_configuration_in_a_prepared_transaction_takes_effect(new_server):
     db = new_server({"max_prepared_transactions": 2}).create_database()
     db.sql("CREATE TABLE orders (id int PRIMARY KEY)")
+    # The task worker lingers, so the launcher still looks after the database, with no capture.
+    db.sql("SELECT cdc.gateway_create('unused', brokers => 'localhost:1')")
+    db.wait_for("SELECT array_agg(worker) = '{task}' FROM cdc.status WHERE pid IS NOT NULL")
     db.sql("BEGIN; SELECT cdc.stream_create('shop'); PREPARE TRANSACTION 'first'")
     db.sql("COMMIT PREPARED 'first'")
     db.flush()
@@ -129,31 +136,66 @@ def test_an_idle_database_stays_idle(new_server):
 
 
 def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
+    """In two databases at once, whose deaths have to be counted apart."""
     server = new_server()
     server.expect_crash = True
+    databases = [server.create_database() for _ in range(2)]
+    for db in databases:
+        capture_orders(db)
+        # A broken type: its output function takes the number for a pointer.
+        db.sql("""CREATE TYPE broken;
+            CREATE FUNCTION broken_in(cstring) RETURNS broken LANGUAGE internal STRICT AS 'int4in';
+            CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal STRICT AS 'textout';
+            CREATE TYPE broken (input = broken_in, output = broken_out, like = int4);
+            CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
+        db.sql("SELECT cdc.changelog_add('bad', 'shop')")
+        db.flush()
+    server.set({"cdc.enabled": "off"})
+    for db in databases:
+        db.wait_for(WORKERS, equals=0)
+        db.sql("INSERT INTO bad VALUES (1, '8'), (2, '8'); INSERT INTO orders VALUES (1, 'new')")
+    with suppress(psycopg.OperationalError):  # the first crash may come before the answer
+        server.set({"cdc.enabled": None})
+
+    def crashes():
+        return server.log().count("terminated by signal")
+
+    server.wait_for_log(r"(?s)(died again and again.*){2}")
+    parked_after = crashes()
+    assert 3 <= parked_after <= 6
+    for db in databases:
+        db.wait_for_state("shop:public.bad", "lost")
+        db.sql("INSERT INTO bad VALUES (3, '8'); INSERT INTO orders VALUES (2, 'new')")
+        db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=2)
+    assert crashes() == parked_after
+
+
+def test_the_settings_of_a_database_do_not_reach_its_workers(server):
     db = server.create_database()
+    db.sql(f"""CREATE ROLE app; ALTER DATABASE {db.name} SET role = app;
+               ALTER DATABASE {db.name} SET exit_on_error = on;
+               ALTER DATABASE {db.name} SET default_transaction_read_only = on""")
     capture_orders(db)
-    # A broken type: its output function takes the number for a pointer.
-    db.sql("""CREATE TYPE broken;
-              CREATE FUNCTION broken_in(cstring) RETURNS broken LANGUAGE internal STRICT AS 'int4in';
-              CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal STRICT AS 'textout';
-              CREATE TYPE broken (input = broken_in, output = broken_out, like = int4);
-              CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
-    db.sql("SELECT cdc.changelog_add('bad', 'shop')")
-    db.flush()
+    db.sql("SELECT cdc.changelog_add('orders', 'shop:odd', filter => '1 / id = 1')")
+    db.sql("INSERT INTO orders VALUES (0, 'new')")
+
+    db.wait_for_state("shop:odd", "failed")
+    db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=1)
+
+
+def test_lag_time_grows_while_capture_is_down(db, server):
+    capture_orders(db)
     server.set({"cdc.enabled": "off"})
     db.wait_for(WORKERS, equals=0)
-    db.sql("INSERT INTO bad VALUES (1, '8'), (2, '8'); INSERT INTO orders VALUES (1, 'new')")
-    db.sql("ALTER SYSTEM RESET cdc.enabled")
-    server.stop()
-    server.start()
+    lag = "SELECT min(lag_time) FROM cdc.status"
+    before = db.value("SELECT now()")
+    db.sql("INSERT INTO orders VALUES (1, 'new')")
 
-    server.wait_for_log("died again and again")
-    assert server.log().count("terminated by signal") == 3
-    db.wait_for_state("shop:public.bad", "lost")
-    db.sql("INSERT INTO bad VALUES (3, '8'); INSERT INTO orders VALUES (2, 'new')")
-    db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=2)
-    assert server.log().count("terminated by signal") == 3
+    db.wait_for(f"SELECT ({lag}) > '100 ms'")
+    db.sql("INSERT INTO orders VALUES (2, 'new')")
+    assert db.value(f"SELECT ({lag}) BETWEEN '100 ms' AND clock_timestamp() + '1 ms' - %s", before)
+    server.set({"cdc.enabled": None})
+    db.wait_for(f"SELECT ({lag}) = '0'")
 
 
 def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
