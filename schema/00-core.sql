@@ -1,5 +1,25 @@
 \echo Use "CREATE EXTENSION cdc" to load this file. \quit
 
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+-- Whoever may create in the schema could overload our functions, for a superuser to call.
+DO $$
+DECLARE
+    stranger text := (
+        SELECT min(coalesce(rolname, 'public'))
+        FROM pg_namespace n
+        CROSS JOIN LATERAL (SELECT nspowner UNION SELECT grantee FROM aclexplode(nspacl)
+                            WHERE privilege_type = 'CREATE') AS creator (id)
+        LEFT JOIN pg_roles r ON r.oid = creator.id
+        WHERE nspname = 'cdc' AND rolsuper IS NOT TRUE);
+BEGIN
+    IF stranger IS NOT NULL THEN
+        RAISE insufficient_privilege USING
+            MESSAGE = format('role "%s" may create objects in schema "cdc"', stranger),
+            HINT = 'Rename that schema, or make one in which only superusers may create.';
+    END IF;
+END $$;
+
 -- Anyone may call the functions, which check rights themselves. The tables are private.
 GRANT USAGE ON SCHEMA cdc TO PUBLIC;
 

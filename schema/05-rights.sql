@@ -25,4 +25,5 @@ SELECT pg_catalog.pg_extension_config_dump('cdc.role_grant', $$WHERE grantee = 0
     SELECT (aclexplode(typacl)).grantee FROM pg_type WHERE oid = 'cdc.rights'::regtype)$$);
 
 CREATE TRIGGER changed AFTER INSERT OR UPDATE OR DELETE ON cdc.role_grant EXECUTE FUNCTION cdc.config_changed();
+ALTER TABLE cdc.role_grant ENABLE ALWAYS TRIGGER changed;
 

@@ -100,6 +100,11 @@ become_extension_owner(void)
 	saved.guc_level = NewGUCNestLevel();
 	(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_SAVE, true, 0, false);
+
+	/* Any session may ask for its plans, and ours hold the arguments, which may be secrets. */
+	if (Debug_print_plan)
+		(void) set_config_option("debug_print_plan", "off", PGC_USERSET, PGC_S_SESSION,
+								 GUC_ACTION_SAVE, true, 0, false);
 	return saved;
 }
 

@@ -86,11 +86,23 @@ random_salt(void)
 	return salt;
 }
 
+/* Replicas and other servers' gateways create streams too, and must not get around a REVOKE. */
+static void
+check_may_create(const Stream *stream)
+{
+	if (!sql_row("SELECT WHERE has_function_privilege($1, 'cdc.stream_create'::regproc, 'EXECUTE')",
+				 arg_oid(stream->owner)))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("permission denied to create stream \"%s\"", stream->name),
+				errhint("Have it created first, or be granted EXECUTE on cdc.stream_create."));
+}
+
 bool
 stream_insert(Stream *stream)
 {
 	Row *row;
 
+	check_may_create(stream);
 	if (stream->mask_salt == NULL)
 		stream->mask_salt = random_salt();
 	row = sql_row("INSERT INTO cdc.stream (name, owner, gateway_id, is_changelog, "

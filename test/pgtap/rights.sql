@@ -26,6 +26,7 @@ ALTER TABLE spare OWNER TO owner;
 ALTER TABLE guarded OWNER TO owner, ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 ALTER TABLE loot OWNER TO stranger;
 GRANT ALL ON t, spare TO PUBLIC;
+GRANT CREATE ON SCHEMA public TO PUBLIC;
 
 SELECT cdc.gateway_create('g', brokers => '127.0.0.1:1'), cdc.gateway_grant('g', 'creator');
 SET ROLE creator;
@@ -34,6 +35,14 @@ SELECT cdc.stream_create('s'), cdc.topic_create('s:free'),
        cdc.stream_grant('s', 'planner', '{topic}'), cdc.stream_grant('s', 'boss', '{admin}');
 SET ROLE owner;
 SELECT cdc.changelog_add('t', 's:t', mask => '{"secret": "sha256"}', options => '{"mask.salt": "pepper"}');
+RESET ROLE;
+SET ROLE creator;
+SELECT cdc.stream_create('p', is_changelog => false), cdc.produce('p:q', 'x'),
+       cdc.stream_grant('p', 'owner', '{produce}'), cdc.stream_grant('p', 'reader', '{consume}'),
+       cdc.stream_grant('p', 'planner', '{topic}'), cdc.stream_grant('p', 'boss', '{admin}'),
+       cdc.cursor_seek('p:q', 'group', 0, 0), cdc.replica_autosetup('p', 'twin');
+SET ROLE reader;
+SELECT cdc.consume('s:t', 'mirror');
 RESET ROLE;
 
 -- Each call, with the roles that succeed. The others are denied, or see nothing.
@@ -74,6 +83,28 @@ FROM (VALUES
     ($$changelog_remove('t')$$, '{creator, owner, boss}'),
     ($$changelog_list()$$, '{creator, owner, reader, member, planner, boss, watcher}'),
     ($$changelog_info('s:t')$$, '{creator, owner, reader, member, planner, boss, watcher}'),
+    ($$produce('p:q', 'x')$$, '{creator, owner, boss}'),
+    ($$consume_raw('s:t') UNION ALL SELECT NULL$$, '{creator, reader, member, boss}'),
+    ($$consume('s:t', 'new_table')$$, '{creator, reader, member, boss}'),
+    ($$consume('s:t', 'loot')$$, '{}'),
+    ($$consumer_list()$$, '{reader, member, watcher}'),
+    ($$consumer_pause('mirror')$$, '{reader, member}'),
+    ($$consumer_resume('mirror')$$, '{reader, member}'),
+    ($$consumer_reset('mirror')$$, '{reader, member}'),
+    ($$consumer_remove('mirror')$$, '{reader, member}'),
+    ($$cursor_list()$$, '{creator, owner, reader, member, planner, boss, watcher}'),
+    ($$cursor_seek('p:q', 'group', 0, 0)$$, '{creator, reader, member, boss}'),
+    ($$cursor_delete('p:q', 'group')$$, '{creator, reader, member, boss}'),
+    ($$replica_autosetup('p', 'n')$$, '{creator, boss}'),
+    ($$replica_pause('p', 'twin')$$, '{creator, boss}'),
+    ($$replica_resume('p', 'twin')$$, '{creator, boss}'),
+    ($$replica_remove('p', 'twin')$$, '{creator, boss}'),
+    ($$replica_promote('twin')$$, '{creator}'),
+    ($$replica_list()$$, '{creator, owner, reader, member, planner, boss, watcher}'),
+    ($$upstream_list()$$, '{creator, watcher}'),
+    ($$catalog_snapshot('spare')$$, '{owner}'),
+    ($$detach()$$, '{}'),
+    ($$attach()$$, '{}'),
     ($$doctor()$$, '{watcher}'),
     ($$metrics()$$, '{watcher}'),
     ($$worker_list()$$, '{watcher}')
@@ -87,7 +118,23 @@ SELECT is(outcome('reader', $$stream_edit('k', topic_prefix => '')$$), 'denied',
 SELECT cdc.stream_delete('k');
 SELECT unalike(info::text, '%pepper%', 'the salt is not shown') FROM cdc.changelog_info('s:t') AS info;
 SELECT is(grants, '{boss=admin,"creator=produce,consume,topic,admin",owner=produce,planner=topic,reader=consume}',
-          'stream_list shows the grants') FROM cdc.stream_list();
+          'stream_list shows the grants') FROM cdc.stream_list() WHERE stream = 's';
+
+REVOKE EXECUTE ON FUNCTION cdc.stream_create FROM PUBLIC;
+SELECT is(outcome('boss', $$replica_autosetup('p', 'n')$$), 'denied',
+          'a replica is no way around a revoked stream_create');
+GRANT EXECUTE ON FUNCTION cdc.stream_create TO PUBLIC;
+
+CREATE ROLE editor IN ROLE pg_read_all_data, pg_write_all_data;
+SET ROLE editor;
+SELECT throws_ok(command, '42501', NULL, 'pg_write_all_data cannot ' || command) FROM (VALUES
+    ($$UPDATE cdc.role_grant SET rights = 15$$),
+    ($$UPDATE cdc.changelog SET mask = NULL$$),
+    ($$UPDATE cdc.consumer SET compare = 'true'$$),
+    ($$UPDATE cdc.gateway SET options = '{}'$$),
+    ($$UPDATE cdc.replica SET owner = 'postgres'$$)
+) AS commands (command);
+RESET ROLE;
 
 SELECT cdc.stream_grant('s', 'public', '{consume}');
 SELECT is(outcome('stranger', $$topic_read('s:t')$$), 'empty', 'a right can go to everybody');
@@ -96,7 +143,7 @@ SELECT is(outcome('stranger', $$topic_read('s:t')$$), 'denied', 'and be taken ba
 
 -- Rights cannot outlive their role.
 SELECT throws_ok('DROP ROLE planner', '2BP01', NULL, 'a role with rights cannot be dropped');
-SELECT cdc.stream_revoke('s', 'planner');
+SELECT cdc.stream_revoke('s', 'planner'), cdc.stream_revoke('p', 'planner');
 SELECT lives_ok('DROP ROLE planner', 'but one whose rights were revoked can');
 DROP OWNED BY boss;
 SELECT is(outcome('boss', $$topic_read('s:t')$$), 'denied', 'DROP OWNED revokes');
