@@ -53,16 +53,20 @@ CREATE TABLE cdc.deleted_topic (
 );
 COMMENT ON TABLE cdc.deleted_topic IS 'topics whose stored batches are garbage';
 
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_0', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_1', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_2', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_3', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_4', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_5', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_6', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_7', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_0', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_1', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_2', '');
-SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_3', '');
+CREATE FUNCTION cdc.check_dump(segment regclass) RETURNS boolean
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'cdc_check_dump';
+COMMENT ON FUNCTION cdc.check_dump IS 'for pg_dump: warns if a segment was truncated after the snapshot was taken';
+
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_0', $$WHERE cdc.check_dump('cdc.log_segment_0')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_1', $$WHERE cdc.check_dump('cdc.log_segment_1')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_2', $$WHERE cdc.check_dump('cdc.log_segment_2')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_3', $$WHERE cdc.check_dump('cdc.log_segment_3')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_4', $$WHERE cdc.check_dump('cdc.log_segment_4')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_5', $$WHERE cdc.check_dump('cdc.log_segment_5')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_6', $$WHERE cdc.check_dump('cdc.log_segment_6')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.log_segment_7', $$WHERE cdc.check_dump('cdc.log_segment_7')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_0', $$WHERE cdc.check_dump('cdc.bucket_segment_0')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_1', $$WHERE cdc.check_dump('cdc.bucket_segment_1')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_2', $$WHERE cdc.check_dump('cdc.bucket_segment_2')$$);
+SELECT pg_catalog.pg_extension_config_dump('cdc.bucket_segment_3', $$WHERE cdc.check_dump('cdc.bucket_segment_3')$$);
 SELECT pg_catalog.pg_extension_config_dump('cdc.deleted_topic', '');

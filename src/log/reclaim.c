@@ -305,27 +305,74 @@ survey(Reclaim *reclaim, Oid relation)
 					reclaim->size > 2 * reclaim->live_bytes + MIN_GARBAGE ? next : STAGE_DONE);
 }
 
-/* Repeats the stage shortly, and in the end leaves the segment to a later pass. */
 static void
-try_again(Reclaim *reclaim, Upkeep *upkeep, int pause_ms)
+leave_for_later(Reclaim *reclaim, Upkeep *upkeep)
 {
-	upkeep->pause_ms = pause_ms;
-	if (++reclaim->attempts < LOCK_ATTEMPTS)
-		return;
 	waiter_wake_in(&upkeep->next_pass, UPKEEP_RETRY_MS);
 	enter_stage(reclaim, STAGE_DONE);
 }
 
+/* Repeats the stage shortly, but not for ever. */
+static void
+try_again(Reclaim *reclaim, Upkeep *upkeep, int pause_ms)
+{
+	upkeep->pause_ms = pause_ms;
+	if (++reclaim->attempts >= LOCK_ATTEMPTS)
+		leave_for_later(reclaim, upkeep);
+}
+
+/* Sessions that have a snapshot, and may read the segment $1. */
+#define READERS \
+	"SELECT pid FROM pg_stat_activity a WHERE datname = current_database() " \
+	"AND backend_type = 'client backend' AND backend_xmin IS NOT NULL AND EXISTS (" \
+	"SELECT FROM pg_roles r WHERE pg_has_role(usesysid, r.oid, 'MEMBER') " \
+	"AND has_table_privilege(r.oid, $1, 'SELECT')) "
+
 /*
- * The lock shows that no writer is left, and that no dump is running: rows are
- * not moved while nothing can be truncated. What looked like garbage may have
- * been a write in progress, so the survey is repeated.
+ * Truncation ignores snapshots, and pg_dump does not lock an extension's table
+ * until it gets there. It would find moved rows neither in their new place nor
+ * in the old. Its name can be changed, but it always holds a lock on pg_extension.
+ */
+static bool
+yield_to_dump(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
+{
+	static int32 reported;
+	Row *dump = sql_row(READERS "AND (application_name = 'pg_dump' OR pid IN (SELECT pid "
+								"FROM pg_locks WHERE relation = 'pg_extension'::regclass)) "
+								"ORDER BY backend_start LIMIT 1",
+						arg_oid(relation));
+
+	if (dump == NULL)
+		return false;
+	if (reported != row_int32(dump, "pid"))
+	{
+		reported = row_int32(dump, "pid");
+		ereport(LOG, errmsg("cdc gives no space back until the dump of process %d ends", reported));
+	}
+	leave_for_later(reclaim, upkeep);
+	return true;
+}
+
+/* One that took its snapshot before the rows moved, and cannot be told from others yet. */
+static bool
+dump_may_be_starting(Oid relation, TimestampTz moved_at)
+{
+	return sql_row(READERS "AND xact_start < $2 AND xact_start > now() - interval '3 s' LIMIT 1",
+				   arg_oid(relation), arg_timestamptz(moved_at)) != NULL;
+}
+
+/*
+ * The lock shows that no writer is left. What looked like garbage may have been
+ * a write in progress, so the survey is repeated.
  */
 static void
 retire(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
 {
 	int64 size;
 
+	/* Moving rows while nothing can be truncated would only take more space. */
+	if (yield_to_dump(reclaim, upkeep, relation))
+		return;
 	if (!ConditionalLockRelationOid(relation, AccessExclusiveLock))
 	{
 		try_again(reclaim, upkeep, LOCK_PAUSE_MS);
@@ -337,28 +384,14 @@ retire(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
 	enter_stage(reclaim, STAGE_SURVEY);
 }
 
-/*
- * pg_dump takes its snapshot before its locks. One from before the move would
- * find the rows neither in their new place nor, after truncation, in the old.
- * Whatever a program calls itself, it is given a few seconds to take its locks.
- */
-static bool
-dump_may_be_starting(TimestampTz moved_at)
-{
-	return sql_row("SELECT FROM pg_stat_activity WHERE datname = current_database() "
-				   "AND backend_type = 'client backend' AND backend_xmin IS NOT NULL "
-				   "AND xact_start < $1 "
-				   "AND (application_name = 'pg_dump' OR xact_start > now() - interval '3 s') "
-				   "LIMIT 1",
-				   arg_timestamptz(moved_at)) != NULL;
-}
-
 static void
 truncate_segment(Reclaim *reclaim, Upkeep *upkeep, Oid relation)
 {
 	TruncateStmt *statement = makeNode(TruncateStmt);
 
-	if (dump_may_be_starting(reclaim->stage_began))
+	if (yield_to_dump(reclaim, upkeep, relation))
+		return;
+	if (dump_may_be_starting(relation, reclaim->stage_began))
 	{
 		try_again(reclaim, upkeep, SNAPSHOT_PAUSE_MS);
 		return;

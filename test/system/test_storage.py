@@ -1,6 +1,8 @@
 """Local topics and buckets: retention, compaction, and the space that they take."""
 
 import threading
+from contextlib import contextmanager
+from subprocess import PIPE
 
 import pytest
 
@@ -141,22 +143,84 @@ def test_readers_see_no_gap_while_live_rows_move(db):
     assert results and all(results)
 
 
-def test_the_locks_of_a_dump_hold_up_only_the_truncation(db):
+def test_a_locked_segment_holds_up_only_its_own_truncation(db):
     capture(db)
     fill(db, 1, 2000)
-    with db.session() as dump:
-        dump.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
-        dump.sql("LOCK cdc.log_segment_0 IN ACCESS SHARE MODE")
-        dumped = dump.value("SELECT count(*) FROM cdc.log_segment_0")
+    with db.session() as holder:
+        holder.sql("BEGIN ISOLATION LEVEL REPEATABLE READ")
+        holder.sql("LOCK cdc.log_segment_0 IN ACCESS SHARE MODE")
+        rows = holder.value("SELECT count(*) FROM cdc.log_segment_0")
         db.sql("SELECT cdc.stream_purge('s'); SELECT cdc.changelog_pause('t')")
         fill(db, 2001, 3000)
         db.sql("SELECT cdc.changelog_resume('t')")
         wait_for_shrinking(db, "bucket")
         fill(db, 3001, 3001)
         assert offsets(db) == list(range(2000, 3001))
-        assert dump.value("SELECT count(*) FROM cdc.log_segment_0") == dumped
+        assert holder.value("SELECT count(*) FROM cdc.log_segment_0") == rows
     db.sql("SELECT cdc.stream_purge('s')")
     wait_for_shrinking(db, "log")
+
+
+@contextmanager
+def stalled_dump(db):
+    """A pg_dump that has its snapshot, and is stuck in a table before those of schema cdc."""
+    dump = db.spawn(
+        "pg_dump", "-v", "-d", "application_name=nightly", stdout=PIPE, stderr=PIPE, text=True
+    )
+    try:
+        db.wait_for("SELECT bool_or(query ~ '^COPY a.ballast') FROM pg_stat_activity")
+        yield dump
+    finally:
+        dump.kill()
+        dump.communicate()
+
+
+def add_ballast_and_junk(db):
+    db.sql("CREATE SCHEMA a CREATE TABLE ballast (v text)")
+    db.sql("INSERT INTO a.ballast SELECT repeat('x', 1000000) FROM generate_series(1, 20)")
+    db.sql("SELECT cdc.stream_create('junk', is_changelog => false)")
+    db.sql(f"SELECT cdc.produce('junk:j', {NOISE}) FROM generate_series(1, 2000) i")
+    db.flush()
+
+
+def test_no_row_moves_out_of_sight_of_a_dump(db, server):
+    capture(db)
+    fill(db, 1, 10)
+    add_ballast_and_junk(db)
+    since = server.log_position()
+    with stalled_dump(db) as dump:
+        db.sql("SELECT cdc.stream_purge('junk')")
+        server.wait_for_log("gives no space back until the dump", since)
+        fill(db, 11, 11)
+        script, remarks = dump.communicate()
+    assert "WARNING" not in remarks
+    with server.create_database(extension=False) as restored:
+        restored.psql(script)
+        assert offsets(restored) == list(range(10))
+    wait_for_shrinking(db, "log")
+
+
+def test_a_dump_of_a_standby_says_when_it_may_lack_records(new_server):
+    primary = new_server()
+    db = primary.create_database("shop")
+    add_ballast_and_junk(db)
+    follower = new_server({"hot_standby_feedback": "on"}, standby_of=primary).database("shop")
+    with stalled_dump(follower) as dump:
+        db.sql("SELECT cdc.stream_purge('junk')")
+        wait_for_shrinking(follower, "log")
+        assert dump.communicate()[1].count("log_segment_0 was truncated during this dump") == 1
+
+
+def test_a_dump_can_leave_out_all_that_names_roles_and_tables(db, server):
+    capture(db)
+    db.sql("CREATE ROLE app; SELECT cdc.stream_grant('s', 'app', '{all}')")
+    fill(db, 1, 3)
+    script = db.run("pg_dump", "-Ox", "--exclude-table-data=cdc.*").stdout
+    db.sql("DROP OWNED BY app; DROP ROLE app")
+    with server.create_database(extension=False) as restored:
+        restored.psql(script)
+        assert restored.table("t") == db.table("t")
+        assert restored.rows("SELECT * FROM cdc.stream_list()") == []
 
 
 def test_a_dump_keeps_topics_and_buckets(db, server):
