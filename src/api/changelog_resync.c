@@ -44,18 +44,34 @@ wants_reset(FunctionCallInfo fcinfo, const Report *report, const Encoding *encod
 	return false;
 }
 
+/* A lost changelog needs a way back also if its table is gone, or is no longer captured. */
+static bool
+needs_copy(const Report *report)
+{
+	const Changelog *changelog = report->changelog;
+
+	return changelog->kind == CHANGELOG_TABLE &&
+		   !(report->state == STATE_LOST &&
+			 (changelog->removed || changelog_is_dropped(changelog)));
+}
+
 static void
 resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 {
 	Changelog *changelog = lock_changelog(report);
 
-	if (changelog->kind == CHANGELOG_TABLE)
+	if (needs_copy(report))
 	{
 		Encoding encoding = prepare_changelog(changelog, report->stream);
 
 		request_copy(changelog, wants_reset(fcinfo, report, &encoding));
 		changelog->key_signature = encoding.key_signature;
 	}
+	else if (changelog->kind == CHANGELOG_TABLE)
+		ereport(WARNING,
+				errmsg("changelog \"%s\" has no table to copy, so its topic keeps the gap",
+					   report->address),
+				errdetail("What its bucket holds is still delivered."));
 	begin_epoch(changelog);
 	changelog_store(changelog);
 }
@@ -88,7 +104,7 @@ cdc_changelog_resync(PG_FUNCTION_ARGS)
 	ListCell *cell;
 
 	foreach (cell, reports)
-		if (((Report *) lfirst(cell))->changelog->kind == CHANGELOG_TABLE)
+		if (needs_copy(lfirst(cell)))
 			check_source_of(lfirst(cell));
 	await_slot(true);
 	lock_sources_of(reports);
@@ -101,7 +117,7 @@ cdc_changelog_resync(PG_FUNCTION_ARGS)
 			revive_companions(report->stream);
 
 		/* The gap may have swallowed versions too. */
-		if (report->state == STATE_LOST && report->changelog->kind == CHANGELOG_TABLE)
+		if (report->state == STATE_LOST && needs_copy(report))
 			publish_present_version(changelog_by_topic(report->topic->id));
 	}
 	PG_RETURN_VOID();

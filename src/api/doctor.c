@@ -126,7 +126,13 @@ check_libraries(Doctor *doctor)
 	const Setting *preload = read_setting("shared_preload_libraries");
 	const Setting *plugins = read_setting("output_plugin_libraries");
 
-	add_setting(doctor, preload, shared_is_loaded(), "must include cdc", with_cdc(preload->next));
+	/* Setting it for another library easily drops ours, which shows only at the next restart. */
+	bool is_dropped = !preload->on_command_line && lists_cdc(preload->running) &&
+					  strstr(preload->next, "cdc") == NULL;
+
+	add_setting(doctor, preload, shared_is_loaded() && !is_dropped,
+				is_dropped ? "would lose cdc at the next restart" : "must include cdc",
+				with_cdc(preload->next));
 	if (plugins)
 		add_setting(doctor, plugins, lists_cdc(plugins->running), "must include cdc",
 					with_cdc(plugins->next));

@@ -77,14 +77,20 @@ workers_stage(Flush *flush)
 	return obstacle ? obstacle : "waiting for changes to be decoded and delivered";
 }
 
-bool
-settle(long timeout_ms)
+const char *
+await_workers(long timeout_ms)
 {
 	Flush flush = {.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms)};
 
-	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) || server_obstacle() || !cdc_enabled)
-		return false;
-	return await_stage(&flush, workers_stage) == NULL;
+	if (server_obstacle() || !cdc_enabled)
+		return obstacle_of(instance_get());
+	return await_stage(&flush, workers_stage);
+}
+
+bool
+settle(long timeout_ms)
+{
+	return !TransactionIdIsValid(GetTopTransactionIdIfAny()) && await_workers(timeout_ms) == NULL;
 }
 
 /* Names the topic, and gives the reason, only to one who may see it. */

@@ -12,9 +12,12 @@
 
 /*
  * Gives the workers this long to deliver or bucket all that has committed, so
- * that the buckets tell the whole truth. Returns false if they did not, or could
- * not be waited for.
+ * that the buckets tell the whole truth. Returns NULL if they did, and otherwise
+ * what it was "waiting for ...".
  */
+extern const char *await_workers(long timeout_ms);
+
+/* Whether they did. A transaction that has written may be in their way, so it does not wait. */
 extern bool settle(long timeout_ms);
 
 /* cdc.flush(). */

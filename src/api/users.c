@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+
 #include "api/flush.h"
 #include "api/report.h"
 #include "api/users.h"
@@ -72,20 +74,35 @@ check_topic_unused(const Stream *stream, const Topic *topic)
 	refuse_if_used("topic", topic_address(stream, topic), consumer_of(topic->id));
 }
 
+/* Whether one topic of the stream, or with 0 any, has a row in the table. */
+#define has_row_in(table, stream, topic_id) \
+	(sql_row("SELECT FROM cdc." table " r JOIN cdc.topic t ON t.id = r.topic_id " \
+			 "WHERE stream_id = $1 AND $2 IN (0, t.id) LIMIT 1", \
+			 arg_int32((stream)->id), arg_int32(topic_id)) != NULL)
+
 void
 await_outbound(const Stream *stream, int32 topic_id)
 {
-	bool was_fed = sql_row("SELECT FROM cdc.changelog JOIN cdc.topic ON id = topic_id "
-						   "WHERE stream_id = $1 AND $2 IN (0, id) LIMIT 1",
-						   arg_int32(stream->id), arg_int32(topic_id)) != NULL;
+	InstanceStatus status = instance_get()->status;
+	const char *obstacle = NULL;
 
-	if (stream->gateway_id && was_fed && !settle(SETTLE_MS))
+	/* A stream that is still fed is refused for that. */
+	if (stream->gateway_id == 0 || !has_row_in("changelog", stream, topic_id) ||
+		user_of_topics(stream, topic_id))
+		return;
+
+	/* Without a slot nothing was captured, and making one waits for a transaction that wrote. */
+	if (status == INSTANCE_READY ||
+		(status == INSTANCE_STARTING && !TransactionIdIsValid(GetTopTransactionIdIfAny())))
+		obstacle = await_workers(SETTLE_MS);
+	if (obstacle == NULL && has_row_in("outbox", stream, topic_id))
+		obstacle = "waiting for the replication slot";
+	if (obstacle)
 		ereport(
-			WARNING,
-			errmsg("the latest records of stream \"%s\" may not have been delivered, and are "
-				   "dropped",
-				   stream->name),
-			errhint("To be sure of them, call cdc.flush() before the transaction that deletes."));
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the latest records of stream \"%s\" may not have been delivered", stream->name),
+			errdetail("Delivery is %s.", obstacle),
+			errhint("Call cdc.flush() first, or pass force => true to throw them away."));
 }
 
 void

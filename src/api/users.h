@@ -18,6 +18,7 @@ extern void check_topic_unused(const Stream *stream, const Topic *topic);
 /*
  * Before deleting a topic of a stream with a gateway, or with 0 all of them,
  * and before any lock: lets what is under way arrive, or reach its bucket.
+ * Raises an error if it cannot be sure of that.
  */
 extern void await_outbound(const Stream *stream, int32 topic_id);
 

@@ -256,7 +256,8 @@ check_with_library(const KafkaSetting *setting, bool secret)
 	if (!valid)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("invalid value for gateway option \"%s\"", setting->name),
-				secret ? 0 : errdetail_internal("%s", reason));
+				secret ? 0 : errdetail_internal("%s", reason),
+				errhint("librdkafka's CONFIGURATION.md gives the values of each option."));
 }
 
 static void
@@ -382,9 +383,10 @@ kafka_check_options(const Gateway *gateway)
 		const KafkaSetting *setting = lfirst(cell);
 
 		if (gateway->brokers == NULL)
-			ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-					errmsg("gateway option \"%s\" applies only to Kafka", setting->name),
-					errhint("Put the settings of a PostgreSQL gateway in its conninfo."));
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway option \"%s\" applies only to Kafka", abbreviated(setting->name)),
+				errhint("Put the settings of a PostgreSQL gateway in its conninfo."));
 		check_setting(setting);
 	}
 	check_sasl(gateway);

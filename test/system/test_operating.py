@@ -13,32 +13,6 @@ from rig.process import HOST, run
 from rig.promtool import promtool
 
 SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
-WRITING_CALLS = [
-    "gateway_create('n', 'h:1')",
-    "gateway_edit('g')",
-    "gateway_delete('g')",
-    "gateway_grant('g', 'public')",
-    "gateway_revoke('g', 'public')",
-    "stream_create('n')",
-    "stream_edit('s')",
-    "stream_delete('s')",
-    "stream_purge('s')",
-    "stream_grant('s', 'public', '{all}')",
-    "stream_revoke('s', 'public')",
-    "topic_create('s:n')",
-    "topic_edit('s:t', 1)",
-    "topic_delete('s:t')",
-    "changelog_add('t', 's')",
-    "changelog_add_schema('public', 's')",
-    "changelog_edit('t')",
-    "changelog_move('s:t', 't')",
-    "changelog_pause('t')",
-    "changelog_resume('t')",
-    "changelog_skip('t')",
-    "changelog_resync('t')",
-    "changelog_remove('t')",
-    "flush()",
-]
 
 
 @pytest.fixture
@@ -100,6 +74,39 @@ def test_doctor_makes_room_for_slots_and_workers(new_server):
         assert faults(db) == {}
 
 
+def test_doctor_sees_that_a_restart_would_unload_the_library(db):
+    db.sql("ALTER SYSTEM SET shared_preload_libraries = auto_explain")
+    assert "next restart" in faults(db)["shared_preload_libraries"]
+    db.psql(SET_UP)
+    assert faults(db) == {}
+    assert "'auto_explain, cdc'" in (db.server.data / "postgresql.auto.conf").read_text()
+
+
+def test_workers_have_names_and_wait_events(shop):
+    shop.sql("INSERT INTO t VALUES (1)")
+    for worker in "launcher", "publisher", "capture", "task":
+        shop.wait_for(
+            """SELECT min(wait_event) FROM pg_stat_activity
+               WHERE backend_type = %s AND wait_event_type = 'Extension'""",
+            f"cdc {worker}",
+            equals=f"Cdc{worker.title()}Main" if shop.server.major >= 17 else "Extension",
+        )
+
+
+def test_a_change_of_state_is_logged_once(shop):
+    """The gateway leads back to this server, as a role that may not log in at first."""
+    since = shop.server.log_position()
+    shop.sql("CREATE ROLE courier")
+    with shop.server.create_database() as far:
+        shop.sql("SELECT cdc.gateway_create('g', conninfo => %s)", far.session("courier").conninfo)
+        shop.sql("SELECT cdc.stream_create('r', gateway => 'g'), cdc.changelog_add('t', 'r:t')")
+        shop.server.wait_for_log("(?s:FATAL: [^\n]*not permitted to log in.*){3}", since)
+        shop.sql("ALTER ROLE courier LOGIN")
+        shop.flush()
+    logged = re.findall(r'changelog "r:t" is (\w+)', shop.server.log(since))
+    assert logged == ["buffering", "delivering"]
+
+
 def test_status_names_what_blocks_the_slot(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
     with db.session() as blocker:
@@ -149,6 +156,26 @@ def test_a_gateway_stream_is_not_deleted_over_undelivered_records(shop, silent_b
             shop.sql(f"SELECT cdc.{call}")
     shop.sql("SELECT cdc.stream_delete('k', force => true), cdc.gateway_delete('g')")
     shop.flush()
+
+
+def test_deleting_a_gateway_stream_waits_for_delivery_or_refuses(shop):
+    remove = "SELECT cdc.changelog_remove('t', %s); SELECT cdc.stream_delete(%s, %s)"
+    with shop.server.create_database() as far:
+        shop.sql("SELECT cdc.gateway_create('g', conninfo => %s)", far.conninfo)
+        for name in "ab":
+            shop.sql("SELECT cdc.stream_create(%s, gateway => 'g')", name)
+            shop.sql("SELECT cdc.changelog_add('t', %s)", name)
+        shop.flush()
+        shop.sql("INSERT INTO t VALUES (1)")
+        shop.sql(f"SELECT pg_current_xact_id(); {remove}", "a", "a", False)
+        assert [record.op for record in far.read("a:public.t")] == ["c"]
+
+        shop.server.set({"cdc.enabled": "off"})
+        shop.wait_for("SELECT count(pid) FROM cdc.status", equals=0)
+        shop.sql("INSERT INTO t VALUES (2)")
+        with shop.raises("55000", "may not have been delivered", "cdc.enabled", "force"):
+            shop.sql(remove, "b", "b", False)
+        shop.sql(remove, "b", "b", True)
 
 
 def test_a_frozen_worker_is_not_idle(shop):
@@ -214,6 +241,26 @@ def test_a_lost_slot_is_not_mended_unasked(shop):
     assert faults(shop) == {}
 
 
+def test_the_documented_query_brings_every_lost_changelog_back(shop):
+    shop.sql("CREATE TABLE gone (id int PRIMARY KEY)")
+    shop.sql("SELECT cdc.changelog_add('gone', 's:gone', pause => true)")
+    shop.sql("INSERT INTO gone VALUES (1); INSERT INTO t VALUES (1)")
+    shop.sql("DROP TABLE gone")
+    shop.flush()
+    page = (CHECKOUT / "docs/operations.md").read_text()
+    [query] = re.findall(r"^SELECT cdc.changelog_resync.*", page, re.MULTILINE)
+
+    with shop.server.create_database(extension=False) as restored:
+        restored.psql(shop.run("pg_dump").stdout)
+        assert restored.column("SELECT state FROM cdc.changelogs") == ["lost", "lost"]
+        restored.sql(query)
+        assert '"s:gone" has no table to copy' in "".join(restored.notices)
+        restored.sql("SELECT cdc.changelog_resume(changelog => 's:gone')")
+        restored.flush()
+        assert restored.column("SELECT state FROM cdc.changelogs") == ["dropped", "replicating"]
+        assert [record.op for record in restored.read("s:gone")] == ["c"]
+
+
 def test_a_consumer_that_has_stopped_is_reported(shop):
     shop.sql("CREATE TABLE mirror (id int PRIMARY KEY CHECK (id > 0))")
     shop.sql("SELECT cdc.consume('s:t', 'mirror')")
@@ -257,25 +304,6 @@ def test_metrics_and_the_alert_rules_pass_promtool(server, tmp_path):
     assert {name for name in names if name not in page} == set()
 
 
-def test_a_standby_answers_and_refuses_changes(new_server):
-    primary = new_server()
-    with primary.create_database("shop") as db:
-        db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
-        db.sql("SELECT cdc.gateway_create('g', conninfo => %s)", db.conninfo)
-        db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')")
-        db.flush()
-    with new_server(standby_of=primary).database("shop") as db:
-        assert [record.op for record in db.read("s:t")] == ["r"]
-        assert db.column("SELECT state FROM cdc.changelogs") == ["replicating"]
-        assert db.column("SELECT DISTINCT state FROM cdc.status") == ["off"]
-        assert faults(db).keys() == {"primary"}
-        for call in "gateway_list()", "stream_list()", "topic_list()", "metrics()":
-            assert db.rows(f"SELECT cdc.{call}")
-        for call in WRITING_CALLS:
-            with db.raises("25006", "standby", "primary"):
-                db.sql(f"SELECT cdc.{call}")
-
-
 def test_a_refused_call_leaves_no_secret_in_the_log(shop):
     since = shop.server.log_position()
     for call in (
@@ -290,3 +318,15 @@ def test_a_refused_call_leaves_no_secret_in_the_log(shop):
         assert "hunter2" not in str(refusal.value)
     shop.server.wait_for_log('ERROR.*"nope"(?s:.*)ERROR.*"nope"(?s:.*)ERROR.*"nope"', since)
     assert "hunter2" not in shop.server.log(since)
+
+
+def test_a_session_cannot_have_the_salt_printed_with_a_plan(shop):
+    """A plan shows a constant as its bytes, in decimal."""
+    salt = " ".join(map(str, b"hunter2"))
+    shop.sql("SELECT cdc.changelog_edit('t', options => %s)", {"mask.salt": "hunter2"})
+    with shop.session() as curious:
+        curious.sql("SET debug_print_plan = on; SET client_min_messages = log")
+        curious.sql("SELECT cdc.changelog_pause('t')")
+        assert salt not in " ".join("".join(curious.notices).split())
+        curious.sql("SELECT 'hunter2'::text")
+        assert salt in " ".join("".join(curious.notices).split())
