@@ -7,6 +7,7 @@
 #include "access/genam.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "mb/pg_wchar.h"
 #include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/inval.h"
@@ -23,11 +24,14 @@
 #define ANUM_TOPIC_ID 1
 #define ANUM_SOURCE 3
 
+/* What a page has room for besides a row's header, fixed columns, skip_through and padding. */
+#define MAX_ROW_BYTES 7900
+
 #define COLUMNS \
 	"(topic_id, kind, source, source_name, epoch, removed, format, server_name, external_name, " \
 	"compact, columns, exclude_columns, key_columns, once_nullable, filter, mask, options, " \
 	"mask_salt, key_signature, table_version, transaction_topic_id, copy_id, copy_reset, " \
-	"paused, attempt, skip_through, use_existing_topic, take_over, lost_reason, remark)"
+	"paused, attempt, use_existing_topic, take_over, skip_through, lost_reason, remark)"
 #define PARAMETERS \
 	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
 	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)"
@@ -147,19 +151,38 @@ changelog_lock(int32 topic_id)
 		"SELECT * FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE", arg_int32(topic_id)));
 }
 
-static void
-check_size(const SqlArg *args, int nargs)
+static Size
+size_of(const SqlArg *args, int nargs)
 {
 	Size size = 0;
 
 	for (int i = 0; i < nargs; i++)
 		if (!args[i].isnull && get_typlen(args[i].type) == -1)
 			size += VARSIZE_ANY(DatumGetPointer(args[i].value));
+	return size;
+}
+
+static SqlArg
+clipped_text(const char *text, Size room)
+{
+	return arg_text(text ? pnstrdup(text, pg_mbcliplen(text, (int) strlen(text), (int) room)) :
+						   NULL);
+}
+
+/* The last arguments are not the user's. They get the rest of the page, so DDL can always add them.
+ */
+static void
+fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
+{
+	Size size = size_of(args, nargs - 3);
+
 	if (size > CHANGELOG_MAX_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", size,
 					   CHANGELOG_MAX_BYTES),
 				errhint("Shorten its filter, mask or lists of columns."));
+	args[nargs - 2] = clipped_text(changelog->lost_reason, (MAX_ROW_BYTES - size) / 2);
+	args[nargs - 1] = clipped_text(changelog->remark, (MAX_ROW_BYTES - size) / 2);
 }
 
 static void
@@ -173,7 +196,7 @@ void
 changelog_store(const Changelog *changelog)
 {
 	const Changelog *former = changelog_by_topic(changelog->topic_id);
-	const SqlArg args[] = {
+	SqlArg args[] = {
 		arg_int32(changelog->topic_id),
 		{CHAROID, CharGetDatum((char) changelog->kind), false},
 		arg_oid(changelog->source),
@@ -199,13 +222,13 @@ changelog_store(const Changelog *changelog)
 		arg_bool(changelog->copy_reset),
 		arg_bool(changelog->paused),
 		arg_int32(changelog->attempt),
-		arg_text(changelog->skip_through.epoch ? position_to_text(changelog->skip_through) : NULL),
 		arg_bool(changelog->use_existing_topic),
 		arg_bool(changelog->take_over),
+		arg_text(changelog->skip_through.epoch ? position_to_text(changelog->skip_through) : NULL),
 		arg_text(changelog->lost_reason),
 		arg_text(changelog->remark)};
 
-	check_size(args, lengthof(args));
+	fit_in_line(changelog, args, lengthof(args));
 	if (former && former->epoch != changelog->epoch)
 		outbox_lock_topic(changelog->topic_id);
 
