@@ -19,6 +19,7 @@
 #include "parser/parser.h"
 #include "parser/scanner.h"
 #include "utils/builtins.h"
+#include "utils/formatting.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
@@ -32,6 +33,13 @@ struct Filter
 	ExprContext *context;
 	Bitmapset *columns;
 };
+
+/* What the raw parse tree mentions. */
+typedef struct Mentions
+{
+	List *references; /* ColumnRef */
+	List *strings;	  /* A_Const */
+} Mentions;
 
 typedef struct Analysis
 {
@@ -92,10 +100,12 @@ check_is_built_in(List *name)
 		refuse(psprintf("the user-defined \"%s\"", strVal(llast(name))));
 }
 
-/* Collects the ColumnRefs, and refuses what must not be analysed. */
+/* Fills in a Mentions, and refuses what must not be analysed. */
 static bool
-scan_raw_tree(Node *node, void *references)
+scan_raw_tree(Node *node, void *context)
 {
+	Mentions *mentions = context;
+
 	if (node == NULL)
 		return false;
 	if (IsA(node, ColumnRef))
@@ -104,8 +114,10 @@ scan_raw_tree(Node *node, void *references)
 
 		if (list_length(fields) != 1 || !IsA(linitial(fields), String))
 			refuse("a qualified name or * for a column");
-		*(List **) references = lappend(*(List **) references, node);
+		mentions->references = lappend(mentions->references, node);
 	}
+	else if (IsA(node, A_Const) && IsA(&((A_Const *) node)->val, String))
+		mentions->strings = lappend(mentions->strings, node);
 	else if (IsA(node, SubLink))
 		refuse("a subquery");
 	else if (IsA(node, TypeName))
@@ -114,7 +126,7 @@ scan_raw_tree(Node *node, void *references)
 		check_is_built_in(((FuncCall *) node)->funcname);
 	else if (IsA(node, A_Expr))
 		check_is_built_in(((A_Expr *) node)->name);
-	return raw_expression_tree_walker(node, scan_raw_tree, references);
+	return raw_expression_tree_walker(node, scan_raw_tree, context);
 }
 
 static const char *
@@ -141,24 +153,43 @@ resolve_column(ParseState *parser, ColumnRef *reference)
 	return (Node *) makeVar(1, number, type, typmod, column->attcollation, 0);
 }
 
-/* A literal such as 'today' would mean something else each time that the filter is read. */
+/* Also through an array or a range. */
 static bool
-refuse_moving_literals(Node *node, void *text)
+is_temporal(Oid type)
 {
-	static const char *const words[] = {"'now", "'today", "'tomorrow", "'yesterday"};
+	if (type_is_array(type))
+		type = get_element_type(type);
+	if (type_is_multirange(type))
+		type = get_multirange_range(type);
+	if (type_is_range(type))
+		type = get_range_subtype(type);
+	return TypeCategory(type) == TYPCATEGORY_DATETIME;
+}
+
+/* A literal such as 'today' would mean something else each time that the filter is read. */
+static void
+refuse_moving_words(const char *literal)
+{
+	static const char *const words[] = {"now", "today", "tomorrow", "yesterday"};
+	const char *lower = asc_tolower(literal, strlen(literal));
+
+	for (size_t i = 0; i < lengthof(words); i++)
+		if (strstr(lower, words[i]))
+			refuse(psprintf("'%s', which is not immutable", words[i]));
+}
+
+static bool
+refuse_moving_literals(Node *node, void *strings)
+{
+	ListCell *cell;
 
 	if (node == NULL)
 		return false;
-	if (IsA(node, Const) && exprLocation(node) >= 0 &&
-		TypeCategory(exprType(node)) == TYPCATEGORY_DATETIME)
-	{
-		const char *literal = (char *) text + exprLocation(node);
-
-		for (size_t i = 0; i < lengthof(words); i++)
-			if (pg_strncasecmp(literal, words[i], strlen(words[i])) == 0)
-				refuse(psprintf("%s', which is not immutable", words[i]));
-	}
-	return expression_tree_walker(node, refuse_moving_literals, text);
+	if (IsA(node, Const) && is_temporal(exprType(node)))
+		foreach (cell, (List *) strings)
+			if (lfirst_node(A_Const, cell)->location == exprLocation(node))
+				refuse_moving_words(strVal(&lfirst_node(A_Const, cell)->val));
+	return expression_tree_walker(node, refuse_moving_literals, strings);
 }
 
 static Node *
@@ -166,7 +197,7 @@ analyse(const char *text, Analysis *analysis)
 {
 	ErrorContextCallback position = {error_context_stack, point_into_filter, (void *) text};
 	ParseState *parser = make_parsestate(NULL);
-	List *references = NIL;
+	Mentions mentions = {0};
 	Node *condition;
 
 	parser->p_sourcetext = text;
@@ -175,10 +206,11 @@ analyse(const char *text, Analysis *analysis)
 
 	error_context_stack = &position;
 	condition = parse_condition(text);
-	scan_raw_tree(condition, &references);
+	scan_raw_tree(condition, &mentions);
 	condition = transformExpr(parser, condition, EXPR_KIND_WHERE);
 	condition = coerce_to_boolean(parser, condition, "filter");
 	assign_expr_collations(parser, condition);
+	refuse_moving_literals(condition, mentions.strings);
 	error_context_stack = position.previous;
 
 	free_parsestate(parser);
@@ -195,7 +227,6 @@ filter_compile(const char *text, Relation table)
 
 	if (fault)
 		refuse(fault);
-	refuse_moving_literals(condition, (void *) text);
 
 	filter->columns = analysis.columns;
 	filter->condition = ExecInitExpr(expression_planner((Expr *) condition), NULL);
@@ -240,12 +271,12 @@ static List *
 column_references(const char *text)
 {
 	int guc_level = encoder_pin_settings(false);
-	List *references = NIL;
+	Mentions mentions = {0};
 
-	scan_raw_tree(parse_condition(text), &references);
+	scan_raw_tree(parse_condition(text), &mentions);
 	AtEOXact_GUC(true, guc_level);
-	list_sort(references, compare_locations);
-	return references;
+	list_sort(mentions.references, compare_locations);
+	return mentions.references;
 }
 
 List *

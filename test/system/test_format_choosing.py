@@ -106,6 +106,9 @@ def test_a_filter_is_one_immutable_built_in_condition(db):
         ("random() < 0.5", "0A000", "not immutable"),
         ("note = current_user", "0A000", "not immutable"),
         ("at > 'today'", "0A000", "not immutable"),
+        ("at > E' 12:00 Today'", "0A000", "not immutable"),
+        ("at = ANY ($${2020-01-01, now}$$)", "0A000", "not immutable"),
+        ("at <@ '[yesterday,)'::tstzrange", "0A000", "not immutable"),
         ("n IN (SELECT 1)", "0A000", "subquery"),
         ("t.n = 1", "0A000", "qualified"),
         ("count(*) > 0", "42803", "aggregate"),
@@ -119,6 +122,7 @@ def test_a_filter_is_one_immutable_built_in_condition(db):
     ]:
         with db.raises(sqlstate, text):
             add(db, filter=condition)
+    add(db, filter="note <> 'today' AND at > '2020-01-01 America/Asuncion'")
 
 
 def test_a_filter_needs_its_columns_logged(db):
