@@ -17,12 +17,29 @@
 	" WHERE i.indrelid = c.oid AND " condition " AND k.place <= i.indnkeyatts" \
 	"  AND a.attrelid = c.oid AND a.attnum = k.attnum)"
 
+/*
+ * The partition key of pg_class row "c". pg_get_partkeydef() would wait for DDL
+ * on a partition that has partitions, so a key of plain columns is spelt out here.
+ */
+#define PARTITION_KEY \
+	"(SELECT CASE WHEN bool_and(o.opcdefault AND a.attcollation IS NOT DISTINCT FROM k.coll)" \
+	"  THEN format('%s (%s)'," \
+	"   CASE p.partstrat WHEN 'h' THEN 'HASH' WHEN 'l' THEN 'LIST' ELSE 'RANGE' END," \
+	"   string_agg(quote_ident(a.attname), ', ' ORDER BY k.place))" \
+	"  ELSE pg_get_partkeydef(c.oid) END" \
+	" FROM pg_partitioned_table p CROSS JOIN" \
+	"  unnest(p.partattrs::int2[], p.partclass::oid[], p.partcollation::oid[])" \
+	"   WITH ORDINALITY k (attnum, class, coll, place)" \
+	"  JOIN pg_opclass o ON o.oid = k.class" \
+	"  LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum" \
+	" WHERE p.partrelid = c.oid GROUP BY p.partstrat)"
+
 /* What a table and a partition have in common, from pg_class row "c". */
 #define RELATION_FIELDS \
 	"'schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace)," \
 	"'name', c.relname," \
 	"'unlogged', nullif(c.relpersistence = 'u', false)," \
-	"'partition_key', CASE c.relkind WHEN 'p' THEN pg_get_partkeydef(c.oid) END," \
+	"'partition_key', CASE c.relkind WHEN 'p' THEN " PARTITION_KEY " END," \
 	"'replica_identity', CASE c.relreplident WHEN 'd' THEN 'default' WHEN 'f' THEN 'full'" \
 	"  WHEN 'i' THEN 'index' ELSE 'nothing' END," \
 	"'identity_columns', " INDEX_COLUMNS("i.indisreplident")
@@ -194,8 +211,6 @@ read_column(JsonbContainer *object)
 {
 	ColumnDefinition *column = palloc0(sizeof(ColumnDefinition));
 	JsonbValue *details = field(object, "types", jbvBinary);
-	List *types = members(object, "types", jbvBinary);
-	ListCell *cell;
 
 	column->name = required_field(object, "name");
 	column->type = required_field(object, "type");
@@ -208,8 +223,6 @@ read_column(JsonbContainer *object)
 	if (details)
 		column->type_details =
 			JsonbToCString(NULL, details->val.binary.data, details->val.binary.len);
-	foreach (cell, types)
-		column->type_attributes += list_length(members(lfirst(cell), "attributes", jbvBinary));
 	return column;
 }
 

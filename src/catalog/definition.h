@@ -23,8 +23,7 @@ typedef struct ColumnDefinition
 	char *generated;  /* "stored" or "virtual" */
 	char *identity;	  /* "always" or "by default" */
 	bool serial;
-	char *type_details;	 /* of the enums, domains and composite types in it */
-	int type_attributes; /* how many attributes those composite types have */
+	char *type_details; /* of the enums, domains and composite types in it */
 } ColumnDefinition;
 
 typedef struct TableDefinition
@@ -50,7 +49,7 @@ typedef struct TableDefinition
 	char *bound;
 } TableDefinition;
 
-/* Describes a table that the caller has locked. Locks none of its partitions. */
+/* Describes a table that the caller has locked. Locks no partition, unless its key is unusual. */
 extern TableDefinition *definition_of_table(Oid table);
 
 extern TableDefinition *definition_from_json(Jsonb *json);

@@ -90,6 +90,13 @@ followed_table_by_id(int32 id)
 		sql_row("SELECT * FROM cdc.followed_table WHERE id = $1", arg_int32(id)));
 }
 
+FollowedTable *
+followed_table_by_source(Oid source)
+{
+	return followed_from_row(
+		sql_row("SELECT * FROM cdc.followed_table WHERE source = $1", arg_oid(source)));
+}
+
 List *
 followed_tables_named(const char *schema, const char *name)
 {
@@ -113,8 +120,7 @@ FollowedTable *
 followed_table_of_changelog(const Changelog *changelog)
 {
 	if (OidIsValid(changelog->source))
-		return followed_from_row(sql_row("SELECT * FROM cdc.followed_table WHERE source = $1",
-										 arg_oid(changelog->source)));
+		return followed_table_by_source(changelog->source);
 
 	/* Of the tables dropped under this name, it is the first to go after the epoch began. */
 	return followed_from_row(

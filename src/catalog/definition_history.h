@@ -35,6 +35,7 @@ extern bool table_is_followed(Oid source);
 
 extern List *followed_tables_all(void);
 extern FollowedTable *followed_table_by_id(int32 id);
+extern FollowedTable *followed_table_by_source(Oid source);
 
 /* Those that have had the name, in order of id. */
 extern List *followed_tables_named(const char *schema, const char *name);

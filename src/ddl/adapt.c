@@ -278,20 +278,57 @@ lock_changelogs(Oid table)
 	return locked;
 }
 
+/* The names count apart from the version, which DDL in an event trigger may have recorded. */
+static bool
+changes_names_or_keys(const TableEvent *event)
+{
+	const Affected *affected = event->affected;
+
+	return event->is_new_version || affected->indexes_changed || affected->renamed_from ||
+		   affected->dropped_columns;
+}
+
+bool
+leave_changelogs_as_they_are(const TableEvent *event)
+{
+	const Rewrite *rewrite;
+	List *changelogs;
+	ListCell *cell;
+
+	if (changes_names_or_keys(event))
+		return false;
+	rewrite = find_rewrite(event);
+	changelogs = rewrite ? changelogs_of_table(event->affected->table) : NIL;
+	foreach (cell, changelogs)
+	{
+		const Changelog *changelog = lfirst(cell);
+
+		if (changelog->removed || awaits_resync(changelog))
+			changelogs = foreach_delete_current(changelogs, cell);
+		else if (!rewrite_is_settled(rewrite, changelog))
+			return false;
+	}
+	foreach (cell, changelogs)
+	{
+		Changelog *changelog = lfirst(cell);
+		RowsOutcome rows = settle_rewrite(rewrite, changelog, NULL, address_of(changelog));
+
+		if (rows != ROWS_UNCHANGED)
+			publish_schema_change(changelog, event->version, rows);
+	}
+	return true;
+}
+
 void
 adapt_changelogs(const TableEvent *event)
 {
-	const Affected *affected = event->affected;
 	const Rewrite *rewrite = find_rewrite(event);
 	List *changelogs;
 	ListCell *cell;
 
-	/* DDL in an event trigger may have recorded this statement's version already. */
-	if (!event->is_new_version && !affected->indexes_changed && rewrite == NULL &&
-		affected->renamed_from == NULL && affected->dropped_columns == NIL)
+	if (!changes_names_or_keys(event) && rewrite == NULL)
 		return;
-
-	changelogs = lock_changelogs(affected->table);
+	changelogs = lock_changelogs(event->affected->table);
 	foreach (cell, changelogs)
 		adapt_changelog(lfirst(cell), event, rewrite);
 }

@@ -24,6 +24,12 @@ typedef struct TableEvent
 extern void adapt_changelogs(const TableEvent *event);
 
 /*
+ * Instead of that, for a table whose definition has not changed. Locks nothing.
+ * Returns false, having done nothing, if a changelog would have to be updated.
+ */
+extern bool leave_changelogs_as_they_are(const TableEvent *event);
+
+/*
  * Whether only a resync, which checks and copies the table, can make it send
  * again. So it is during a restore, whose own DDL is then left in peace.
  */

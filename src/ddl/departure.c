@@ -27,6 +27,7 @@
 #include "catalog/lineage.h"
 #include "catalog/outbox.h"
 #include "ddl/adapt.h"
+#include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "format/encoder.h"
@@ -221,6 +222,7 @@ send_deletes(void *argument)
 									 .commit_lsn = GetXLogInsertRecPtr(),
 									 .commit_time = now,
 									 .now = now};
+	deletes->sent = 0;
 	initStringInfo(&deletes->batch);
 	encoder_append_schemas(deletes->encoder, &deletes->batch);
 
@@ -253,7 +255,7 @@ send_to_changelogs(Affected *affected, const List *changelogs)
 		if (try_for_ddl(send_deletes, &deletes) == NULL)
 			departure->topic_ids = lappend_int(departure->topic_ids, changelog->topic_id);
 	}
-	table_close(table, NoLock);
+	table_close(table, AccessShareLock);
 }
 
 static void
@@ -265,7 +267,7 @@ examine(void *argument)
 
 	if (changelogs == NIL)
 		return;
-	departure->leaves = leaves_of(leaving->partitions);
+	*departure = (Departure){.leaves = leaves_of(leaving->partitions)};
 	departure->rows = count_rows(departure->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (departure->rows > 0 && departure->rows <= cdc_max_partition_deletes)
 		send_to_changelogs(leaving->affected, changelogs);
@@ -287,38 +289,12 @@ departure_after_detach(Affected *affected)
 	affected->emptied = affected->departure.leaves;
 }
 
-/* The followed tables that lose a partition among "tables", and do not go with it. */
-static List *
-tables_left_behind(const List *tables)
-{
-	List *result = NIL;
-	const ListCell *table;
-	ListCell *cell;
-
-	foreach (table, tables)
-	{
-		List *followed;
-
-		if (!get_rel_relispartition(lfirst_oid(table)))
-			continue;
-		followed = followed_in_lineage(lfirst_oid(table));
-		foreach (cell, followed)
-		{
-			List *lineage = partition_lineage(lfirst_oid(cell));
-
-			if (list_length(list_difference_oid(lineage, tables)) == list_length(lineage))
-				result = list_append_unique_oid(result, lfirst_oid(cell));
-		}
-	}
-	return result;
-}
-
 /* "tables" are the OIDs of all that the statement names, locked. */
 static void
 depart_before(Statement *statement, const List *tables)
 {
 	MemoryContext caller = MemoryContextSwitchTo(statement_context(statement));
-	List *followed = tables_left_behind(tables);
+	List *followed = followed_above(tables);
 	ListCell *root;
 
 	foreach (root, followed)
@@ -337,16 +313,7 @@ depart_before(Statement *statement, const List *tables)
 void
 departure_before_drop(Statement *statement)
 {
-	const DropStmt *drop = (const DropStmt *) statement->tree;
-	List *tables = NIL;
-	ListCell *cell;
-
-	if (drop->removeType != OBJECT_TABLE)
-		return;
-	foreach (cell, drop->objects)
-		tables = lappend_oid(
-			tables, RangeVarGetRelid(makeRangeVarFromNameList(lfirst(cell)), NoLock, true));
-	depart_before(statement, tables);
+	depart_before(statement, tables_named_by(statement->tree));
 }
 
 /* The error is the one that TRUNCATE would raise. */
@@ -367,13 +334,7 @@ departure_before_truncate(Statement *statement)
 	List *tables = NIL;
 	ListCell *cell;
 
-	foreach (cell, truncate->relations)
-		tables = lappend_oid(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
-	if (tables_left_behind(tables) == NIL)
-		return;
-
 	/* All of them and in its order, lest this cause a deadlock that TRUNCATE would not. */
-	tables = NIL;
 	foreach (cell, truncate->relations)
 	{
 		const RangeVar *name = lfirst(cell);

@@ -10,7 +10,7 @@
 
 #include "ddl/statement.h"
 
-/* Before a TruncateStmt runs. Takes its locks, if it names a partition that matters. */
+/* Before a TruncateStmt runs that names a partition of a followed table. Takes its locks. */
 extern void departure_before_truncate(Statement *statement);
 
 /* When a DropStmt has checked and locked what it names, and has dropped nothing yet. */

@@ -8,6 +8,7 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "access/transam.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
@@ -122,4 +123,34 @@ dependent_relations(const List *addresses)
 	table_close(pg_depend, AccessShareLock);
 	hash_destroy(walk.seen);
 	return relations;
+}
+
+bool
+type_holds_any(Oid type, const List *types)
+{
+	Oid relation;
+
+	check_stack_depth();
+	if (type < FirstNormalObjectId)
+		return false;
+	if (list_member_oid(types, type))
+		return true;
+
+	switch (get_typtype(type))
+	{
+		case TYPTYPE_DOMAIN:
+			return type_holds_any(getBaseType(type), types);
+		case TYPTYPE_RANGE:
+			return type_holds_any(get_range_subtype(type), types);
+		case TYPTYPE_MULTIRANGE:
+			return type_holds_any(get_multirange_range(type), types);
+		case TYPTYPE_COMPOSITE:
+			relation = get_typ_typrelid(type);
+			for (AttrNumber number = 1; get_attname(relation, number, true); number++)
+				if (type_holds_any(get_atttype(relation, number), types))
+					return true;
+			return false;
+		default:
+			return type_holds_any(get_element_type(type), types);
+	}
 }

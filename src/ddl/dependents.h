@@ -16,4 +16,7 @@ extern List *dependent_relations(const List *addresses);
 /* The table or domain that a default or a constraint belongs to. Other objects stay as they are. */
 extern ObjectAddress holder_of(Oid class_id, Oid object_id);
 
+/* Whether the type is one of "types", a list of OIDs, or has one inside it at any depth. */
+extern bool type_holds_any(Oid type, const List *types);
+
 #endif

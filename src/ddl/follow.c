@@ -3,7 +3,8 @@
  *		Keeping the catalog of definitions and the changelogs in step with tables.
  *
  * Locks are taken in this order: the table, its row in cdc.followed_table, the
- * rows of its changelogs.
+ * rows of its changelogs. They last until the transaction ends, so DDL that
+ * changes neither the definition nor a changelog does without them.
  */
 #include "postgres.h"
 
@@ -14,6 +15,8 @@
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
+
+#define MAX_TRIES 10
 
 typedef struct Attempt
 {
@@ -35,7 +38,13 @@ ErrorData *
 try_for_ddl(void (*body)(void *), void *argument)
 {
 	Attempt attempt = {body, argument};
-	ErrorData *error = transaction_try(run_under_latest_snapshot, &attempt);
+	ErrorData *error;
+	int tries = 0;
+
+	/* Under REPEATABLE READ, waiting for one of our rows ends in an error. A new snapshot helps. */
+	do
+		error = transaction_try(run_under_latest_snapshot, &attempt);
+	while (error && error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE && ++tries < MAX_TRIES);
 
 	if (error && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
 				  ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK))
@@ -79,28 +88,59 @@ record_drop(const FollowedTable *followed, TableEvent *event)
 	event->is_new_version = true;
 }
 
+/* False if the table was unregistered meanwhile, or a restore has not loaded its versions yet. */
+static bool
+read_newest_version(const FollowedTable *followed, TableEvent *event)
+{
+	event->version = followed ? table_version_get(followed, 0) : NULL;
+	event->before = event->version ? event->version->definition : NULL;
+	return event->version != NULL;
+}
+
+/* Returns false, having done nothing, if there is anything to store. */
+static bool
+follow_without_locks(TableEvent *event)
+{
+	Oid table = event->affected->table;
+
+	return read_newest_version(followed_table_by_source(table), event) &&
+		   definitions_equal(event->before, definition_of_table(table)) &&
+		   leave_changelogs_as_they_are(event);
+}
+
+static void
+follow_under_locks(TableEvent *event)
+{
+	FollowedTable *followed = followed_table_lock(event->affected->table);
+
+	if (!read_newest_version(followed, event))
+		return;
+	if (event->affected->dropped)
+		record_drop(followed, event);
+	else
+		record_alteration(followed, event);
+	adapt_changelogs(event);
+}
+
 static void
 record_and_adapt(void *argument)
 {
 	Affected *affected = argument;
-	Relation table = affected->dropped ? NULL : try_table_open(affected->table, AccessShareLock);
-	FollowedTable *followed = followed_table_lock(affected->table);
-	TableEvent event = {.affected = affected, .table = table};
+	TableEvent event = {.affected = affected};
 
-	/* Meanwhile it may have been dropped or unregistered, and a restore may be loading it. */
-	if (followed && (table || affected->dropped))
-		event.version = table_version_get(followed, 0);
-	if (event.version)
+	if (affected->dropped)
 	{
-		event.before = event.version->definition;
-		if (affected->dropped)
-			record_drop(followed, &event);
-		else
-			record_alteration(followed, &event);
-		adapt_changelogs(&event);
+		follow_under_locks(&event);
+		return;
 	}
-	if (table)
-		table_close(table, NoLock);
+
+	/* Another transaction may have dropped it meanwhile. */
+	event.table = try_table_open(affected->table, AccessShareLock);
+	if (event.table == NULL)
+		return;
+	if (!follow_without_locks(&event))
+		follow_under_locks(&event);
+	table_close(event.table, AccessShareLock);
 }
 
 void

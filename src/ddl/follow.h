@@ -23,8 +23,9 @@ extern void follow_ddl(Affected *affected);
 
 /*
  * Runs "body" in a subtransaction under the latest snapshot, and returns its
- * error or NULL. A lock timeout, deadlock or serialization failure is raised
- * again: the statement can be retried, which costs less than a copy.
+ * error or NULL. It may be run several times. A lock timeout, a deadlock and a
+ * lasting serialization failure are raised again: the statement can be retried,
+ * which costs less than a copy.
  */
 extern ErrorData *try_for_ddl(void (*body)(void *), void *argument);
 

@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "catalog/definition_history.h"
+#include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
@@ -59,12 +60,18 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 	statement_note(current, access, class_id, object_id, sub_id, argument);
 }
 
-static void
+/* Returns the tables that it has locked for the length of the statement. */
+static List *
 before_statement(Statement *statement)
 {
-	if (IsA(statement->tree, TruncateStmt) && !XactReadOnly && !IsInParallelMode() &&
-		any_table_is_followed())
+	List *locked;
+
+	if (XactReadOnly || IsInParallelMode())
+		return NIL;
+	locked = lock_ancestors(statement->tree);
+	if (locked && IsA(statement->tree, TruncateStmt))
 		departure_before_truncate(statement);
+	return locked;
 }
 
 static void
@@ -90,14 +97,6 @@ after_statement(Statement *statement)
 }
 
 static void
-end_statement(Statement *outer)
-{
-	if (current && current->context)
-		MemoryContextDelete(current->context);
-	current = outer;
-}
-
-static void
 on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *receiver, QueryCompletion *completion)
@@ -116,22 +115,27 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	current = can_matter(statement.tree) ? &statement : NULL;
 	PG_TRY();
 	{
-		if (current)
-			before_statement(current);
+		List *locked = current ? before_statement(current) : NIL;
+
 		run_utility(planned, query, read_only_tree, context, params, environment, receiver,
 					completion);
 		if (current)
 			after_statement(current);
+		unlock_ancestors(locked);
 	}
 	PG_CATCH();
 	{
-		/* An error that was raised again may have left the statement's context current. */
+		/* ReThrowError() leaves pointers into the context, so it lasts as long as the error. */
 		MemoryContextSwitchTo(ErrorContext);
-		end_statement(outer);
+		if (current && current->context)
+			MemoryContextSetParent(current->context, ErrorContext);
+		current = outer;
 		PG_RE_THROW();
 	}
 	PG_END_TRY();
-	end_statement(outer);
+	if (current && current->context)
+		MemoryContextDelete(current->context);
+	current = outer;
 }
 
 void

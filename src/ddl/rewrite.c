@@ -10,6 +10,7 @@
 #include "catalog/names.h"
 #include "catalog/topic_state.h"
 #include "ddl/departure.h"
+#include "ddl/dependents.h"
 #include "ddl/rewrite.h"
 #include "format/filter.h"
 #include "format/options.h"
@@ -25,19 +26,15 @@ typedef struct Divergence
 static List *
 columns_of_altered_types(const TableEvent *event)
 {
+	TupleDesc desc = RelationGetDescr(event->table);
 	List *names = NIL;
-	ListCell *cell;
 
-	foreach (cell, event->version->definition->columns)
+	for (int i = 0; i < desc->natts && event->affected->reshaped_types; i++)
 	{
-		ColumnDefinition *new = lfirst(cell);
-		const ColumnDefinition *old = definition_column(event->before, new->name);
+		Form_pg_attribute column = TupleDescAttr(desc, i);
 
-		if (old == NULL || old->type_details == NULL || new->type_details == NULL ||
-			strcmp(old->type_details, new->type_details) == 0)
-			continue;
-		if (event->affected->relabeled || old->type_attributes != new->type_attributes)
-			names = lappend(names, new->name);
+		if (type_holds_any(column->atttypid, event->affected->reshaped_types))
+			names = lappend(names, pstrdup(NameStr(column->attname)));
 	}
 	return names;
 }
@@ -94,8 +91,14 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 	return divergence;
 }
 
+bool
+rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
+{
+	return find_divergence(rewrite, changelog, NULL).cause == NULL;
+}
+
 static RowsOutcome
-request_copy(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
+copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
 	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
 
@@ -134,8 +137,8 @@ settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *enco
 	Divergence divergence = find_divergence(rewrite, changelog, encoder);
 
 	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
-		return request_copy(changelog, divergence,
-							encoder == NULL || encoder_carries_truncates(encoder), address);
+		return copy_again(changelog, divergence,
+						  encoder == NULL || encoder_carries_truncates(encoder), address);
 	if (divergence.cause)
 		return announce(changelog, divergence, address);
 	if (!rewrite->rows_left)

@@ -21,6 +21,9 @@ typedef struct Rewrite
 /* NULL if WAL tells all that happened to the table's rows. */
 extern Rewrite *find_rewrite(const TableEvent *event);
 
+/* Whether the topic needs nothing beyond the deletes that it has been sent. */
+extern bool rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog);
+
 /*
  * Asks for a copy or leaves a remark in "changelog", which the caller stores,
  * and tells the user. "encoder" is NULL if none can be built.

@@ -25,9 +25,8 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
-#include "catalog/definition_history.h"
-#include "catalog/lineage.h"
 #include "catalog/names.h"
+#include "ddl/ancestors.h"
 #include "ddl/dependents.h"
 #include "ddl/statement.h"
 
@@ -77,18 +76,6 @@ statement_affected(Statement *statement, Oid table)
 	affected->table = table;
 	statement->affected = lappend(statement->affected, affected);
 	return affected;
-}
-
-List *
-followed_in_lineage(Oid table)
-{
-	List *lineage = partition_lineage(table);
-	ListCell *cell;
-
-	foreach (cell, lineage)
-		if (!table_is_followed(lfirst_oid(cell)))
-			lineage = foreach_delete_current(lineage, cell);
-	return lineage;
 }
 
 /* The entries of the followed tables that a table is, or is a partition of. */
@@ -351,30 +338,41 @@ trace_note(Statement *statement, const Note *note)
 	}
 }
 
-/* What only the parse tree tells. */
-static void
-trace_tree(Statement *statement)
+/* The type whose stored values read otherwise since the noted change, or InvalidOid. */
+static Oid
+reshaped_type(const Statement *statement, const Note *note)
 {
-	const Node *tree = statement->tree;
-	const AlterTableCmd *identity = find_command(statement, AT_ReplicaIdentity, NULL);
-	ListCell *cell;
+	if (note->kind == NOTE_ADDED_COLUMN || note->kind == NOTE_DROPPED_COLUMN)
+		return get_rel_type_id(note->object.objectId);
+	if (note->object.classId == TypeRelationId && IsA(statement->tree, AlterEnumStmt) &&
+		((const AlterEnumStmt *) statement->tree)->oldVal)
+		return note->object.objectId;
+	return InvalidOid;
+}
 
-	foreach (cell, statement->affected)
-	{
-		Affected *affected = lfirst(cell);
+static bool
+gives_up_identity_index(const Statement *statement)
+{
+	const AlterTableCmd *command = find_command(statement, AT_ReplicaIdentity, NULL);
 
-		if (IsA(tree, AlterEnumStmt))
-			affected->relabeled = ((const AlterEnumStmt *) tree)->oldVal != NULL;
-		if (identity &&
-			castNode(ReplicaIdentityStmt, identity->def)->identity_type != REPLICA_IDENTITY_INDEX)
-			affected->may_lose_key = true;
-	}
+	return command &&
+		   castNode(ReplicaIdentityStmt, command->def)->identity_type != REPLICA_IDENTITY_INDEX;
+}
+
+static int
+compare_tables(const ListCell *a, const ListCell *b)
+{
+	Oid left = ((Affected *) lfirst(a))->table;
+	Oid right = ((Affected *) lfirst(b))->table;
+
+	return (left > right) - (left < right);
 }
 
 void
 statement_trace(Statement *statement)
 {
 	List *objects = NIL;
+	List *types = NIL;
 	List *relations;
 	ListCell *cell;
 
@@ -387,14 +385,27 @@ statement_trace(Statement *statement)
 	foreach (cell, statement->notes)
 	{
 		Note *note = lfirst(cell);
+		Oid type = reshaped_type(statement, note);
 
 		CHECK_FOR_INTERRUPTS();
 		objects = lappend(objects, &note->object);
+		if (OidIsValid(type))
+			types = lappend_oid(types, type);
 		if (note->kind != NOTE_OBJECT)
 			trace_note(statement, note);
 	}
 	relations = dependent_relations(objects);
 	foreach (cell, relations)
 		(void) affected_by(statement, lfirst_oid(cell));
-	trace_tree(statement);
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+
+		affected->reshaped_types = types;
+		affected->may_lose_key |= gives_up_identity_index(statement);
+	}
+
+	/* So that all statements lock the tables' rows in the catalog in one order. */
+	list_sort(statement->affected, compare_tables);
 }

@@ -35,7 +35,7 @@ typedef struct Affected
 	List *dropped_columns;
 	List *rewritten_columns; /* their values changed, and WAL says nothing of it */
 	List *widened_columns;	 /* those among them that only became another kind of integer */
-	bool relabeled;			 /* a label of some enum was renamed */
+	List *reshaped_types;	 /* OIDs of enums and composite types whose values read otherwise */
 
 	List *attached; /* OIDs of partitions */
 	List *detached;
@@ -63,8 +63,5 @@ extern void statement_trace(Statement *statement);
 
 /* The table's entry in statement->affected, added if need be. */
 extern Affected *statement_affected(Statement *statement, Oid table);
-
-/* The OIDs of the followed tables among a table and its ancestors. */
-extern List *followed_in_lineage(Oid table);
 
 #endif

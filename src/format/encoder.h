@@ -113,9 +113,9 @@ extern bool encoder_carries_truncates(const Encoder *encoder);
 
 /*
  * Holds the definition against the replica identity of the table and each of
- * its leaves, which it locks against DDL. What cannot work is raised at
- * "elevel"; what works in part (no key, TOAST placeholders) as a warning or a
- * notice. Each names its remedy.
+ * its leaves, which it does not lock. What cannot work is raised at "elevel";
+ * what works in part (no key, TOAST placeholders) as a warning or a notice. Each
+ * names its remedy.
  */
 extern void encoder_check_table(const Encoder *encoder, Relation table, int elevel);
 

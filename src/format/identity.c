@@ -4,11 +4,15 @@
  */
 #include "postgres.h"
 
-#include "access/sysattr.h"
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/stratnum.h"
 #include "access/table.h"
 #include "catalog/pg_inherits.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
 #include "format/encoder_internal.h"
 
@@ -32,14 +36,14 @@ typedef struct Survey
 } Survey;
 
 static char *
-qualified_name(Relation table)
+qualified_name(Form_pg_class table)
 {
-	return quote_qualified_identifier(get_namespace_name(RelationGetNamespace(table)),
-									  RelationGetRelationName(table));
+	return quote_qualified_identifier(get_namespace_name(table->relnamespace),
+									  NameStr(table->relname));
 }
 
 static void
-add_shortfall(Shortfall *shortfall, Relation leaf)
+add_shortfall(Shortfall *shortfall, Form_pg_class leaf)
 {
 	if (++shortfall->count == 1)
 	{
@@ -61,18 +65,45 @@ hint_full_identity(const Shortfall *shortfall)
 	return errhint("Run ALTER TABLE ... REPLICA IDENTITY FULL for each of them.");
 }
 
+/* The numbers of the columns in the index that is the leaf's replica identity, if any. */
+static Bitmapset *
+logged_columns(Form_pg_class leaf)
+{
+	Relation pg_index = table_open(IndexRelationId, AccessShareLock);
+	Bitmapset *logged = NULL;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(leaf->oid));
+	scan = systable_beginscan(pg_index, IndexIndrelidIndexId, true, NULL, 1, &key);
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
+		bool is_identity =
+			leaf->relreplident == REPLICA_IDENTITY_DEFAULT ?
+				index->indisprimary :
+				leaf->relreplident == REPLICA_IDENTITY_INDEX && index->indisreplident;
+
+		if (is_identity && index->indisvalid && index->indimmediate)
+			for (int i = 0; i < index->indnkeyatts; i++)
+				logged = bms_add_member(logged, index->indkey.values[i]);
+	}
+	systable_endscan(scan);
+	table_close(pg_index, AccessShareLock);
+	return logged;
+}
+
 /* The name of one of the root's columns that the leaf does not log, or NULL. */
 static const char *
-unlogged_column(Relation root, const Bitmapset *columns, Relation leaf)
+unlogged_column(Relation root, const Bitmapset *columns, Oid leaf, const Bitmapset *logged)
 {
-	Bitmapset *logged = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
-
 	for (int number = 0; (number = bms_next_member(columns, number)) > 0;)
 	{
 		const char *name = NameStr(TupleDescAttr(RelationGetDescr(root), number - 1)->attname);
-		AttrNumber in_leaf = get_attnum(RelationGetRelid(leaf), name);
 
-		if (!bms_is_member(in_leaf - FirstLowInvalidHeapAttributeNumber, logged))
+		if (!bms_is_member(get_attnum(leaf, name), logged))
 			return name;
 	}
 	return NULL;
@@ -95,26 +126,28 @@ sends_toastable_column(const Layout *layout, Relation root)
 }
 
 static void
-survey_leaf(Survey *survey, const Encoder *encoder, Relation root, Relation leaf)
+survey_leaf(Survey *survey, const Encoder *encoder, Relation root, Form_pg_class leaf)
 {
+	const Bitmapset *logged;
 	const char *column;
 
-	if (leaf->rd_rel->relkind != RELKIND_RELATION ||
-		leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
+	if (leaf->relkind != RELKIND_RELATION || leaf->relreplident == REPLICA_IDENTITY_FULL)
 		return;
 
+	logged = logged_columns(leaf);
 	add_shortfall(&survey->whole_row, leaf);
-	survey->has_toast |= OidIsValid(leaf->rd_rel->reltoastrelid);
-	if (unlogged_column(root, encoder->layout->key.set, leaf))
+	survey->has_toast |= OidIsValid(leaf->reltoastrelid);
+	if (unlogged_column(root, encoder->layout->key.set, leaf->oid, logged))
 		add_shortfall(&survey->key, leaf);
 	if (encoder->filter &&
-		(column = unlogged_column(root, filter_column_numbers(encoder->filter), leaf)))
+		(column = unlogged_column(root, filter_column_numbers(encoder->filter), leaf->oid, logged)))
 	{
 		add_shortfall(&survey->filter, leaf);
 		survey->filter_column = column;
 	}
 }
 
+/* Reads only catalogs, so that DDL on one partition waits for no other. */
 static Survey
 survey_table(const Encoder *encoder, Relation root)
 {
@@ -123,13 +156,13 @@ survey_table(const Encoder *encoder, Relation root)
 	ListCell *cell;
 
 	if (root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		members = find_all_inheritors(RelationGetRelid(root), AccessShareLock, NULL);
+		members = find_all_inheritors(RelationGetRelid(root), NoLock, NULL);
 	foreach (cell, members)
 	{
-		Relation member = table_open(lfirst_oid(cell), NoLock);
+		HeapTuple member = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
 
-		survey_leaf(&survey, encoder, root, member);
-		table_close(member, NoLock);
+		if (HeapTupleIsValid(member))
+			survey_leaf(&survey, encoder, root, (Form_pg_class) GETSTRUCT(member));
 	}
 	return survey;
 }
@@ -138,7 +171,7 @@ static void
 report_keyless(const Encoder *encoder, Relation table, int elevel)
 {
 	ereport(encoder->compact ? elevel : WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table %s has no key", qualified_name(table)),
+			errmsg("table %s has no key", qualified_name(table->rd_rel)),
 			encoder->compact ?
 				errdetail("A compacted stream needs one.") :
 				errdetail("Its updates and deletes are sent, but cannot be matched to a row."),
@@ -153,7 +186,7 @@ report_missing_old_rows(const Encoder *encoder, Relation table, const Survey *su
 	if (table->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("REPLICA IDENTITY FULL of table %s does not hold for %s",
-					   qualified_name(table), lacking->names.data),
+					   qualified_name(table->rd_rel), lacking->names.data),
 				errdetail("Each partition has a replica identity of its own."),
 				hint_full_identity(lacking));
 	else if (encoder->options->skip_unchanged)

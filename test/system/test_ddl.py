@@ -1,7 +1,8 @@
 """DDL on captured tables: versions, names, and what stops a changelog."""
 
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
+import psycopg
 import pytest
 
 from rig import replay
@@ -333,6 +334,19 @@ def test_ddl_stands_when_it_cannot_be_recorded(db):
     assert not faults(db)
 
 
+@pytest.mark.parametrize("ddl", ["SET UNLOGGED", "DROP n", f"RENAME n TO {'n' * 63}"])
+def test_ddl_stands_when_the_changelog_has_no_room_left(db, ddl):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int); ALTER TABLE t REPLICA IDENTITY FULL")
+    for length in range(7490, 0, -10):
+        with suppress(psycopg.errors.ProgramLimitExceeded):
+            add(db, filter=f"n > 0 --{'x' * length}")
+            break
+    assert said(db, f"ALTER TABLE t {ddl}").startswith("WARNING")
+    assert state(db)[1]
+    toast = db.value("SELECT reltoastrelid FROM pg_class WHERE oid = 'cdc.changelog'::regclass")
+    assert db.value("SELECT pg_relation_size(%s)", toast) == 0
+
+
 def test_ddl_by_a_role_without_rights_on_the_stream(db):
     db.sql("""CREATE ROLE plain LOGIN; CREATE TABLE t (id int PRIMARY KEY);
               ALTER TABLE t OWNER TO plain; INSERT INTO t VALUES (1)""")
@@ -352,46 +366,6 @@ def test_ddl_on_other_tables_writes_and_locks_nothing_of_ours(db):
     assert not db.rows("""SELECT relname FROM pg_locks JOIN pg_class ON oid = relation
                           WHERE pid = pg_backend_pid() AND relnamespace = 'cdc'::regnamespace""")
     db.sql("COMMIT")
-
-
-def test_open_pause_does_not_deadlock_with_ddl(db):
-    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
-    add(db)
-    with db.session() as pauser, db.session() as alterer, ThreadPoolExecutor(1) as pool:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
-        altered = pool.submit(alterer.sql, "ALTER TABLE t ADD a int")
-        db.wait_for("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted")
-        pauser.sql("INSERT INTO t VALUES (1); COMMIT")
-        altered.result()
-    assert state(db)[0] == "paused"
-    db.sql("SELECT cdc.changelog_resume('t'); INSERT INTO t VALUES (2, 2)")
-    assert versioned(db) == [(1, {"id": 1}), (2, {"id": 2, "a": 2})]
-
-
-def test_lock_timeout_fails_the_ddl_and_not_the_changelog(db):
-    db.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
-              CREATE TABLE a (LIKE t)""")
-    add(db)
-    with db.session() as pauser:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
-        with db.raises("55P03"):
-            db.sql("SET LOCAL lock_timeout = '50ms'; ALTER TABLE t ATTACH PARTITION a DEFAULT")
-    db.sql("ALTER TABLE t ATTACH PARTITION a DEFAULT; INSERT INTO t VALUES (1)")
-    assert versioned(db) == [(2, {"id": 1})]
-
-
-def test_concurrent_ddl_takes_one_version_each(db):
-    db.sql("CREATE SCHEMA a; CREATE TABLE a.t (id int PRIMARY KEY)")
-    add(db, "a.t")
-    with db.session() as alterer, db.session() as renamer, ThreadPoolExecutor(1) as pool:
-        alterer.sql("BEGIN; ALTER TABLE a.t ADD n int")
-        renamed = pool.submit(renamer.sql, "ALTER SCHEMA a RENAME TO b")
-        db.wait_for("SELECT count(*) > 0 FROM pg_locks WHERE NOT granted")
-        alterer.sql("COMMIT")
-        renamed.result()
-    changes = db.column("SELECT change FROM cdc.catalog_history('b.t')")
-    assert changes == ["baseline", "add column n integer", "rename table a.t to b.t"]
-    assert not faults(db)
 
 
 def test_avro_on_kafka_goes_on_through_ddl(db, kafka, registry):

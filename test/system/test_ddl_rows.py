@@ -53,6 +53,28 @@ def test_rewrites_are_copied_and_nothing_else_is(db):
     assert ops_after(db, "ALTER TABLE t ADD plain int") == ("", "")
 
 
+def test_a_changed_composite_type_is_copied(db):
+    db.sql("""CREATE TYPE duo AS (a int, b int); CREATE TABLE t (id int PRIMARY KEY, d duo);
+              INSERT INTO t VALUES (1, (2, 3))""")
+    add(db)
+    for change, expected in [
+        ("RENAME ATTRIBUTE a TO x", ""),
+        ("DROP ATTRIBUTE x, ADD ATTRIBUTE c int", "r"),
+        ("DROP ATTRIBUTE c, ADD ATTRIBUTE c int", "r"),
+        ("ADD ATTRIBUTE e int", "r"),
+        ("DROP ATTRIBUTE b", "r"),
+    ]:
+        assert ops_after(db, f"ALTER TYPE duo {change}")[1] == expected, change
+        assert replay(db.read("s:t"))[1,]["d"] == db.value("SELECT d::text FROM t"), change
+
+
+def test_a_wider_integer_key_needs_no_truncate(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
+    add(db)
+    assert ops_after(db, "ALTER TABLE t ALTER id TYPE bigint")[1] == "r"
+    assert replay(db.read("s:t")) == db.table("t")
+
+
 def test_a_filter_column_or_no_key_truncates_first(db):
     db.sql("""CREATE TABLE t (id int PRIMARY KEY, n int); ALTER TABLE t REPLICA IDENTITY FULL;
               CREATE TABLE bag (n int); INSERT INTO t VALUES (1, 1), (2, -1);

@@ -1,0 +1,144 @@
+"""DDL beside other transactions: what it waits for, and what it must not."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from test_ddl import add, faults, state, versioned
+from test_ddl_rows import partitioned
+
+from rig import replay
+
+WAITING = "SELECT count(*) FROM pg_locks WHERE NOT granted"
+
+
+@pytest.fixture
+def db(db):
+    db.sql("SELECT cdc.stream_create('s')")
+    return db
+
+
+def test_open_pause_does_not_deadlock_with_ddl(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    add(db)
+    with db.session() as pauser, db.session() as alterer, ThreadPoolExecutor(1) as pool:
+        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
+        altered = pool.submit(alterer.sql, "ALTER TABLE t ADD a int")
+        db.wait_for(WAITING, equals=1)
+        pauser.sql("INSERT INTO t VALUES (1); COMMIT")
+        altered.result()
+    assert state(db)[0] == "paused"
+    db.sql("SELECT cdc.changelog_resume('t'); INSERT INTO t VALUES (2, 2)")
+    assert versioned(db) == [(1, {"id": 1}), (2, {"id": 2, "a": 2})]
+
+
+def test_lock_timeout_fails_the_ddl_and_not_the_changelog(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
+              CREATE TABLE a (LIKE t)""")
+    add(db)
+    with db.session() as pauser:
+        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
+        with db.raises("55P03"):
+            db.sql("SET LOCAL lock_timeout = '50ms'; ALTER TABLE t ATTACH PARTITION a DEFAULT")
+    db.sql("ALTER TABLE t ATTACH PARTITION a DEFAULT; INSERT INTO t VALUES (1)")
+    assert versioned(db) == [(2, {"id": 1})]
+
+
+def test_concurrent_ddl_takes_one_version_each(db):
+    db.sql("CREATE SCHEMA a; CREATE TABLE a.t (id int PRIMARY KEY)")
+    add(db, "a.t")
+    with db.session() as alterer, db.session() as renamer, ThreadPoolExecutor(1) as pool:
+        alterer.sql("BEGIN; ALTER TABLE a.t ADD n int")
+        renamed = pool.submit(renamer.sql, "ALTER SCHEMA a RENAME TO b")
+        db.wait_for(WAITING, equals=1)
+        alterer.sql("COMMIT")
+        renamed.result()
+    changes = db.column("SELECT change FROM cdc.catalog_history('b.t')")
+    assert changes == ["baseline", "add column n integer", "rename table a.t to b.t"]
+    assert not faults(db)
+
+
+@pytest.mark.parametrize(("timeout", "sqlstate"), [("lock", "55P03"), ("statement", "57014")])
+def test_an_error_that_is_raised_again_arrives_whole(db, timeout, sqlstate):
+    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue)")
+    add(db)
+    alter = "ALTER TYPE hue ADD VALUE 'blue'"
+    with db.session() as pauser:
+        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
+        db.sql(f"SET {timeout}_timeout = '200ms'")
+        for statement in (
+            alter,
+            f"""DO $$ BEGIN {alter};
+                EXCEPTION WHEN lock_not_available OR query_canceled THEN RAISE; END $$""",
+        ):
+            with db.raises(sqlstate, f"{timeout} timeout") as caught:
+                db.sql(statement)
+            where = caught.value.diag
+            assert (where.source_file, where.source_function) == ("postgres.c", "ProcessInterrupts")
+        db.sql(f"RESET {timeout}_timeout")
+    db.sql(f"{alter}; INSERT INTO t VALUES (1)")
+    assert versioned(db) == [(2, {"id": 1, "h": None})]
+
+
+def test_waiting_does_not_fail_ddl_under_repeatable_read(db):
+    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue)")
+    add(db)
+    with db.session() as pauser, db.session() as alterer, ThreadPoolExecutor(1) as pool:
+        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
+        alterer.sql("SET default_transaction_isolation = 'repeatable read'")
+        altered = pool.submit(alterer.sql, "ALTER TYPE hue ADD VALUE 'blue'")
+        db.wait_for(WAITING, equals=1)
+        pauser.sql("COMMIT")
+        altered.result()
+    assert state(db) == ("paused", None)
+    assert db.value("SELECT table_version FROM cdc.changelog_info('s:t')") == 2
+
+
+@pytest.mark.parametrize(
+    "busy",
+    [
+        "LOCK b",
+        "TRUNCATE b",
+        "ALTER TABLE side.b1 SET (fillfactor = 50), ADD CHECK (id > 0)",
+    ],
+)
+def test_a_busy_partition_holds_up_no_ddl_on_another(db, busy):
+    partitioned(db, options={"include.schema.changes": True})
+    db.sql("CREATE TABLE c (LIKE t); SET lock_timeout = '2s'")
+    with db.session() as other:
+        other.sql(f"BEGIN; {busy}")
+        db.sql("TRUNCATE a")
+        db.sql("ALTER TABLE a REPLICA IDENTITY FULL")
+        db.sql("ALTER TABLE t ATTACH PARTITION c FOR VALUES FROM (20) TO (30)")
+        db.sql("ALTER TABLE t RENAME TO u")
+        other.sql("COMMIT")
+    db.flush()
+    assert replay(db.read("s:t")) == db.table("u")
+    assert not faults(db)
+
+
+@pytest.mark.parametrize(
+    ("partition", "ddl"),
+    [
+        ("a", "TRUNCATE a"),
+        ("a", "ALTER TABLE a SET (fillfactor = 50)"),
+        ("a", "ALTER TABLE a RENAME TO z"),
+        ("a", "ALTER TABLE a SET SCHEMA side"),
+        ("a", "CREATE UNIQUE INDEX ON a (v)"),
+        ("b", "CREATE TABLE b2 PARTITION OF b DEFAULT"),
+        ("b", "DROP TABLE side.b1"),
+        ("b", "ALTER TABLE b DETACH PARTITION side.b1"),
+    ],
+)
+def test_ddl_on_a_partition_does_not_deadlock_with_ddl_on_its_table(db, partition, ddl):
+    partitioned(db)
+    with db.session() as below, db.session() as above, ThreadPoolExecutor(2) as pool:
+        db.sql(f"BEGIN; LOCK ONLY {partition}")
+        first = pool.submit(below.sql, ddl)
+        db.wait_for(WAITING, equals=1)
+        second = pool.submit(above.sql, "ALTER TABLE t ADD n int DEFAULT 1")
+        db.wait_for(WAITING, equals=2)
+        db.sql("COMMIT")
+        first.result(), second.result()
+    db.flush()
+    assert replay(db.read("s:t")) == db.table("t")
+    assert not faults(db)
