@@ -8,10 +8,10 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "storage/lmgr.h"
 
 #include "base/batch.h"
+#include "base/settings.h"
 #include "catalog/changelog.h"
 #include "catalog/instance.h"
 #include "catalog/outbox.h"
@@ -36,24 +36,52 @@ outbox_lock_all(void)
 	lock_topic(ALL_TOPICS, ExclusiveLock);
 }
 
-bool
-outbox_try_lock(void)
+/*
+ * Kept rows go to the buckets in the end, so they share that limit. Half of it
+ * is saved for what is sent after a resync, while the new slot is being made.
+ */
+static bool
+is_full(InstanceStatus status)
 {
-	LOCKTAG tag;
+	int64 limit = (int64) cdc_max_bucket_size * 1024 / (status == INSTANCE_STARTING ? 1 : 2);
 
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("outbox"), ALL_TOPICS, 0);
-	return LockAcquire(&tag, ExclusiveLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+	return limit >= 0 &&
+		   row_int64(sql_row("SELECT pg_table_size('cdc.outbox') AS bytes"), "bytes") > limit;
+}
+
+/* Returns false, rather than make the sender wait, if someone else is changing the changelog. */
+static bool
+declare_lost(int32 topic_id)
+{
+	const char *reason = "its records passed cdc.max_bucket_size while there was no replication "
+						 "slot";
+	const Changelog *changelog = changelog_by_topic(topic_id);
+
+	if (changelog == NULL || changelog->lost_reason)
+		return true;
+	if (sql_execute("UPDATE cdc.changelog SET lost_reason = $2 WHERE topic_id = (SELECT topic_id "
+					"FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE SKIP LOCKED)",
+					arg_int32(topic_id), arg_text(reason)) == 0)
+		return false;
+	ereport(WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
+			errmsg("the changelog of topic \"%s\" is lost: %s", changelog->external_name, reason),
+			errhint("Further records are dropped until cdc.changelog_resync()."));
+	return true;
 }
 
 void
 outbox_send(int32 topic_id, const Batch *records)
 {
+	InstanceStatus status;
 	bool kept;
 	Row *row;
 
 	lock_topic(ALL_TOPICS, ShareLock);
 	lock_topic(topic_id, ShareLock);
-	kept = instance_get()->status != INSTANCE_READY;
+	status = instance_get()->status;
+	kept = status != INSTANCE_READY;
+	if (kept && is_full(status) && declare_lost(topic_id))
+		return;
 	row = sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) VALUES ($1, $2, $3) "
 				  "RETURNING id",
 				  arg_int32(topic_id), arg_bool(kept), arg_pointer(BYTEAOID, batch_pack(records)));
@@ -93,6 +121,7 @@ outbox_kept_topics(void)
 	List *topic_ids = NIL;
 	ListCell *cell;
 
+	sql_execute("DELETE FROM cdc.outbox WHERE kept AND topic_id NOT IN (SELECT id FROM cdc.topic)");
 	foreach (cell, sql_query("SELECT DISTINCT topic_id FROM cdc.outbox WHERE kept"))
 		topic_ids = lappend_int(topic_ids, row_int32(lfirst(cell), "topic_id"));
 	return topic_ids;
@@ -105,16 +134,17 @@ outbox_read_records(Datum records, Batch *out)
 }
 
 bool
-outbox_take_kept(int32 topic_id, Batch *out)
+outbox_take_kept(int32 topic_id, int64 *after, Batch *out)
 {
 	while (out->len < BATCH_BYTES)
 	{
 		Row *row = sql_row("DELETE FROM cdc.outbox WHERE id = (SELECT min(id) FROM cdc.outbox "
-						   "WHERE kept AND topic_id = $1) RETURNING records",
-						   arg_int32(topic_id));
+						   "WHERE kept AND topic_id = $1 AND id > $2) RETURNING id, records",
+						   arg_int32(topic_id), arg_int64(*after));
 
 		if (row == NULL)
 			break;
+		*after = row_int64(row, "id");
 		outbox_read_records(PointerGetDatum(row_bytea(row, "records")), out);
 	}
 	return out->len > 0;

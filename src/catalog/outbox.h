@@ -13,7 +13,8 @@
 
 /*
  * Sends the records if the transaction commits. The topic must have a
- * changelog. Before the slot is ready, the row is kept, to be sent first.
+ * changelog. While no slot is ready, the row is kept, to be sent first; past
+ * cdc.max_bucket_size, the changelog is lost instead.
  */
 extern void outbox_send(int32 topic_id, const Batch *records);
 
@@ -26,15 +27,14 @@ extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
  */
 extern void outbox_lock_topic(int32 topic_id);
 
-/* Keep senders out while the slot is declared ready. The second does not wait. */
+/* Keeps senders out while the slot is declared ready. */
 extern void outbox_lock_all(void);
-extern bool outbox_try_lock(void);
 
-/* For the publisher: the topics that have kept rows, as a list of integers. */
+/* For the publisher: the topics that have kept rows, as integers. Drops those of deleted ones. */
 extern List *outbox_kept_topics(void);
 
-/* For the publisher: deletes a topic's first kept rows and appends their records. */
-extern bool outbox_take_kept(int32 topic_id, Batch *out);
+/* For the publisher: deletes a topic's next kept rows and appends their records. Start at 0. */
+extern bool outbox_take_kept(int32 topic_id, int64 *after, Batch *out);
 
 /* Appends the records of a row's column "records". */
 extern void outbox_read_records(Datum records, Batch *out);

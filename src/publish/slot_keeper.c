@@ -13,6 +13,7 @@
 #include "miscadmin.h"
 #include "replication/slot.h"
 #include "replication/walsender.h"
+#include "utils/guc.h"
 
 #include "base/compat.h"
 #include "catalog/outbox.h"
@@ -21,9 +22,11 @@
 #include "publish/slot_keeper.h"
 
 #define MARK_INTERVAL_MS 1000
-#define LOCK_RETRY_MS 20
+#define FIRST_LOCK_TRY_MS 10
+#define LONGEST_LOCK_TRY_MS 400
 
 static XLogRecPtr mark;
+static int lock_patience_ms = FIRST_LOCK_TRY_MS;
 
 static const ReplicationSlot *
 slot_of(const Instance *instance)
@@ -126,30 +129,44 @@ slot_keeper_is_sound(const Instance *instance)
 	return fault_of_slot(instance) == NULL;
 }
 
-void
-slot_keeper_await_slot(const Instance *instance, Waiter *waiter)
+/* Only queueing for the lock gets it from senders that overlap, but they then queue behind us. */
+static void
+declare_ready(void *instance)
 {
+	(void) set_config_option("lock_timeout", psprintf("%d", lock_patience_ms), PGC_USERSET,
+							 PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
+	outbox_lock_all();
+	CHECK_FOR_INTERRUPTS();
+	instance_set_slot_mark(mark);
+	instance_set_ready(instance);
+}
+
+void
+slot_keeper_await_slot(Instance *instance, Waiter *waiter)
+{
+	static TimestampTz next_try;
 	const ReplicationSlot *slot = slot_of(instance);
-	bool locked;
+	ErrorData *error;
 
 	/* Capture wakes us when it has one. */
 	if (slot == NULL || slot->data.persistency != RS_PERSISTENT)
 		return;
 
-	transaction_begin();
-	locked = outbox_try_lock();
-	if (locked)
+	if (GetCurrentTimestamp() >= next_try)
 	{
 		mark = slot->data.confirmed_flush;
-		instance_set_slot_mark(mark);
-		instance_set_ready(instance);
+		error = transaction_try(declare_ready, instance);
+		if (error == NULL)
+		{
+			config_changed_now();
+			return;
+		}
+		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
+			ReThrowError(error);
+		lock_patience_ms = Min(2 * lock_patience_ms, LONGEST_LOCK_TRY_MS);
+		next_try = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 4L * lock_patience_ms);
 	}
-	transaction_commit();
-
-	if (locked)
-		config_changed_now();
-	else
-		waiter_wake_in(waiter, LOCK_RETRY_MS);
+	waiter_wake_at(waiter, next_try);
 }
 
 bool

@@ -19,7 +19,7 @@ extern Instance *slot_keeper_inspect(void);
 extern bool slot_keeper_is_sound(const Instance *instance);
 
 /* Declares a starting instance ready, once capture has made the slot. */
-extern void slot_keeper_await_slot(const Instance *instance, Waiter *waiter);
+extern void slot_keeper_await_slot(Instance *instance, Waiter *waiter);
 
 /*
  * Lets capture confirm the slot up to "safe_lsn", if that has not reached

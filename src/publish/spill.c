@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/memutils.h"
 
 #include "base/settings.h"
 #include "catalog/outbox.h"
@@ -136,41 +137,62 @@ spill_turn(bool urgent, Waiter *waiter)
 	return true;
 }
 
-static void
-spill_kept_of(Feed *feed)
+/* A transaction a batch, since there may be gigabytes. Returns false at the end. */
+static bool
+spill_kept_batch(Feed *feed, int64 *after)
 {
 	Position position =
 		position_max(feed->accepted, (Position){feed->changelog->epoch, KEPT_LSN, 0});
 	int64 now = record_time(GetCurrentTimestamp());
 	Batch records;
+	bool found;
 
-	for (initStringInfo(&records); outbox_take_kept(feed->topic_id, &records); records.len = 0)
+	transaction_begin();
+	initStringInfo(&records);
+	found = outbox_take_kept(feed->topic_id, after, &records);
+	foreach_record (record, &records)
 	{
-		foreach_record (record, &records)
-		{
-			position.ordinal++;
-			record->topic_id = feed->topic_id;
-			record->position = position;
-			record->timestamp = now;
-			feed_accept(feed, record);
-		}
-		spill_feed(feed);
+		position.ordinal++;
+		record->topic_id = feed->topic_id;
+		record->position = position;
+		record->timestamp = now;
+		feed_accept(feed, record);
 	}
+	spill_feed(feed);
+	enforce_bucket_limit();
+	transaction_commit();
+	return found;
 }
 
 /* A lost topic keeps its rows until it is resynced. */
+static void
+spill_kept_of(Feed *feed)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc kept records", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	int64 after = 0;
+
+	while (feed->trouble != TROUBLE_LOST && spill_kept_batch(feed, &after))
+		MemoryContextReset(context);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(context);
+}
+
 void
 spill_kept_records(void)
 {
+	List *topic_ids;
 	ListCell *cell;
 
 	transaction_begin();
-	foreach (cell, outbox_kept_topics())
+	topic_ids = outbox_kept_topics();
+	transaction_commit();
+	foreach (cell, topic_ids)
 	{
 		Feed *feed = roster_find(lfirst_int(cell));
 
-		if (feed && feed->changelog && feed->trouble != TROUBLE_LOST)
+		if (feed && feed->changelog)
 			spill_kept_of(feed);
 	}
-	transaction_commit();
 }
