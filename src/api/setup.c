@@ -157,6 +157,18 @@ check_transaction_topic(const Changelog *changelog, const Changelog *events, con
 						"provide.transaction.metadata, or delete that topic."));
 }
 
+Changelog *
+transaction_topic_after(int32 topic_id, const Changelog *changelog)
+{
+	Changelog *events = changelog_lock(topic_id);
+
+	events->paused =
+		changelog->paused && sql_row("SELECT FROM cdc.changelog WHERE transaction_topic_id = $1 "
+									 "AND topic_id <> $2 AND NOT (paused OR removed) LIMIT 1",
+									 arg_int32(topic_id), arg_int32(changelog->topic_id)) == NULL;
+	return events;
+}
+
 /* The first changelog that asks for the stream's BEGIN and END records decides their form. */
 static int32
 prepare_transaction_topic(const Changelog *changelog, const Stream *stream)
@@ -170,6 +182,7 @@ prepare_transaction_topic(const Changelog *changelog, const Stream *stream)
 						.external_name = topic->external_name,
 						.compact = changelog->compact,
 						.options = changelog->options,
+						.paused = changelog->paused,
 						.use_existing_topic = true,
 						.take_over = changelog->take_over};
 	Batch schemas;
@@ -185,6 +198,8 @@ prepare_transaction_topic(const Changelog *changelog, const Stream *stream)
 		begin_epoch(&events);
 		changelog_store(&events);
 	}
+	else if (former->paused)
+		changelog_store(transaction_topic_after(topic->id, changelog));
 	return topic->id;
 }
 

@@ -41,4 +41,10 @@ extern Encoding prepare_changelog(Changelog *changelog, const Stream *stream);
 extern void begin_epoch(Changelog *changelog);
 extern void request_copy(Changelog *changelog, bool reset);
 
+/*
+ * A topic of BEGIN and END records is paused while all the changelogs that
+ * report to it are. Locks its row, and returns it as it is to be stored.
+ */
+extern Changelog *transaction_topic_after(int32 topic_id, const Changelog *changelog);
+
 #endif
