@@ -9,6 +9,7 @@
 #include "miscadmin.h"
 
 #include "api/args.h"
+#include "api/consumer.h"
 #include "api/flush.h"
 #include "catalog/instance.h"
 #include "catalog/outbox.h"
@@ -44,6 +45,12 @@ cdc_detach(PG_FUNCTION_ARGS)
 			errmsg("cannot detach, because the changelogs are lost: %s",
 				   instance_get()->lost_reason),
 			errhint("There is no slot to let go of. Upgrade, then call cdc.changelog_resync()."));
+
+	if (captured_consumer_count() > 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("cannot detach while a consumer writes to a table that is captured"),
+				errdetail("What it wrote before cdc.attach() would be missed."),
+				errhint("Run cdc.consumer_pause() for it, and resume it after cdc.attach()."));
 
 	flush_everything(milliseconds_arg(fcinfo, 0));
 	instance_detach();

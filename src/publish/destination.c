@@ -72,8 +72,9 @@ destination_reset(Destination *destination)
 	}
 }
 
+/* With "news_only", leaves the reason of those that buffer already as it is. */
 static void
-report_outage(Destination *destination, const char *reason)
+report_outage(Destination *destination, const char *reason, bool news_only)
 {
 	ListCell *cell;
 
@@ -81,6 +82,8 @@ report_outage(Destination *destination, const char *reason)
 	{
 		Feed *feed = lfirst(cell);
 
+		if (news_only && feed->trouble != TROUBLE_NONE)
+			continue;
 		if (feed->stage == FEED_OPEN ? feed->changelog != NULL : feed_needs_opening(feed))
 			feed_set_trouble(feed, TROUBLE_BUFFERING, reason);
 	}
@@ -107,7 +110,7 @@ take_failure(Destination *destination, LogStatus status)
 {
 	long delay = FIRST_RETRY_MS << Min(destination->failures, MAX_RETRY_DOUBLINGS);
 
-	report_outage(destination, destination->writer->error);
+	report_outage(destination, destination->writer->error, false);
 	destination_reset(destination);
 	destination->failures++;
 	destination->retry_at = TimestampTzPlusMilliseconds(
@@ -160,22 +163,25 @@ take_success(Destination *destination)
 	report_recovery(destination);
 }
 
-/* The job goes on and may still succeed, but its records now wait in the buckets. */
+/*
+ * An overdue job goes on and may still succeed, but records now wait in the
+ * buckets: also those of a changelog that is added or resynced meanwhile.
+ */
 static void
 watch_job(Destination *destination, Waiter *waiter)
 {
 	TimestampTz due = TimestampTzPlusMilliseconds(destination->job_start, cdc_outage_timeout);
 	const char *cause = destination->writer->error;
 
-	if (destination->job_overdue)
-		return;
-	waiter_wake_at(waiter, due);
 	if (GetCurrentTimestamp() < due)
+	{
+		waiter_wake_at(waiter, due);
 		return;
+	}
+	if (cause[0] == '\0')
+		cause = "the destination does not answer within cdc.outage_timeout";
+	report_outage(destination, cause, destination->job_overdue);
 	destination->job_overdue = true;
-	report_outage(destination, cause[0] != '\0' ?
-								   cause :
-								   "the destination does not answer within cdc.outage_timeout");
 }
 
 /* Returns whether the job has ended. */

@@ -32,6 +32,7 @@ typedef struct Feed
 	/* Replaced whenever the configuration is read. */
 	LogTopic log;
 	const Changelog *changelog; /* NULL if nothing has ever fed the topic */
+	bool at_least_once;
 
 	TopicState state;
 	bool state_dirty;

@@ -56,14 +56,26 @@ fault_of_missing_progress(const Feed *feed)
 	return "the destination no longer holds the progress that was stored with its records";
 }
 
+/* After a restart, only a count that lags is left of what was delivered. */
+static bool
+has_gone_back(const Feed *feed, const Progress *progress)
+{
+	if (feed->state.delivered_epoch < feed->changelog->epoch)
+		return false;
+	if (progress->position.epoch < feed->changelog->epoch)
+		return true;
+	return !progress->may_lag && (position_cmp(progress->position, feed->delivered.position) < 0 ||
+								  progress->records < feed->state.records_sent);
+}
+
 static const char *
 fault_of_progress(const Feed *feed, const Progress *progress)
 {
+	const char *gone_back = "the destination has lost records that it had acknowledged";
+
 	/* An add or resync takes the topic over from whatever came before. */
 	if (progress->position.epoch < feed->changelog->epoch)
-		return feed->state.delivered_epoch < feed->changelog->epoch ?
-				   NULL :
-				   "the destination's progress has gone back";
+		return has_gone_back(feed, progress) ? gone_back : NULL;
 	if (progress->position.epoch > feed->changelog->epoch ||
 		strcmp(NameStr(progress->writer), publisher_instance->slot_name) != 0)
 		return "another database has taken over the topic";
@@ -73,7 +85,7 @@ fault_of_progress(const Feed *feed, const Progress *progress)
 	if (feed->was_open && !progress_is_of_this_run(progress) &&
 		position_cmp(progress->position, feed->delivered.position) > 0)
 		return "a copy of this server is writing to the topic; start copies with cdc.enabled = off";
-	return NULL;
+	return has_gone_back(feed, progress) ? gone_back : NULL;
 }
 
 /* Returns false if the feed cannot go on. "progress" is zeroed if there is none. */
@@ -206,6 +218,9 @@ opening_take_open(Feed *feed)
 
 	if (position_cmp(progress.position, feed->delivered.position) > 0)
 		feed_set_delivered(feed, &progress);
+
+	/* Progress that lagged has set the count back, and has_gone_back() goes by the stored one. */
+	feed->state_dirty |= feed->counters->records_sent < feed->state.records_sent;
 	opening_check_schemas(feed);
 }
 

@@ -3,8 +3,8 @@
  *		What a destination stores with a topic's records.
  *
  * Stored, in network byte order: version (1 byte), epoch, LSN, ordinal, records
- * and run (8 each), timeline (4), the writer with its terminator, and to the
- * end the copy state.
+ * and run (8 each), timeline (4), whether it may lag (1), the writer with its
+ * terminator, and to the end the copy state.
  */
 #include "postgres.h"
 
@@ -15,22 +15,21 @@
 #include "utils/builtins.h"
 
 #include "base/compat.h"
+#include "catalog/run.h"
+#include "catalog/sql.h"
 #include "publish/progress.h"
 
 #define PROGRESS_VERSION 1
-#define FIXED_BYTES (1 + 5 * 8 + 4)
+#define FIXED_BYTES (1 + 5 * 8 + 4 + 1)
 
 static uint64 this_run;
-
-/* No earlier run can have delivered a commit from here on. */
-static XLogRecPtr run_start;
 
 void
 progress_begin_run(void)
 {
-	if (!pg_strong_random(&this_run, sizeof(this_run)))
-		elog(ERROR, "could not generate a random number");
-	run_start = GetFlushRecPtr(NULL);
+	transaction_begin();
+	this_run = run_begin();
+	transaction_commit();
 }
 
 bytea *
@@ -46,6 +45,7 @@ progress_encode(const Progress *progress, const char *writer)
 	pq_sendint64(&out, progress->records);
 	pq_sendint64(&out, this_run);
 	pq_sendint32(&out, GetWALInsertionTimeLine());
+	pq_sendbyte(&out, progress->may_lag);
 	pq_sendbytes(&out, writer, (int) strlen(writer) + 1);
 	if (progress->copy_state)
 		pq_sendbytes(&out, VARDATA(progress->copy_state),
@@ -70,6 +70,7 @@ progress_decode(const bytea *bytes, Progress *progress)
 	progress->records = pq_getmsgint64(&in);
 	progress->run = pq_getmsgint64(&in);
 	progress->timeline = pq_getmsgint(&in, 4);
+	progress->may_lag = pq_getmsgbyte(&in) != 0;
 	namestrcpy(&progress->writer, in.data + in.cursor);
 	in.cursor += (int) strlen(in.data + in.cursor) + 1;
 	if (in.cursor < in.len)
@@ -81,19 +82,17 @@ bool
 progress_is_in_our_history(const Progress *progress)
 {
 	TimeLineID timeline = GetWALInsertionTimeLine();
-	XLogRecPtr end = run_start;
+	List *history;
 
 	if (progress_is_of_this_run(progress))
 		return true;
-	if (progress->timeline != timeline)
-	{
-		List *history = readTimeLineHistory(timeline);
+	if (progress->timeline == timeline)
+		return run_could_deliver(progress->run, progress->position.lsn);
 
-		if (!tliInHistory(progress->timeline, history))
-			return false;
-		end = tliSwitchPoint(progress->timeline, history, NULL);
-	}
-	return progress->position.lsn < end;
+	/* A promoted standby need not have heard of the primary's last run. */
+	history = readTimeLineHistory(timeline);
+	return tliInHistory(progress->timeline, history) &&
+		   progress->position.lsn < tliSwitchPoint(progress->timeline, history, NULL);
 }
 
 bool

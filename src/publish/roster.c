@@ -106,6 +106,7 @@ enlist_topic(Roster *roster, const Topic *topic)
 
 	destination = enlist_destination(roster, stream->gateway_id, gateway);
 	listing->feed = feed ? feed : feed_create(topic->id);
+	listing->feed->at_least_once = gateway && !gateway->exactly_once;
 	feed_configure(listing->feed, stream, topic, listing->changelog);
 	destination->feeds = lappend(destination->feeds, listing->feed);
 	roster->feeds = lappend(roster->feeds, listing->feed);

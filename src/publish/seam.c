@@ -181,6 +181,8 @@ accept_records(Feed *feed, const Batch *records, const Record *mark)
 		record->topic_id = feed->topic_id;
 		record->timestamp = mark->timestamp;
 		record->position = feed->seam->placed;
+		if (record->kind != RECORD_SCHEMA)
+			record->offset = feed->seam->state.copy_id;
 		feed_accept(feed, record);
 	}
 }

@@ -175,8 +175,9 @@ add_record(Feed *feed, Record *record, Position floor, int64 now)
 		return true;
 	}
 
-	/* The resync that began a later epoch has copied the row again. */
-	if (record->position.epoch < feed->changelog->epoch)
+	/* A resync has copied the row again. A new epoch alone, as from cdc.attach(), has not. */
+	if (record->position.epoch < feed->changelog->epoch &&
+		record->offset < feed->changelog->copy_id)
 	{
 		record->kind = RECORD_GAP;
 		return true;
@@ -223,6 +224,7 @@ shipment_pack(Feed *feed, int64 *room)
 
 	feed->shipped = feed->delivered;
 	feed->shipped.position = part->after;
+	feed->shipped.may_lag = feed->at_least_once;
 	feed->shipped_records = 0;
 	add_records(feed, part);
 	if (position_cmp(feed->shipped.position, part->after) == 0)

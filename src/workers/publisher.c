@@ -242,7 +242,6 @@ run_publisher(void)
 	/* Capture, and the plugin used alone, drop all that has this origin. */
 	replorigin_session_origin = DoNotReplicateId;
 	state = my_database_state();
-	progress_begin_run();
 	MemoryContextSwitchTo(round);
 
 	worker_accept_request();
@@ -260,6 +259,7 @@ run_publisher(void)
 	}
 
 	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
+	progress_begin_run();
 	load_configuration();
 	park_killer();
 	worker_request(WORKER_CAPTURE, GetCurrentTimestamp());

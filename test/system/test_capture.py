@@ -1,6 +1,13 @@
 """From a commit to a topic: what is captured, in which order, and from when."""
 
+import itertools
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
 import pytest
+
 from rig import replay, wait_until
 
 TOPIC = "shop:public.orders"
@@ -195,3 +202,100 @@ def test_a_bucket_past_the_limit_is_lost_after_a_warning(shop, server):
     shop.sql("SELECT cdc.changelog_resume('orders')")
     shop.flush()
     assert replay(shop.read(TOPIC)) == shop.table("orders")
+
+
+def test_transaction_records_wait_while_all_their_tables_do(shop):
+    def statuses():
+        shop.flush()
+        return [record.json["status"] for record in shop.read("shop:transaction")]
+
+    metadata = """options => '{"provide.transaction.metadata": true}'"""
+    add(shop, f", pause => true, {metadata}")
+    shop.sql("INSERT INTO orders VALUES (1, 'sent by another tool')")
+    handed_over = shop.value("SELECT pg_current_wal_lsn()")
+    shop.sql("INSERT INTO orders VALUES (2, 'new')")
+    assert statuses() == []
+    shop.sql("SELECT cdc.changelog_resume('orders', after_lsn => %s)", handed_over)
+    assert statuses() == ["BEGIN", "END"]
+
+    state = "SELECT state FROM cdc.changelog_list() WHERE changelog = 'shop:transaction'"
+    shop.sql("SELECT cdc.changelog_pause('orders')")
+    assert shop.value(state) == "paused"
+    shop.sql(f"SELECT cdc.changelog_add('orders', 'shop:again', {metadata})")
+    assert shop.value(state) != "paused"
+    shop.sql("SELECT cdc.changelog_pause(changelog => %s)", TOPIC)
+    assert shop.value(state) != "paused"
+
+
+def test_producers_that_overlap_do_not_keep_the_slot_from_being_ready(db, server):
+    server.set({"cdc.enabled": "off"})
+    db.sql("SELECT cdc.stream_create('mail', is_changelog => false)")
+    db.sql("SELECT cdc.produce('mail:out', 'first')")
+    sent = [b"first"]
+
+    with db.session() as one, db.session() as other, ThreadPoolExecutor(2) as pool:
+        done = threading.Event()
+
+        def keep_producing(session, name):
+            """Each waits with its transaction open until the other is inside its next one."""
+            for number in itertools.takewhile(lambda _: not done.is_set(), itertools.count()):
+                session.sql("BEGIN; SELECT cdc.produce('mail:out', %s)", f"{name} {number}")
+                sent.append(f"{name} {number}".encode())
+                count = len(sent)
+                with suppress(TimeoutError):  # the other queues behind the publisher
+                    wait_until(lambda count=count: len(sent) > count, timeout=0.05)
+                session.sql("COMMIT")
+
+        producers = [pool.submit(keep_producing, *each) for each in ((one, "a"), (other, "b"))]
+        try:
+            server.set({"cdc.enabled": None})
+            db.flush()
+        finally:
+            done.set()
+        for producer in producers:
+            producer.result()
+    db.flush()
+    assert sorted(record.value for record in db.read("mail:out")) == sorted(sent)
+
+
+def test_records_produced_without_a_slot_are_kept_within_the_bucket_limit(db, server):
+    def produce(count):
+        db.sql(
+            """SELECT cdc.produce('mail:out', (SELECT string_agg(md5(g || '.' || i), '')
+                                               FROM generate_series(1, 300) i))
+               FROM generate_series(1, %s) g""",
+            count,
+        )
+
+    server.set({"cdc.max_bucket_size": "1MB"})
+    db.sql("SELECT cdc.stream_create('mail', is_changelog => false)")
+    db.sql("SELECT cdc.detach()")
+    produce(20)
+    db.sql("SELECT cdc.attach()")
+    db.flush()
+    assert len(db.read("mail:out")) == 20
+
+    db.sql("SELECT cdc.detach()")
+    produce(300)
+    assert "is lost" in db.notices[-1]
+    assert db.value("SELECT pg_table_size('cdc.outbox')") < 1024 * 1024
+    kept = db.value("SELECT count(*) FROM cdc.outbox")
+    db.sql("SELECT cdc.attach()")
+    db.wait_for_state("mail:out", "lost")
+    db.sql("SELECT cdc.changelog_resync(changelog => 'mail:out')")
+    produce(1)
+    db.flush()
+    assert len(db.read("mail:out")) == 20 + kept + 1
+
+
+def test_a_changelog_that_is_added_during_an_outage_buffers_at_once(shop, server):
+    """The destination's job is overdue already, and has most of a minute left."""
+    server.set({"cdc.outage_timeout": "100ms"})
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        shop.sql("SELECT cdc.gateway_create('g', %s)", f"127.0.0.1:{silent.getsockname()[1]}")
+        shop.sql("SELECT cdc.stream_create('far', gateway => 'g')")
+        for topic in ("far:first", "far:second"):
+            shop.sql("SELECT cdc.changelog_add('orders', %s)", topic)
+            shop.wait_for_state(topic, "buffering")
+        errors = shop.column("SELECT DISTINCT last_error FROM cdc.changelog_list()")
+        assert errors == ["the destination does not answer within cdc.outage_timeout"]

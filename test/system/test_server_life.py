@@ -233,6 +233,51 @@ def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
     assert upgraded.value("SELECT bool_and(ok) FROM cdc.catalog_verify()")
 
 
+def test_attach_does_not_pass_over_a_record_that_cannot_be_delivered(db):
+    capture(db)
+    db.sql("SELECT cdc.changelog_add('t', 's:odd', filter => '1 / (id - 2) <> 9')")
+    db.flush()
+    db.sql("SELECT cdc.changelog_pause(changelog => 's:odd')")
+    insert(db, 2)
+    db.sql("SELECT cdc.detach()")
+    db.sql("SELECT cdc.attach()")
+
+    db.sql("SELECT cdc.changelog_resume('t')")
+    db.wait_for_state("s:odd", "failed")
+    db.sql("SELECT cdc.changelog_skip('t')")
+    insert(db, 3)
+    assert events(db.read("s:odd")) == [("r", 1), ("c", 3)]
+
+
+def test_detach_refuses_while_a_consumer_feeds_a_changelog(db):
+    capture(db)
+    db.sql("SELECT cdc.consume('s:t', 'live')")
+    db.sql("SELECT cdc.changelog_add('live', 's')")
+    with db.raises("55006", "consumer_pause"):
+        db.sql("SELECT cdc.detach()")
+    db.sql("SELECT cdc.consumer_pause('live')")
+    db.sql("SELECT cdc.detach()")
+
+
+def test_a_destination_that_was_restored_to_an_earlier_state_is_lost(db, new_server):
+    far = new_server().create_database()
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    db.sql("SELECT cdc.gateway_create('far', conninfo => %s)", far.conninfo)
+    db.sql("SELECT cdc.stream_create('s', gateway => 'far')")
+    db.sql("SELECT cdc.changelog_add('t', 's:t')")
+    insert(db, 1)
+    backup = new_server(like=far.server).database(far.name)
+    insert(db, 2)
+
+    db.sql("SELECT cdc.gateway_edit('far', conninfo => %s)", backup.conninfo)
+    db.sql("INSERT INTO t VALUES (3)")
+    db.wait_for_state("s:t", "lost")
+    assert "acknowledged" in last_error(db)
+    db.sql("SELECT cdc.changelog_resync('t')")
+    db.flush()
+    assert replay(backup.read("s:t")) == db.table("t")
+
+
 def test_nothing_is_published_that_a_synchronous_standby_lacks(new_server, kafka):
     primary = new_server()
     db = primary.create_database()

@@ -145,7 +145,7 @@ def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
         # A broken type: its output function takes the number for a pointer.
         db.sql("""CREATE TYPE broken;
             CREATE FUNCTION broken_in(cstring) RETURNS broken LANGUAGE internal STRICT AS 'int4in';
-            CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal STRICT AS 'textout';
+            CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal AS 'textout';
             CREATE TYPE broken (input = broken_in, output = broken_out, like = int4);
             CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
         db.sql("SELECT cdc.changelog_add('bad', 'shop')")
@@ -198,7 +198,8 @@ def test_lag_time_grows_while_capture_is_down(db, server):
     db.wait_for(f"SELECT ({lag}) = '0'")
 
 
-def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
+def clone_with_a_topic(new_server, kafka):
+    """A stopped server that feeds Kafka, and a copy of it: their sessions, and the topic."""
     original = new_server()
     db = original.create_database()
     stream = kafka.unique()
@@ -209,13 +210,40 @@ def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
     shutil.rmtree(clone.data)
     clone.run("/bin/cp", "-aT", original.data, clone.data)
     clone.configure({"port": clone.port})
-    original.start()
+    return db, clone.database(db.name), f"{stream}.public.orders"
+
+
+def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
+    db, staging, topic = clone_with_a_topic(new_server, kafka)
+    db.server.start()
     db.sql("INSERT INTO orders VALUES (1, 'original')")
     db.flush()
 
-    staging = clone.start().database(db.name)
+    staging.server.start()
     staging.sql("INSERT INTO orders VALUES (1, 'staging')")
     staging.wait_for_state("shop:public.orders", "lost")
     db.sql("INSERT INTO orders VALUES (2, 'original')")
     db.flush()
-    assert replay(kafka.read(f"{stream}.public.orders")) == db.table("orders")
+    assert replay(kafka.read(topic)) == db.table("orders")
+
+
+def test_a_server_does_not_take_the_progress_of_its_copy_for_its_own(new_server, kafka):
+    """Though its own WAL has gone further, so that the position alone could be its own."""
+    db, staging, topic = clone_with_a_topic(new_server, kafka)
+    staging.server.start()
+    staging.sql("CREATE TABLE noise AS SELECT generate_series(1, 1000)")
+    staging.sql("INSERT INTO orders VALUES (1, 'staging')")
+    staging.flush()
+
+    db.server.configure({"cdc.enabled": "off"})
+    db.server.start()
+    db.sql("INSERT INTO orders VALUES (2, 'original')")
+    db.sql("CREATE TABLE noise AS SELECT generate_series(1, 20000)")
+    db.server.set({"cdc.enabled": "on"})
+    db.wait_for_state("shop:public.orders", "lost")
+
+    db.sql("SELECT cdc.changelog_resync('orders')")
+    db.flush()
+    staging.sql("INSERT INTO orders VALUES (3, 'staging')")
+    staging.wait_for_state("shop:public.orders", "lost")
+    assert replay(kafka.read(topic)) == db.table("orders")
