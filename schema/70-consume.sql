@@ -134,6 +134,12 @@ CREATE TRIGGER changed AFTER INSERT OR UPDATE OF revision OR DELETE ON cdc.consu
     EXECUTE FUNCTION cdc.config_changed();
 ALTER TABLE cdc.consumer ENABLE ALWAYS TRIGGER changed;
 
+-- Not dumped: a consumer must not write while a restore is still loading its table and cursors.
+CREATE TABLE cdc.started_consumer (
+    id integer PRIMARY KEY REFERENCES cdc.consumer ON DELETE CASCADE
+);
+COMMENT ON TABLE cdc.started_consumer IS 'the consumers that were started here, and not just restored';
+
 CREATE FUNCTION cdc.consume(topic text, target text, partitions integer[] DEFAULT NULL,
     stream_table boolean DEFAULT false, cols_to_drop text[] DEFAULT NULL, gateway text DEFAULT NULL,
     format text DEFAULT NULL, key_columns text[] DEFAULT NULL, compare text DEFAULT NULL,

@@ -95,11 +95,24 @@ first_expired_partition(const Consumer *consumer, TopicExtents topic)
 	return -1;
 }
 
+static void
+move_cursors(const Consumer *consumer, TopicExtents topic, bool to_end)
+{
+	CursorName name = consumer_cursors(consumer);
+
+	for (int32 i = 0; i < topic.partitions; i++)
+	{
+		LogExtent extent = topic.extents[i];
+
+		if (consumer_reads(consumer, i))
+			cursor_set(&name, i, to_end ? extent.next_offset : extent.first_offset, (Position){0});
+	}
+}
+
 /* The end is that of this moment, so it must be asked for now. */
 static void
 move_to_end(const Consumer *consumer, const Origin *origin, TopicExtents topic)
 {
-	CursorName name = consumer_cursors(consumer);
 	bool is_new = origin->stream && topic_state_get(origin->topic->id)->partitions == 0;
 
 	if (topic.partitions == 0 && !is_new)
@@ -109,11 +122,7 @@ move_to_end(const Consumer *consumer, const Origin *origin, TopicExtents topic)
 		topic = (TopicExtents){scan->partitions, scan->extents};
 		scan_close(scan);
 	}
-	for (int32 i = 0; i < topic.partitions; i++)
-	{
-		if (consumer_reads(consumer, i))
-			cursor_set(&name, i, topic.extents[i].next_offset, (Position){0});
-	}
+	move_cursors(consumer, topic, true);
 }
 
 void
@@ -135,10 +144,14 @@ start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic, con
 			errhint(
 				"To go without them, pass start => 'earliest'. cdc.changelog_resync() sends a table's rows again."));
 
-	consumer->start = from_beginning || from_end ? START_BEGINNING : START_EARLIEST;
+	/* What expires after this call is missed. Only an unreachable topic is left to the worker. */
+	consumer->start =
+		from_beginning || from_end || topic.partitions > 0 ? START_BEGINNING : START_EARLIEST;
 	consumer_store(consumer);
 	if (from_end)
 		move_to_end(consumer, origin, topic);
+	else if (expired >= 0)
+		move_cursors(consumer, topic, false);
 }
 
 static char *

@@ -396,21 +396,19 @@ check_record_has_order(const Event *event, const Consumer *consumer, int partiti
 }
 
 static void
+put_line(void *applier, const Event *event, Document row)
+{
+	put_row(applier, event, row);
+}
+
+static void
 put_plain_record(Applier *applier, const Event *event)
 {
 	const Value *value = event->value.value;
 
 	check_record_has_order(event, applier->intake.consumer, applier->partitions);
 	if (applier->intake.options->format == DECODE_DELIMITED)
-	{
-		foreach_member(line, value)
-		{
-			Document row = line_as_row(&applier->intake, event, line, &applier->notes_changed);
-
-			if (row.value)
-				put_row(applier, event, row);
-		}
-	}
+		applier->notes_changed |= lines_read(&applier->intake, event, put_line, applier);
 	else if (value->kind == VALUE_OBJECT)
 		put_row(applier, event, event->value);
 	else

@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
@@ -71,6 +72,7 @@ typedef struct Step
 	MergeStatus status;
 	int64 changes; /* applied in full */
 	bool is_busy;  /* a user has the consumer */
+	bool opening;  /* the table, so an error is no record's fault */
 	bool postponed;
 	bool committing;
 
@@ -123,6 +125,10 @@ begin_applying(Step *step)
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is locked"));
 	if (get_rel_name(consumer->target) == NULL)
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table was dropped"));
+	if (get_rel_persistence(consumer->target) != RELPERSISTENCE_PERMANENT)
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("the table is unlogged, so a crash would lose its rows"),
+				errhint("Run ALTER TABLE ... SET LOGGED, then cdc.consumer_resume()."));
 	check_rights(consumer, &origin);
 
 	job->source.topic_id = changelog ? changelog->topic_id : 0;
@@ -167,8 +173,10 @@ apply_events(Step *step)
 	{
 		MemoryContext caller;
 
-		if (step->applier.intake.target == NULL)
+		step->opening = step->applier.intake.target == NULL;
+		if (step->opening)
 			begin_applying(step);
+		step->opening = false;
 		step->applier.partitions = merge_partitions(merge);
 		caller = MemoryContextSwitchTo(scratch);
 		if (event)
@@ -289,8 +297,9 @@ static void
 note_trouble(void *arg)
 {
 	Step *step = arg;
-	const Record *record =
-		step->is_failure && step->job->merge ? merge_current(step->job->merge) : NULL;
+	const Record *record = step->is_failure && !step->opening && step->job->merge ?
+							   merge_current(step->job->merge) :
+							   NULL;
 	Consumer *consumer;
 	Origin origin;
 	char *text;

@@ -106,9 +106,6 @@ placing_of(Intake *intake, const Event *event)
 {
 	int32 version = record_table_version(event->record);
 
-	/* The fields of a delimited record are named after the table's own columns. */
-	if (intake->options->format == DECODE_DELIMITED)
-		version = 0;
 	return (Placing){intake->consumer, intake->options, intake->target,
 					 source_table(intake->source, version), version};
 }
@@ -118,7 +115,7 @@ has_fields_of(const FieldLayout *layout, const Value *object)
 {
 	int count = 0;
 
-	foreach_member(field, object)
+	foreach_member (field, object)
 	{
 		if (count == layout->count || !span_equals(field->name, layout->fields[count++].name))
 			return false;
@@ -149,7 +146,7 @@ count_fields(const Value *object)
 {
 	int count = 0;
 
-	foreach_member(field, object)
+	foreach_member (field, object)
 	{
 		if (++count > MaxHeapAttributeNumber)
 			bad_record(errmsg("record has more than %d fields", MaxHeapAttributeNumber));
@@ -186,8 +183,8 @@ make_layout(Intake *intake, const Event *event, Document object)
 	layout->schema = object.schema;
 	layout->dialect = dialect_of(intake->options, event);
 	layout->version = record_table_version(event->record);
-	foreach_member(member, object.value) layout->fields[layout->count++] =
-		make_field(&placing, layout, object.value, member);
+	foreach_member (member, object.value)
+		layout->fields[layout->count++] = make_field(&placing, layout, object.value, member);
 	intake->layouts = list_truncate(lcons(layout, intake->layouts), KEPT_LAYOUTS);
 	MemoryContextSwitchTo(caller);
 	return layout;
@@ -252,7 +249,7 @@ lists_name(const Value *names, Span name)
 {
 	if (names == NULL)
 		return false;
-	foreach_member(item, names)
+	foreach_member (item, names)
 	{
 		if (item->kind == VALUE_STRING && span_equals(value_text(item), name))
 			return true;
@@ -292,7 +289,7 @@ intake_read(Intake *intake, const Event *event, Document object, TargetRow *row)
 		layout = make_layout(intake, event, object);
 	remarks = is_new_row ? remarks_on(intake, event, layout) : (Remarks){0};
 	field = layout->fields;
-	foreach_member(value, object.value)
+	foreach_member (value, object.value)
 	{
 		if (field->column >= 0 && !row->given[field->column])
 			read_field(intake, field, value, &remarks, row);

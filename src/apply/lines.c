@@ -5,20 +5,18 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
 
 #include "apply/lines.h"
 
 static int
-count_fields(const Value *line, bool *all_null)
+count_fields(const Value *line)
 {
 	int count = 0;
 
-	*all_null = true;
-	foreach_member(field, line)
-	{
-		*all_null &= field->kind == VALUE_NULL;
+	foreach_member (field, line)
 		count++;
-	}
 	return count;
 }
 
@@ -52,23 +50,49 @@ table_names(const Intake *intake, bool with_generated)
 	return names;
 }
 
-/* Without a header so far, all names must be there: one word alone may well be data. */
-static bool
-looks_like_header(const Intake *intake, const Value *line, int count, const List *names)
+/* The first key column that is not among the names, or NULL. */
+static const char *
+missing_key_name(Intake *intake, const List *names)
 {
-	List *seen = NIL;
+	ListCell *cell;
 
-	foreach_member(field, line)
+	if (intake->consumer->stream_table)
+		return NULL;
+	foreach (cell, intake->consumer->key_columns ? intake_key_columns(intake) :
+												   intake->target->primary_key)
+	{
+		const char *name = NameStr(TupleDescAttr(intake->target->desc, lfirst_int(cell))->attname);
+
+		if (!names_include(names, name))
+			return name;
+	}
+	return NULL;
+}
+
+/* One word alone may well be data. A few new names are allowed beside those of the key. */
+static bool
+looks_like_header(Intake *intake, const Value *line, const List *names)
+{
+	List *known = NIL;
+	int others = 0;
+
+	foreach_member (field, line)
 	{
 		char *name = as_name(field);
 
-		if (names_include(seen, name) ||
-			(!names_include(names, name) && !names_include(intake->consumer->cols_to_drop, name) &&
-			 find_column(intake->target->desc, name) < 0))
+		if (name[0] == '\0')
+			continue;
+		if (names_include(known, name))
 			return false;
-		seen = lappend(seen, name);
+		if (names_include(names, name) || names_include(intake->consumer->cols_to_drop, name) ||
+			find_column(intake->target->desc, name) >= 0)
+			known = lappend(known, name);
+		else if (2 * ++others > list_length(names))
+			return false;
 	}
-	return count > 1 || list_length(names) == 1;
+	if (others > 0 && (others >= list_length(known) || missing_key_name(intake, known)))
+		return false;
+	return list_length(known) >= Min(list_length(names), 2);
 }
 
 static void
@@ -76,34 +100,30 @@ take_header(Intake *intake, const Value *line, int count)
 {
 	MemoryContext caller = MemoryContextSwitchTo(intake->context);
 	Consumer *consumer = intake->consumer;
-	ListCell *cell;
+	const char *missing;
 
 	if (count > MaxHeapAttributeNumber)
 		bad_record(errmsg("header line has more than %d fields", MaxHeapAttributeNumber));
 	consumer->header = NIL;
-	foreach_member(field, line) consumer->header = lappend(consumer->header, as_name(field));
+	foreach_member (field, line)
+		consumer->header = lappend(consumer->header, as_name(field));
 	MemoryContextSwitchTo(caller);
 
 	/* Spreadsheets save empty columns on the right. */
 	while (*(char *) llast(consumer->header) == '\0' && list_length(consumer->header) > 1)
 		consumer->header = list_delete_last(consumer->header);
 
-	foreach (cell, consumer->key_columns ? intake_key_columns(intake) : intake->target->primary_key)
-	{
-		const char *name = NameStr(TupleDescAttr(intake->target->desc, lfirst_int(cell))->attname);
-
-		if (!consumer->stream_table && !names_include(consumer->header, name))
-			bad_record(
-				errmsg("header line lacks key column \"%s\"", name),
-				errhint(
-					"Check the options \"header\" and \"separator\", and send no title above the header."));
-	}
+	missing = missing_key_name(intake, consumer->header);
+	if (missing)
+		bad_record(errmsg("header line lacks key column \"%s\"", missing),
+				   errhint("Check the options \"header\" and \"separator\", and send no title "
+						   "above the header."));
 }
 
 static bool
 is_empty_from(const Value *line, int first)
 {
-	foreach_member(field, line)
+	foreach_member (field, line)
 	{
 		if (first-- <= 0 && field->kind != VALUE_NULL)
 			return false;
@@ -111,35 +131,78 @@ is_empty_from(const Value *line, int first)
 	return true;
 }
 
-Document
+static void
+refuse_count(int count, const List *names)
+{
+	bad_record(errmsg_plural("line has %d field, but %d are expected",
+							 "line has %d fields, but %d are expected", count, count,
+							 list_length(names)),
+			   errhint("Check the option \"separator\", and quote fields that hold it."));
+}
+
+/* Only a source in this database tells the names. Elsewhere, columns can only have been added. */
+static List *
+changelog_names(Intake *intake, int32 version, int count)
+{
+	List *names = source_field_names(source_table(intake->source, version), version);
+
+	if (list_length(names) != count)
+		names = list_truncate(table_names(intake, true), count);
+	if (list_length(names) != count)
+		refuse_count(count, names);
+	return names;
+}
+
+static Document
 line_as_row(Intake *intake, const Event *event, const Value *line, bool *header_changed)
 {
 	HeaderRule rule = intake->options->header;
-	bool from_changelog = record_table_version(event->record) != 0;
-	List *names =
-		intake->consumer->header ? intake->consumer->header : table_names(intake, from_changelog);
-	bool all_null;
-	int count = count_fields(line, &all_null);
+	int32 version = record_table_version(event->record);
+	int count = count_fields(line);
+	List *names = intake->consumer->header;
 
-	if (all_null && !from_changelog)
+	if (version != 0)
+		return name_values(changelog_names(intake, version, count), line->first);
+	if (is_empty_from(line, 0))
 		return (Document){0};
+
+	if (names == NIL)
+		names = table_names(intake, false);
 	if ((rule == HEADER_FIRST && intake->consumer->header == NIL) ||
-		(rule != HEADER_NONE && !from_changelog && looks_like_header(intake, line, count, names)))
+		(rule != HEADER_NONE && looks_like_header(intake, line, names)))
 	{
 		take_header(intake, line, count);
 		*header_changed = true;
 		return (Document){0};
 	}
-
-	/* A changelog's older records lack the columns that were added since. */
-	if (count < list_length(names) && from_changelog)
-		names = list_truncate(list_copy(names), count);
-	if (count < list_length(names) ||
-		(count > list_length(names) &&
-		 (from_changelog || !is_empty_from(line, list_length(names)))))
-		bad_record(errmsg_plural("line has %d field, but %d are expected",
-								 "line has %d fields, but %d are expected", count, count,
-								 list_length(names)),
-				   errhint("Check the option \"separator\", and quote fields that hold it."));
+	if (count < list_length(names) || !is_empty_from(line, list_length(names)))
+		refuse_count(count, names);
 	return name_values(names, line->first);
+}
+
+bool
+lines_read(Intake *intake, const Event *event, RowCallback take_row, void *arg)
+{
+	MemoryContext scratch =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc line", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(scratch);
+	bool header_changed = false;
+	bool lacked_header = false;
+
+	foreach_member (line, event->value.value)
+	{
+		Document row = line_as_row(intake, event, line, &header_changed);
+
+		CHECK_FOR_INTERRUPTS();
+		if (lacked_header && header_changed)
+			bad_record(errmsg("record has lines above its header"),
+					   errhint("Send no title above the header."));
+		lacked_header |= row.value && intake->consumer->header == NIL;
+		if (row.value)
+			take_row(arg, event, row);
+		MemoryContextReset(scratch);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+	return header_changed;
 }

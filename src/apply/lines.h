@@ -7,11 +7,13 @@
 
 #include "apply/intake.h"
 
+typedef void (*RowCallback)(void *arg, const Event *event, Document row);
+
 /*
- * The line as an object, whose names come from the header or else the table.
- * Null for a line that holds no row. A header becomes the consumer's.
+ * Hands over each line that holds a row as an object, whose names come from the
+ * source, the header or else the table. A header becomes the consumer's, and the
+ * result says whether there was one.
  */
-extern Document line_as_row(Intake *intake, const Event *event, const Value *line,
-							bool *header_changed);
+extern bool lines_read(Intake *intake, const Event *event, RowCallback take_row, void *arg);
 
 #endif

@@ -109,6 +109,10 @@ add_lane(Merge *merge, int32 partition, LogExtent extent)
 	initStringInfo(&lane->records);
 	lane->fetched = cursor.next_offset;
 	lane->committed = cursor;
+
+	/* Has the earliest offset stored, or it would move on with the records that expire. */
+	if (cursor.moved_at == 0 && merge->consumer->start == START_EARLIEST)
+		lane->committed.next_offset = -1;
 	lane->position = cursor.position;
 	lane->event_context = AllocSetContextCreate(merge->context, "cdc event", EVENT_CONTEXT_BYTES,
 												EVENT_CONTEXT_BYTES, ALLOCSET_DEFAULT_MAXSIZE);

@@ -54,16 +54,16 @@ is_current(const Link *link, const List *replicas)
 
 	foreach (cell, replicas)
 	{
-		const Replica *new = lfirst(cell);
+		const Replica *now = lfirst(cell);
 		LinkEnd source;
 		LinkEnd target;
 
-		if (new->id != old->id)
+		if (now->id != old->id)
 			continue;
-		find_ends(new, link->inbound, &source, &target);
-		return new->paused == old->paused &&new->removed == old->removed &&new->epoch ==
-				   old->epoch &&new->attempt == old->attempt &&same_end(&source, &link->source) &&
-			   same_end(&target, &link->target);
+		find_ends(now, link->inbound, &source, &target);
+		return now->paused == old->paused && now->removed == old->removed &&
+			   now->epoch == old->epoch && now->attempt == old->attempt &&
+			   same_end(&source, &link->source) && same_end(&target, &link->target);
 	}
 	return false;
 }

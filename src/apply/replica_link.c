@@ -174,7 +174,8 @@ fail_link(Link *link, LogStatus status, const char *error)
 	}
 	link->fault = status == LOG_REFUSED ? LINK_FAILED : LINK_BUFFERING;
 	link->next_join = 0;
-	foreach_route(route, link, scan) route->joined = false;
+	foreach_route (route, link, scan)
+		route->joined = false;
 	if (status == LOG_REFUSED)
 		note_synced(link);
 	end_round(link, MAX_FAULT_PAUSE_MS);
@@ -239,7 +240,7 @@ begin_round(Link *link, TimestampTz now)
 	link->flush_request = flush_request;
 	link->moved = false;
 	link->listing = NULL;
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		route->listed = NULL;
 		route->exists = route->failed_in_round = false;
@@ -321,7 +322,7 @@ finish_round(Link *link, bool level)
 	bool waits = false;
 
 	link->fault = LINK_REPLICATING;
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		/* Only the next listing can tell whether that is a fault. */
 		if (route_is_ahead(link, route))
@@ -346,11 +347,10 @@ begin_lap(Link *link, bool first)
 	HASH_SEQ_STATUS scan;
 
 	link->lap = NIL;
-	foreach_route(route, link,
-				  scan) if (route->joined && route->listed && !route->is_echo &&
-							!route_is_ahead(link, route) &&
-							(route_lag(route) > 0 || (first && has_new_cursors(link, route))))
-		link->lap = lappend(link->lap, route);
+	foreach_route (route, link, scan)
+		if (route->joined && route->listed && !route->is_echo && !route_is_ahead(link, route) &&
+			(route_lag(route) > 0 || (first && has_new_cursors(link, route))))
+			link->lap = lappend(link->lap, route);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -395,10 +395,10 @@ take_listing(Link *link, Message *reply)
 	}
 
 	link->joining = NIL;
-	foreach_route(route, link, scan) if (!link->replica->paused && !route->joined &&
-										 route->listed && !route->failed_in_round &&
-										 (link->hurried || now >= route->retry_at)) link->joining =
-		lappend(link->joining, route);
+	foreach_route (route, link, scan)
+		if (!link->replica->paused && !route->joined && route->listed && !route->failed_in_round &&
+			(link->hurried || now >= route->retry_at))
+			link->joining = lappend(link->joining, route);
 	if (link->joining == NIL && now < link->next_join && !link->hurried)
 	{
 		begin_lap(link, true);

@@ -120,7 +120,7 @@ accept_losses(Link *link)
 	HASH_SEQ_STATUS scan;
 
 	transaction_begin();
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		for (int32 i = 0; route->listed && i < route->partitions; i++)
 		{
@@ -171,7 +171,7 @@ routes_follow_listing(Link *link)
 		follow_item(link, lfirst(cell));
 		reached |= ((const MessageItem *) lfirst(cell))->status == LOG_OK;
 	}
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		if (route->exists)
 			continue;
@@ -263,7 +263,7 @@ sum_up(Link *link)
 	int64 lag = 0;
 	HASH_SEQ_STATUS scan;
 
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		lag += route_lag(route);
 		troubled += route->error != NULL;
@@ -305,7 +305,7 @@ record_ends(Link *link, bool store)
 	bool differs = false;
 	HASH_SEQ_STATUS scan;
 
-	foreach_route(route, link, scan)
+	foreach_route (route, link, scan)
 	{
 		for (int32 i = 0; i < route->partitions; i++)
 		{

@@ -7,9 +7,13 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type_d.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/typcache.h"
 
 #include "apply/shape.h"
 #include "catalog/names.h"
@@ -173,6 +177,39 @@ place_field(const Placing *placing, const Value *row, const Value *field)
 	return column >= 0 && TupleDescAttr(desc, column)->attgenerated ? FIELD_IGNORED : column;
 }
 
+/* The owner of a domain or a composite type can have any code run by whoever stores a value. */
+static bool
+is_trusted(Oid type, const Target *target)
+{
+	Oid owner = GetSysCacheOid1(TYPEOID, Anum_pg_type_typowner, ObjectIdGetDatum(type));
+
+	return type_is_enum(type) ||
+		   (OidIsValid(owner) && has_privs_of_role(owner, target->relation->rd_rel->relowner));
+}
+
+/* The source's type, or else the nearest that is safe and takes the nulls that will come. */
+static ColumnType
+storable_type(const Placing *placing, ColumnType type)
+{
+	Oid element = get_element_type(type.oid);
+	bool gets_nulls = placing->consumer->stream_table || placing->target->desc->natts > 0;
+
+	if (is_trusted(OidIsValid(element) ? element : type.oid, placing->target) &&
+		!(gets_nulls && DomainHasConstraints(type.oid)))
+		return type;
+	if (OidIsValid(element))
+	{
+		type = storable_type(placing, (ColumnType){element, type.typmod});
+		if (!OidIsValid(get_element_type(type.oid)))
+			type.oid = get_array_type(type.oid);
+		return type;
+	}
+	if (get_typtype(type.oid) != TYPTYPE_DOMAIN)
+		return (ColumnType){TEXTOID, -1};
+	type.oid = getBaseTypeAndTypmod(type.oid, &type.typmod);
+	return storable_type(placing, type);
+}
+
 /* InvalidOid if neither the source nor a schema says. */
 static ColumnType
 declared_type(const Placing *placing, Document row, const Value *field)
@@ -182,7 +219,7 @@ declared_type(const Placing *placing, Document row, const Value *field)
 	ColumnType type = {InvalidOid, -1};
 
 	if (source)
-		return (ColumnType){source->type, source->typmod};
+		return storable_type(placing, (ColumnType){source->type, source->typmod});
 	if (schema)
 		type.oid = schema_sql_type(schema, &type.typmod);
 	else if (row.schema && row.schema->kind == SCHEMA_STRUCT)
@@ -280,7 +317,9 @@ follow_column(Fitting *fitting, Document row, const Value *field, int column)
 	const SourceColumn *source = source_of(placing, field);
 	const char *name = source ? source->name : NameStr(attribute->attname);
 	ColumnType have = {attribute->atttypid, attribute->atttypmod};
-	ColumnType type = widened(have, declared_type(placing, row, field));
+	ColumnType need = declared_type(placing, row, field);
+	bool became_text = source && source->was_retyped && source->type == TEXTOID;
+	ColumnType type = became_text ? need : widened(have, need);
 
 	if (strcmp(name, NameStr(attribute->attname)) != 0)
 		fitting->renames = lappend(
@@ -296,17 +335,20 @@ fit_fields(Fitting *fitting, Document document, const Value *seen)
 {
 	const Placing *placing = fitting->placing;
 
-	foreach_member(field, document.value)
+	foreach_member (field, document.value)
 	{
 		int column = place_field(placing, document.value, field);
 		char *name = wanted_name(placing, field);
-		ColumnType type = declared_type(placing, document, field);
 
 		if (column == FIELD_IGNORED || value_member(seen, field->name) ||
 			(placing->version == 0 && names_include(fitting->added, name)))
 			continue;
 		if (column == FIELD_HAS_NO_COLUMN)
+		{
+			ColumnType type = declared_type(placing, document, field);
+
 			add_column(fitting, name, OidIsValid(type.oid) ? type : inferred_type(field));
+		}
 		else if (placing->consumer->made_target)
 			follow_column(fitting, document, field, column);
 	}
@@ -327,8 +369,8 @@ add_primary_key(Fitting *fitting, Document key)
 
 	if (names == NIL && value_is(key.value, VALUE_OBJECT))
 	{
-		foreach_member(field, key.value) names =
-			lappend(names, wanted_name(fitting->placing, field));
+		foreach_member (field, key.value)
+			names = lappend(names, wanted_name(fitting->placing, field));
 	}
 	foreach (cell, names)
 	{

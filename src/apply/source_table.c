@@ -56,9 +56,17 @@ column_named(const SourceVersion *version, const char *name, bool as_field)
 	return NULL;
 }
 
+static bool
+is_chosen(const Changelog *changelog, const char *name)
+{
+	return (changelog->columns == NIL || has_string(changelog->columns, name)) &&
+		   !has_string(changelog->exclude_columns, name);
+}
+
 /* A rename is a command of its own, and leaves each column in its place. */
 static SourceVersion *
-follow_version(const SourceVersion *previous, const TableVersion *recorded)
+follow_version(const SourceVersion *previous, const TableVersion *recorded,
+			   const Changelog *changelog)
 {
 	SourceVersion *next = palloc0(sizeof(SourceVersion));
 	bool renames = previous && strstr(recorded->change, "rename column") == recorded->change &&
@@ -69,7 +77,8 @@ follow_version(const SourceVersion *previous, const TableVersion *recorded)
 	next->definitions = recorded->definition->columns;
 	foreach (cell, next->definitions)
 	{
-		char *name = ((ColumnDefinition *) lfirst(cell))->name;
+		const ColumnDefinition *definition = lfirst(cell);
+		char *name = definition->name;
 		SourceColumn *column = previous ? column_named(previous, name, false) : NULL;
 
 		if (column == NULL && renames)
@@ -80,6 +89,10 @@ follow_version(const SourceVersion *previous, const TableVersion *recorded)
 		else if (column == NULL)
 			column = palloc0(sizeof(SourceColumn));
 		column->name = name;
+		column->was_retyped |=
+			column->declared_as && strcmp(column->declared_as, definition->type) != 0;
+		column->declared_as = definition->type;
+		column->is_sent = is_chosen(changelog, name);
 		next->columns = lappend(next->columns, column);
 	}
 	return next;
@@ -105,10 +118,9 @@ describe_column(SourceColumn *column, const SourceVersion *newest, const Changel
 	{
 		column->type = TEXTOID;
 		column->typmod = -1;
+		column->was_retyped = true;
 	}
-	column->is_sent = (changelog->columns == NIL || has_string(changelog->columns, column->name)) &&
-					  !has_string(changelog->exclude_columns, column->name) &&
-					  get_attgenerated(changelog->source, number) != 'v';
+	column->is_sent &= get_attgenerated(changelog->source, number) != 'v';
 }
 
 static SourceTable *
@@ -126,7 +138,7 @@ load_table(const Changelog *changelog)
 	table = palloc0(sizeof(SourceTable));
 	foreach (cell, recorded)
 	{
-		newest = follow_version(newest, table_version_get(followed, lfirst_int(cell)));
+		newest = follow_version(newest, table_version_get(followed, lfirst_int(cell)), changelog);
 		table->history = lcons(newest, table->history);
 	}
 	table->version = newest->version;
@@ -153,20 +165,42 @@ source_table(SourceCache *cache, int32 version)
 	return cache->topic_id != 0 ? cache->table : NULL;
 }
 
-const SourceColumn *
-source_column(const SourceTable *table, int32 version, const char *field)
+static const SourceVersion *
+columns_as_of(const SourceTable *table, int32 version)
 {
 	ListCell *cell;
 
 	foreach (cell, table && version <= table->version ? table->history : NIL)
 	{
-		const SourceVersion *candidate = lfirst(cell);
-		const SourceColumn *column;
-
-		if (candidate->version > version)
-			continue;
-		column = column_named(candidate, field, false);
-		return column ? column : column_named(candidate, field, true);
+		if (((const SourceVersion *) lfirst(cell))->version <= version)
+			return lfirst(cell);
 	}
 	return NULL;
+}
+
+const SourceColumn *
+source_column(const SourceTable *table, int32 version, const char *field)
+{
+	const SourceVersion *then = columns_as_of(table, version);
+	const SourceColumn *column = then ? column_named(then, field, false) : NULL;
+
+	return then && !column ? column_named(then, field, true) : column;
+}
+
+List *
+source_field_names(const SourceTable *table, int32 version)
+{
+	const SourceVersion *then = columns_as_of(table, version);
+	List *names = NIL;
+	ListCell *definition;
+	ListCell *column;
+
+	if (then == NULL)
+		return NIL;
+	forboth (definition, then->definitions, column, then->columns)
+	{
+		if (((const SourceColumn *) lfirst(column))->is_sent)
+			names = lappend(names, ((ColumnDefinition *) lfirst(definition))->name);
+	}
+	return names;
 }

@@ -16,7 +16,9 @@ typedef struct SourceColumn
 	List *former_names; /* those that no other column has now */
 	Oid type;			/* of what the records hold; InvalidOid if it was dropped */
 	int32 typmod;
-	bool is_sent; /* by the changelog as it is now */
+	char *declared_as; /* private */
+	bool was_retyped;  /* by DDL or a mask */
+	bool is_sent;	   /* by the changelog as it is now */
 } SourceColumn;
 
 typedef struct SourceTable
@@ -41,6 +43,9 @@ extern const SourceTable *source_table(SourceCache *cache, int32 version);
 /* The column that a field of a record of that version stands for, or NULL. */
 extern const SourceColumn *source_column(const SourceTable *table, int32 version,
 										 const char *field);
+
+/* The names of the fields of a record of that version, if the changelog chose as it does now. */
+extern List *source_field_names(const SourceTable *table, int32 version);
 
 /* Whether a field is named for the column, as it is or as Avro spells it. */
 extern bool field_is_named_for(const char *field, const char *column);

@@ -12,7 +12,9 @@
 #include "base/compat.h"
 #include "catalog/consumer.h"
 
-#define LIVE_CONSUMERS "SELECT c.* FROM cdc.consumer c JOIN pg_class r ON r.oid = c.target"
+#define LIVE_CONSUMERS \
+	"SELECT c.*, EXISTS (SELECT FROM cdc.started_consumer s WHERE s.id = c.id) AS started " \
+	"FROM cdc.consumer c JOIN pg_class r ON r.oid = c.target"
 
 static List *
 row_int_list(const Row *row, const char *column)
@@ -76,6 +78,12 @@ consumer_from_row(const Row *row)
 					   row_int64(row, "truncated_ordinal")},
 					  row_int64(row, "truncated_time")},
 	};
+	if (!row_bool(row, "started") && !consumer->failed)
+	{
+		consumer->failed = true;
+		consumer->last_error =
+			"it was restored from a dump; once the restore has ended, call cdc.consumer_resume()";
+	}
 	return consumer;
 }
 
@@ -181,6 +189,8 @@ consumer_store(Consumer *consumer)
 				arg_int32(consumer->id), arg_oid(consumer->creator),
 				arg_bool(consumer->start == START_EARLIEST), arg_bool(consumer->paused),
 				arg_bool(consumer->began_empty));
+	sql_execute("INSERT INTO cdc.started_consumer VALUES ($1) ON CONFLICT DO NOTHING",
+				arg_int32(consumer->id));
 	consumer_store_notes(consumer);
 }
 

@@ -18,8 +18,7 @@ typedef struct AvroReader
 	ValuePool pool;
 } AvroReader;
 
-/* The names in a tree come from the schema, so a small record could stand for any amount of them.
- */
+/* Names come from the schema, so a small record could stand for any amount of them. */
 #define MAX_NAME_BYTES (256 * 1024 * 1024)
 
 static Value *read_value(AvroReader *reader, const Schema *schema, int depth);

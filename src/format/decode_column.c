@@ -7,7 +7,9 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
+#include "utils/datetime.h"
 #include "utils/fmgroids.h"
+#include "utils/formatting.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
@@ -28,6 +30,7 @@ struct ColumnReader
 	Oid base_type;
 	char category;
 	bool is_hstore;
+	bool is_never_blank;   /* as text */
 	char delimiter;		   /* between values of this type in an array */
 	ColumnReader *element; /* of an array */
 
@@ -79,6 +82,14 @@ is_json_type(Oid type)
 	return type == JSONOID || type == JSONBOID;
 }
 
+static bool
+is_never_blank(Oid type, char category)
+{
+	return type == UUIDOID || category == TYPCATEGORY_NUMERIC || category == TYPCATEGORY_BOOLEAN ||
+		   category == TYPCATEGORY_DATETIME || category == TYPCATEGORY_TIMESPAN ||
+		   category == TYPCATEGORY_NETWORK;
+}
+
 ColumnReader *
 column_reader_create(Oid type, int32 typmod, const Schema *schema, const ChangelogOptions *dialect)
 {
@@ -101,6 +112,7 @@ column_reader_create(Oid type, int32 typmod, const Schema *schema, const Changel
 	get_type_io_data(reader->base_type, IOFunc_input, &len, &by_value, &align, &reader->delimiter,
 					 &ignored, &input);
 	reader->is_hstore = strcmp(get_func_name(input), "hstore_in") == 0;
+	reader->is_never_blank = is_never_blank(reader->base_type, reader->category);
 
 	reader->dialect = dialect;
 	reader->schema_is_implied = schema == NULL;
@@ -148,7 +160,7 @@ append_array(StringInfo out, const ColumnReader *element, const Value *array)
 	check_stack_depth();
 	initStringInfo(&text);
 	appendStringInfoChar(out, '{');
-	foreach_member(item, array)
+	foreach_member (item, array)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (item != array->first)
@@ -176,7 +188,7 @@ append_hstore(StringInfo out, const Value *value)
 		value = json_read(value_text(value), true);
 	if (!value_is(value, VALUE_OBJECT))
 		return false;
-	foreach_member(pair, value)
+	foreach_member (pair, value)
 	{
 		if (pair != value->first)
 			appendStringInfoChar(out, ',');
@@ -233,7 +245,23 @@ leading_digits(const char *text)
 	return (int) strspn(text, "0123456789");
 }
 
-/* Java gives years a sign, and has a year 0. Which of 01/02 is the month is not ours to guess. */
+/* Which of 01/02 is the month is not ours to guess. */
+static bool
+is_ambiguous_date(const char *text)
+{
+	const char *number = text + strcspn(text, "0123456789");
+	const char *lower = asc_tolower(text, strlen(text));
+	int digits = leading_digits(number);
+
+	for (int i = 0; i < MONTHS_PER_YEAR; i++)
+	{
+		if (strstr(lower, asc_tolower(months[i], strlen(months[i]))))
+			return false;
+	}
+	return digits == 1 || digits == 2 || (digits == 6 && number[digits] != '-');
+}
+
+/* Java gives years a sign, and has a year 0. */
 static void
 append_calendar_text(StringInfo out, Span span)
 {
@@ -243,8 +271,7 @@ append_calendar_text(StringInfo out, Span span)
 	int digits = leading_digits(year + has_sign);
 	const char *rest = year + has_sign + digits;
 
-	if (!has_sign && digits > 0 && digits <= 2 && *rest != '\0' && strchr("/.-", *rest) &&
-		leading_digits(rest + 1) > 0)
+	if (is_ambiguous_date(text))
 		bad_record(errmsg("date does not start with its year, so its day and month are ambiguous"),
 				   errhint("Write it as in ISO 8601, such as 2024-02-01."));
 
@@ -263,13 +290,30 @@ is_usual_calendar_text(Span text)
 		   isdigit((unsigned char) text.data[1]) && isdigit((unsigned char) text.data[2]);
 }
 
+/* Spreadsheets and data frames write whole numbers as 3.0. */
+static Span
+without_zero_fraction(Span text)
+{
+	const char *point = memchr(text.data, '.', text.len);
+	const char *end = text.data + text.len;
+
+	for (const char *place = point ? point + 1 : end; place < end; place++)
+	{
+		if (*place != '0' && *place != ' ')
+			return text;
+	}
+	return point ? (Span){text.data, (int) (point - text.data)} : text;
+}
+
 static void
 append_scalar(StringInfo out, const ColumnReader *reader, const Value *value)
 {
 	Span text = value_text(value);
 	Oid type = reader->base_type;
 
-	if (reader->category == TYPCATEGORY_BITSTRING && value->kind == VALUE_BOOLEAN)
+	if (type == INT2OID || type == INT4OID || type == INT8OID)
+		text = without_zero_fraction(text);
+	else if (reader->category == TYPCATEGORY_BITSTRING && value->kind == VALUE_BOOLEAN)
 		text = text.data[0] == 't' ? SPAN("1") : SPAN("0");
 	else if (reader->category == TYPCATEGORY_NUMERIC &&
 			 span_equals(text, SPAN("POSITIVE_INFINITY")))
@@ -334,10 +378,25 @@ append_value(StringInfo out, const ColumnReader *reader, const Value *value)
 		append_scalar(out, reader, value);
 }
 
+/* As a writer sends a missing value that quotes every field, or puts a space after each comma. */
+static bool
+is_blank_for_null(const ColumnReader *reader, const Value *value)
+{
+	Span text;
+
+	if (value->kind != VALUE_STRING || !reader->is_never_blank)
+		return false;
+	text = value_text(value);
+	while (text.len > 0 && text.data[text.len - 1] == ' ')
+		text.len--;
+	return text.len == 0;
+}
+
 Datum
 column_read(ColumnReader *reader, const Value *value, bool json_null, bool *isnull)
 {
-	*isnull = value->kind == VALUE_NULL && !(json_null && is_json_type(reader->base_type));
+	*isnull = value->kind == VALUE_NULL ? !(json_null && is_json_type(reader->base_type)) :
+										  is_blank_for_null(reader, value);
 	resetStringInfo(&reader->text);
 	if (!*isnull)
 		append_value(&reader->text, reader, value);
@@ -378,7 +437,7 @@ spells_placeholder(const Value *array, Span placeholder)
 	int count = 0;
 	int64 byte;
 
-	foreach_member(item, array)
+	foreach_member (item, array)
 	{
 		if (count == placeholder.len || !value_to_int64(item, &byte) ||
 			byte != (int8) placeholder.data[count++])

@@ -7,6 +7,7 @@
 #include "mb/pg_wchar.h"
 #include "utils/memutils.h"
 
+#include "catalog/names.h"
 #include "format/decode_event.h"
 
 /* How Kafka Connect writes a document with a schema. */
@@ -14,6 +15,9 @@
 #define PAYLOAD_PREFIX ",\"payload\":"
 
 #define KEPT_SCHEMAS 64
+
+/* Binary keys can look like frames, each with an id of its own. */
+#define KEPT_AVRO_IDS 1024
 
 typedef struct KnownSchema
 {
@@ -46,7 +50,8 @@ decode_format_by_name(const char *name)
 		if (pg_strcasecmp(name, names[format]) == 0)
 			return format;
 	}
-	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("unknown format \"%s\"", name),
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("unknown format \"%s\"", abbreviated(name)),
 			errhint("The formats are json, debezium, avro and delimited."));
 }
 
@@ -66,6 +71,7 @@ void
 decoder_trim(Decoder *decoder)
 {
 	if (list_length(decoder->connect_schemas) <= KEPT_SCHEMAS &&
+		list_length(decoder->avro_schemas) <= KEPT_AVRO_IDS &&
 		MemoryContextMemAllocated(decoder->schema_context, false) <= 64 * (Size) SCHEMA_MAX_BYTES)
 		return;
 	decoder->avro_schemas = NIL;

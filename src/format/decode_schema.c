@@ -184,7 +184,7 @@ schema_from_connect(const Value *json)
 			required(json, kind == SCHEMA_ARRAY ? "items" : "values", VALUE_OBJECT));
 	if (kind == SCHEMA_STRUCT)
 	{
-		foreach_member(field, required(json, "fields", VALUE_ARRAY))
+		foreach_member (field, required(json, "fields", VALUE_ARRAY))
 			add_member(schema, required_text(field, "field"), schema_from_connect(field));
 	}
 	return schema;
@@ -193,12 +193,12 @@ schema_from_connect(const Value *json)
 /* Avro's named types so far, as the members of a schema. */
 typedef Schema NamedTypes;
 
-static Schema *read_avro(const Value *json, const char *namespace, NamedTypes *named);
+static Schema *read_avro(const Value *json, const char *space, NamedTypes *named);
 
 static const char *
-full_name(const char *name, const char *namespace)
+full_name(const char *name, const char *space)
 {
-	return strchr(name, '.') || namespace[0] == '\0' ? name : psprintf("%s.%s", namespace, name);
+	return strchr(name, '.') || space[0] == '\0' ? name : psprintf("%s.%s", space, name);
 }
 
 static Schema *
@@ -218,14 +218,14 @@ find_member(const Schema *parent, Span name)
 }
 
 static Schema *
-read_avro_reference(const char *name, const char *namespace, const NamedTypes *named)
+read_avro_reference(const char *name, const char *space, const NamedTypes *named)
 {
 	int kind = find_kind(name, true);
 	Schema *schema;
 
 	if (kind >= 0 && kind <= SCHEMA_BYTES)
 		return new_schema(kind);
-	schema = find_member(named, span_of(full_name(name, namespace)));
+	schema = find_member(named, span_of(full_name(name, space)));
 	if (schema == NULL)
 		schema = find_member(named, span_of(name));
 	if (schema == NULL)
@@ -237,10 +237,10 @@ read_avro_reference(const char *name, const char *namespace, const NamedTypes *n
 
 /* Enters a record, enum or fixed under its name. Returns the namespace of what it holds. */
 static const char *
-define_avro_name(Schema *schema, const Value *json, const char *namespace, NamedTypes *named)
+define_avro_name(Schema *schema, const Value *json, const char *space, NamedTypes *named)
 {
 	const char *own = value_member_text(json, SPAN("namespace"));
-	const char *name = full_name(required_text(json, "name"), own ? own : namespace);
+	const char *name = full_name(required_text(json, "name"), own ? own : space);
 	const char *dot = strrchr(name, '.');
 
 	if (strlen(name) > 1000)
@@ -268,32 +268,31 @@ read_avro_meaning(Schema *schema, const Value *json)
 }
 
 static void
-read_avro_contents(Schema *schema, const Value *json, const char *namespace, NamedTypes *named)
+read_avro_contents(Schema *schema, const Value *json, const char *space, NamedTypes *named)
 {
 	switch (schema->kind)
 	{
 		case SCHEMA_ARRAY:
-			schema->item = read_avro(required(json, "items", VALUE_NULL), namespace, named);
+			schema->item = read_avro(required(json, "items", VALUE_NULL), space, named);
 			break;
 		case SCHEMA_MAP:
-			schema->item = read_avro(required(json, "values", VALUE_NULL), namespace, named);
+			schema->item = read_avro(required(json, "values", VALUE_NULL), space, named);
 			break;
 		case SCHEMA_FIXED:
-			(void) define_avro_name(schema, json, namespace, named);
+			(void) define_avro_name(schema, json, space, named);
 			(void) required(json, "size", VALUE_NUMBER);
 			read_number(json, SPAN("size"), &schema->fixed_len);
 			break;
 		case SCHEMA_ENUM:
-			(void) define_avro_name(schema, json, namespace, named);
-			foreach_member(symbol, required(json, "symbols", VALUE_ARRAY))
+			(void) define_avro_name(schema, json, space, named);
+			foreach_member (symbol, required(json, "symbols", VALUE_ARRAY))
 				add_member(schema, span_to_cstring(value_text(symbol)), NULL);
 			break;
 		case SCHEMA_STRUCT:
-			namespace
-			= define_avro_name(schema, json, namespace, named);
-			foreach_member(field, required(json, "fields", VALUE_ARRAY))
+			space = define_avro_name(schema, json, space, named);
+			foreach_member (field, required(json, "fields", VALUE_ARRAY))
 				add_member(schema, required_text(field, "name"),
-						   read_avro(required(field, "type", VALUE_NULL), namespace, named));
+						   read_avro(required(field, "type", VALUE_NULL), space, named));
 			break;
 		default:
 			break;
@@ -301,7 +300,7 @@ read_avro_contents(Schema *schema, const Value *json, const char *namespace, Nam
 }
 
 static Schema *
-read_avro(const Value *json, const char *namespace, NamedTypes *named)
+read_avro(const Value *json, const char *space, NamedTypes *named)
 {
 	const Value *type;
 	Schema *schema;
@@ -309,21 +308,22 @@ read_avro(const Value *json, const char *namespace, NamedTypes *named)
 
 	check_stack_depth();
 	if (json->kind == VALUE_STRING)
-		return read_avro_reference(span_to_cstring(value_text(json)), namespace, named);
+		return read_avro_reference(span_to_cstring(value_text(json)), space, named);
 	if (json->kind == VALUE_ARRAY)
 	{
 		schema = new_schema(SCHEMA_UNION);
-		foreach_member(branch, json) add_member(schema, "", read_avro(branch, namespace, named));
+		foreach_member (branch, json)
+			add_member(schema, "", read_avro(branch, space, named));
 		return schema;
 	}
 
 	type = required(json, "type", VALUE_NULL);
 	kind = type->kind == VALUE_STRING ? find_kind(required_text(json, "type"), true) : -1;
 	if (kind < 0)
-		return read_avro(type, namespace, named);
+		return read_avro(type, space, named);
 	schema = new_schema(kind);
 	read_avro_meaning(schema, json);
-	read_avro_contents(schema, json, namespace, named);
+	read_avro_contents(schema, json, space, named);
 	return schema;
 }
 

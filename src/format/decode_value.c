@@ -43,7 +43,7 @@ value_member(const Value *object, Span name)
 {
 	if (!value_is(object, VALUE_OBJECT))
 		return NULL;
-	foreach_member(member, object)
+	foreach_member (member, object)
 	{
 		if (span_equals(member->name, name))
 			return member;
@@ -131,7 +131,7 @@ append_members(StringInfo out, const Value *parent)
 
 	check_stack_depth();
 	appendStringInfoChar(out, is_object ? '{' : '[');
-	foreach_member(member, parent)
+	foreach_member (member, parent)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (member != parent->first)

@@ -1,5 +1,7 @@
 """Live tables that follow a changelog."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 FORMATS = ["json", "debezium", "avro"]
@@ -146,6 +148,37 @@ def test_changelogs_without_an_envelope(db, arguments):
     assert_in_step(db)
 
 
+def test_delimited_fields_keep_their_columns_through_ddl(db):
+    capture(db, "id int PRIMARY KEY, gone text, name text, note text", format="delimited")
+    db.sql("CREATE TABLE live (note text, name text, id int PRIMARY KEY)")
+    db.sql("INSERT INTO source VALUES (1, 'gone', 'name', 'note')")
+    db.sql("ALTER TABLE source DROP gone; INSERT INTO source VALUES (2, 'name', 'note')")
+    db.sql("ALTER TABLE source ADD n int; INSERT INTO source VALUES (3, 'name', 'note', 3)")
+    db.sql("SELECT cdc.consume('s:t', 'live')")
+    assert_in_step(db, "id, name, note, n + 1")
+
+
+def test_a_column_that_becomes_text_is_followed(db):
+    capture(db, "id int PRIMARY KEY, code int, doc text")
+    db.sql("INSERT INTO source VALUES (1, 1); SELECT cdc.consume('s:t', 'live')")
+    db.flush()
+    db.sql("ALTER TABLE live ALTER doc TYPE xml USING doc::xml")
+    db.sql("ALTER TABLE source ALTER code TYPE text; INSERT INTO source VALUES (2, 'two')")
+    assert_in_step(db)
+    assert columns_of(db, "live") == ["id integer", "code text", "doc xml"]
+
+
+def test_a_domain_that_refuses_null_is_no_obstacle(db):
+    db.sql("CREATE DOMAIN word AS text NOT NULL")
+    capture(db, "id int PRIMARY KEY, name word")
+    db.sql("SELECT cdc.consume('s:t', 'live'), cdc.consume('s:t', 'log', stream_table => true)")
+    db.sql("INSERT INTO source VALUES (1, 'a'), (2, 'b'); DELETE FROM source WHERE id = 1")
+    db.flush()
+    db.sql("ALTER TABLE source ADD more word DEFAULT 'x'; UPDATE source SET more = 'y'")
+    assert_in_step(db)
+    assert columns_of(db, "live") == ["id integer", "name word", "more text"]
+
+
 @pytest.mark.parametrize("format", ["json", "avro"])
 def test_a_stream_table_gets_each_change_once(db, format):
     capture(db, "id int PRIMARY KEY, name text, secret text", format=format)
@@ -193,6 +226,17 @@ def test_expired_records_are_reported(db):
     db.sql("SELECT cdc.consume('s:t', 'late', start => 'earliest'), cdc.consumer_skip('live')")
     db.flush()
     assert db.column("SELECT id FROM live") == db.column("SELECT id FROM late") == [2]
+
+
+def test_earliest_is_no_leave_to_miss_later_records(db):
+    capture(db, partitions=1)
+    db.sql(
+        "SELECT cdc.consume('s:t', 'live', start => 'earliest'); SELECT cdc.consumer_pause('live')"
+    )
+    db.sql("INSERT INTO source VALUES (1)")
+    db.flush()
+    db.sql("SELECT cdc.stream_purge('s'), cdc.consumer_resume('live')")
+    assert "expired" in failure(db)
 
 
 def test_a_bad_record_stops_its_consumer_alone_exactly_there(db):
@@ -300,6 +344,25 @@ def test_rows_are_written_as_the_owner(db, alice):
     assert db.rows("SELECT id, writer, who FROM live, seen") == [(1, "alice", "alice")]
 
 
+def test_the_owner_of_the_source_runs_no_code_as_the_owner_of_the_table(db, alice):
+    db.sql("SELECT cdc.consume('s:t', 'theirs'); ALTER TABLE source OWNER TO alice")
+    alice.sql(
+        """CREATE FUNCTION is_alice() RETURNS bool LANGUAGE sql RETURN current_user = 'alice';
+           CREATE DOMAIN hers AS varchar(9) CHECK (VALUE IS NULL OR is_alice());
+           CREATE TYPE pair AS (a hers); CREATE TYPE mood AS ENUM ('ok');
+           ALTER TABLE source ADD one hers, ADD many hers[], ADD pair pair, ADD mood mood;
+           INSERT INTO source VALUES (1, 'a', 'b', '{c}', '(d)', 'ok')"""
+    )
+    db.flush()
+    assert contents(db, "theirs") == contents(db, "source")
+    assert columns_of(db, "theirs")[2:] == [
+        "one character varying(9)",
+        "many character varying(9)[]",
+        "pair text",
+        "mood mood",
+    ]
+
+
 def test_forced_row_security_holds(db, alice):
     alice.sql(
         """ALTER TABLE live ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
@@ -349,6 +412,59 @@ def test_a_locked_table_holds_up_no_other(db, lock):
         )
     assert_in_step(db)
     assert consumer(db)["state"] == "running"
+
+
+def test_a_trigger_that_hangs_can_be_cancelled(db):
+    capture(db)
+    db.sql(
+        """CREATE TABLE live (LIKE source);
+           CREATE FUNCTION hang() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN PERFORM pg_sleep(600); RETURN NULL; END';
+           CREATE TRIGGER hang AFTER INSERT ON live EXECUTE FUNCTION hang();
+           SELECT cdc.consume('s:t', 'live'); INSERT INTO source VALUES (1)"""
+    )
+    hung = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    db.wait_for(f"SELECT true {hung}")
+    with ThreadPoolExecutor() as pool, db.session() as other:
+        pause = pool.submit(other.sql, "SELECT cdc.consumer_pause('live')")
+        db.wait_for("SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted)")
+        db.sql(f"SELECT pg_cancel_backend(pid) {hung}")
+        pause.result()
+    db.sql("DROP TRIGGER hang ON live; SELECT cdc.consumer_resume('live')")
+    assert_in_step(db)
+
+
+def test_a_table_that_became_unlogged_is_not_written(db):
+    capture(db)
+    db.sql("SELECT cdc.consume('s:t', 'live'); ALTER TABLE live SET UNLOGGED")
+    db.sql("INSERT INTO source VALUES (1)")
+    assert "unlogged" in failure(db)
+    with db.raises("55000", "has not failed on a record"):
+        db.sql("SELECT cdc.consumer_skip('live')")
+    db.sql("ALTER TABLE live SET LOGGED; SELECT cdc.consumer_resume('live')")
+    assert_in_step(db)
+
+
+def test_a_restored_consumer_waits_to_be_resumed(db, server):
+    """Or it would write to its table before the rows and the cursors are back."""
+    capture(db)
+    db.sql("SELECT cdc.consume('s:t', 'live', stream_table => true)")
+    db.sql("INSERT INTO source VALUES (1), (2)")
+    db.flush()
+    with server.create_database(extension=False) as restored:
+        restored.psql(db.run("pg_dump").stdout)
+        assert consumer(restored)["state"] == "failed"
+        assert "restored" in consumer(restored)["last_error"]
+        restored.sql(
+            "SELECT cdc.consumer_resume('live'), cdc.changelog_resync('source', reset => false)"
+        )
+        restored.flush()
+        assert restored.rows("SELECT id, op FROM live ORDER BY 2, 1") == [
+            (1, "c"),
+            (2, "c"),
+            (1, "r"),
+            (2, "r"),
+        ]
 
 
 def test_a_crash_repeats_nothing(db):

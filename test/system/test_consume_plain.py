@@ -98,6 +98,14 @@ UNTIDY = {
         {},
     ),
     "whole_file": ("delimited", ['id,name,staff\r\nd001,"Sales, East",3\r\n\r\nd002,,\r\n'], {}),
+    "all_quoted": ("delimited", ['"d001","Sales, East","3"', '"d002",,""'], {}),
+    "spaces": ("delimited", ['d001,"Sales, East", 3.0 ', "d002,, "], {}),
+    "trailing": ("delimited", ['id,name,staff,\nd001,"Sales, East",3,\nd002,,,'], {}),
+    "json_loose": (
+        "json",
+        ['{"id":"d001","name":"Sales, East","staff":3.00}', '{"id":"d002","staff":""}'],
+        {},
+    ),
     "json": ("json", ['{"id":"d001","name":"Sales, East","staff":3}', '{"id":"d002"}'], {}),
     "json_untidy": (
         None,
@@ -138,6 +146,8 @@ REFUSED = [
         {"header": True},
         'header line lacks key column "id"',
     ),
+    ("delimited", ["Our report,,\nid,name,staff\nd001,Sales,3"], {}, "lines above its header"),
+    ("delimited", ["d001,Sales,3.5"], {}, 'field "staff": invalid input syntax for type integer'),
     ("delimited", ["d001,Café,3".encode("cp1252")], {}, "not in UTF-8, at byte 9"),
     ("delimited", ["d001,Sales,3".encode("utf-16")], {}, "UTF-16"),
     ("json", ['{"id": "d001",}'], {}, "not valid JSON, near byte 15"),
@@ -165,9 +175,10 @@ def test_what_cannot_be_read_names_its_cause(inbox):
         assert inbox.rows(f"SELECT * FROM t{number}") == []
 
 
-def test_a_day_and_month_are_not_guessed(inbox):
+@pytest.mark.parametrize("day", ["04/02/2024", "\t4.2.24", "04 02 2024", "Sun 04/02/2024"])
+def test_a_day_and_month_are_not_guessed(inbox, day):
     inbox.sql("CREATE TABLE live (day date PRIMARY KEY)")
-    send(inbox, "days", "2024-02-01", "2024/02/02", "3 Feb 2024", "04/02/2024")
+    send(inbox, "days", "2024-02-01", "2024/02/02", "3 Feb 2024", day)
     inbox.sql("SELECT cdc.consume('in:days', 'live', format => 'delimited')")
     assert "ambiguous" in failure(inbox)
     assert inbox.column("SELECT day::text FROM live") == [f"2024-02-0{day}" for day in (1, 2, 3)]
@@ -185,6 +196,15 @@ def test_a_header_is_remembered_and_may_bring_columns(inbox):
     send(inbox, "t", "b,y,2")
     inbox.flush()
     assert inbox.rows("SELECT * FROM live ORDER BY id") == [(1, "a"), (2, "b")]
+
+
+def test_a_header_with_a_new_column_is_detected(inbox):
+    consume_case(inbox, "live", "delimited", ["name,id,floor", "Sales,d001,2", "name,d2,staff"], {})
+    inbox.flush()
+    assert inbox.rows("SELECT id, name, floor FROM live ORDER BY id") == [
+        ("d001", "Sales", "2"),
+        ("d2", "name", "staff"),
+    ]
 
 
 @pytest.mark.parametrize("sent_first", [False, True])
