@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
 #include "mb/pg_wchar.h"
@@ -13,6 +14,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
@@ -78,12 +80,46 @@ changelog_from_row(const Row *row)
 	return changelog;
 }
 
+/*
+ * Under a historic snapshot the server finds the present file of a user catalog
+ * table, but not those of its indexes. After VACUUM FULL or REINDEX, the file
+ * that an index had at the time is gone. The caller has locked the index.
+ */
+static bool
+index_is_readable(Oid oid)
+{
+	Relation index;
+	Relation classes;
+	Snapshot present;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+	bool readable;
+
+	if (!HistoricSnapshotActive())
+		return true;
+	index = index_open(oid, NoLock);
+	classes = table_open(RelationRelationId, AccessShareLock);
+	present = RegisterSnapshot(GetNonHistoricCatalogSnapshot(RelationRelationId));
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
+	scan = systable_beginscan(classes, ClassOidIndexId, true, present, 1, &key);
+	tuple = systable_getnext(scan);
+	readable = HeapTupleIsValid(tuple) &&
+			   ((Form_pg_class) GETSTRUCT(tuple))->relfilenode == index->rd_rel->relfilenode;
+	systable_endscan(scan);
+	UnregisterSnapshot(present);
+	table_close(classes, AccessShareLock);
+	index_close(index, NoLock);
+	return readable;
+}
+
 /* Reads under the catalog snapshot: the historic one while decoding, else the latest. */
 static List *
-scan_changelogs(const char *index, AttrNumber column, RegProcedure equals, Datum value)
+scan_changelogs(const char *index_name, AttrNumber column, RegProcedure equals, Datum value)
 {
 	Oid relid = own_relation("changelog");
 	List *changelogs = NIL;
+	Oid index;
 	ScanKeyData key;
 	SysScanDesc scan;
 	Relation table;
@@ -94,10 +130,13 @@ scan_changelogs(const char *index, AttrNumber column, RegProcedure equals, Datum
 		return NIL;
 	row.desc = RelationGetDescr(table);
 	ScanKeyInit(&key, column, BTEqualStrategyNumber, equals, value);
-	scan = systable_beginscan(table, own_relation(index), true, NULL, 1, &key);
+	index = own_relation(index_name);
+	LockRelationOid(index, AccessShareLock);
+	scan = systable_beginscan(table, index, index_is_readable(index), NULL, 1, &key);
 	while ((row.tuple = systable_getnext(scan)) != NULL)
 		changelogs = lappend(changelogs, changelog_from_row(&row));
 	systable_endscan(scan);
+	UnlockRelationOid(index, AccessShareLock);
 	table_close(table, AccessShareLock);
 	return changelogs;
 }
