@@ -79,6 +79,34 @@ def test_a_changelog_starts_and_ends_at_its_commit_however_far_capture_lags(shop
     assert changes(shop) == [("c", 3), ("c", 4)]
 
 
+@pytest.mark.parametrize(
+    "maintenance",
+    [
+        "VACUUM FULL",
+        "CLUSTER cdc.changelog USING changelog_source",
+        "REINDEX SCHEMA cdc",
+        "REINDEX TABLE CONCURRENTLY cdc.changelog",
+    ],
+)
+def test_capture_reads_past_configuration_after_maintenance(shop, server, maintenance):
+    add(shop)
+    shop.flush()
+    server.set({"cdc.enabled": "off"})
+    shop.wait_for("SELECT count(pid) FROM cdc.status", equals=0)
+    shop.sql("INSERT INTO orders VALUES (1, 'x')")
+    shop.sql("""SELECT cdc.changelog_edit('orders', filter => 'id > 2');
+                INSERT INTO orders VALUES (2, 'x'), (3, 'x')""")
+    shop.sql(maintenance)
+    shop.sql("INSERT INTO orders VALUES (0, 'x'), (4, 'x')")
+    server.set({"cdc.enabled": None})
+
+    assert [key for op, key in changes(shop) if op == "c"] == [1, 3, 4]
+
+    shop.sql(maintenance)
+    shop.sql("GRANT SELECT ON orders TO PUBLIC; INSERT INTO orders VALUES (5, 'x')")
+    assert changes(shop)[-1] == ("c", 5)
+
+
 def test_a_truncate_reaches_every_partition(shop):
     add(shop)
     shop.sql("INSERT INTO orders SELECT g, 'x' FROM generate_series(1, 20) g")
@@ -108,9 +136,8 @@ def test_an_error_in_one_changelog_leaves_the_others_running(shop):
 
 def test_a_forged_message_is_not_believed(shop):
     add(shop)
-    shop.sql(
-        "SELECT pg_logical_emit_message(true, 'cdc', 'x'), pg_logical_emit_message(false, 'cdc', '')"
-    )
+    shop.sql("SELECT pg_logical_emit_message(true, 'cdc', 'x')")
+    shop.sql("SELECT pg_logical_emit_message(false, 'cdc', '')")
     shop.sql("INSERT INTO orders VALUES (1, 'x')")
 
     assert changes(shop) == [("c", 1)]
@@ -173,6 +200,17 @@ def test_a_large_transaction_passes_through_little_memory(shop, server):
     shop.sql("INSERT INTO orders SELECT g, repeat('p', 900) FROM generate_series(1, 20000) g")
 
     assert changes(shop) == [("c", n) for n in range(1, 20001)]
+
+
+def test_what_a_migration_spills_is_shown_and_removed(shop, server):
+    server.set({"logical_decoding_work_mem": "64kB"})
+    add(shop)
+    shop.flush()
+    shop.sql("CREATE TABLE sidecar AS SELECT repeat('s', 900) FROM generate_series(1, 2000)")
+    shop.flush()
+
+    shop.wait_for("SELECT max(spill_bytes) > 1000000 FROM cdc.status")
+    assert list(server.data.glob("pg_replslot/*/*.spill")) == []
 
 
 def test_a_bucket_past_the_limit_is_lost_after_a_warning(shop, server):

@@ -1,10 +1,13 @@
 """What happens to a server and its databases must neither hang, nor lose, nor repeat a change."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from rig import replay, wait_until
+from rig import installation, replay, wait_until
+from rig.install import PostgreSQL
 
 # Far below every timeout of a Kafka client, and long enough for a busy machine.
 PROMPT = 20
@@ -206,7 +209,12 @@ def test_a_server_recovered_to_a_point_in_time_is_lost(new_server, kafka):
 
 
 def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
-    old, new = new_server(), new_server(start=False)
+    """From the system's release, so across major versions when PG names a later one."""
+    new = new_server(start=False)
+    system = PostgreSQL(Path(shutil.which("pg_config") or new.install.bindir / "pg_config"))
+    old = new_server(install=installation(system.major) if 15 <= system.major < new.major else None)
+    if new.major >= 18 > old.major:
+        new.run("pg_checksums", "--disable", "--no-sync", new.data)
     db = old.create_database()
     stream = capture(db, kafka)
     db.sql("SELECT cdc.stream_create('local')")
@@ -217,8 +225,8 @@ def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
     db.wait_for(SLOT, equals=None)
     old.stop()
 
-    bindir = new.install.bindir
-    directories = ["-b", bindir, "-B", bindir, "-d", old.data, "-D", new.data]
+    directories = ["-b", old.install.bindir, "-B", new.install.bindir]
+    directories += ["-d", old.data, "-D", new.data]
     ports = ["-p", str(old.port), "-P", str(new.port)]
     new.run("pg_upgrade", *directories, *ports, "-U", "postgres", "--no-sync")
     upgraded = new.start().database(db.name)
@@ -306,6 +314,8 @@ def test_a_promoted_standby_carries_on_or_says_that_it_cannot(new_server, kafka)
     primary = new_server()
     db = primary.create_database()
     stream = capture(db, kafka)
+    db.sql("SELECT cdc.stream_create('local'), cdc.changelog_add('t', 'local:t')")
+    db.flush()
     standby = new_server({"hot_standby_feedback": "on"}, standby_of=primary)
     if primary.major >= 17:
         primary.set({"synchronized_standby_slots": "standby"})
@@ -313,21 +323,51 @@ def test_a_promoted_standby_carries_on_or_says_that_it_cannot(new_server, kafka)
         synced = "SELECT bool_or(synced AND NOT temporary) FROM pg_replication_slots"
         wait_until(lambda: primary.admin.sql("CHECKPOINT") and standby.admin.value(synced), synced)
     insert(db, 2)
+
+    # Row 3 is in a bucket, row 4 delivered but not confirmed, and row 5 only in WAL.
+    db.sql("SELECT cdc.changelog_pause(changelog => 'local:t')")
+    insert(db, 3)
+    written = db.value("SELECT pg_current_wal_lsn()")
+    db.wait_for("SELECT max(confirmed_lsn) >= %s FROM cdc.status", written)
+    insert(db, 4)
     switch_off(db)
-    db.sql("INSERT INTO t VALUES (3)")
+    db.sql("INSERT INTO t VALUES (5)")
     primary.stop()
 
     standby.promote()
     promoted = standby.database(db.name)
-    promoted.sql("INSERT INTO t VALUES (4)")
+    promoted.sql("INSERT INTO t VALUES (6); SELECT cdc.changelog_resume('t')")
     if primary.major >= 17:
         promoted.flush()
-        assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4)
+        assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4, 5, 6)
+        assert events(promoted.read("local:t")) == [("r", 1), *created(2, 3, 4, 5, 6)]
     else:
         promoted.wait_for_state(f"{stream}:t", "lost")
         promoted.sql("SELECT cdc.changelog_resync('t')")
         promoted.flush()
         assert replay(kafka.read(f"{stream}.t")) == promoted.table("t")
+        assert replay(promoted.read("local:t")) == promoted.table("t")
+
+
+def test_capture_waits_for_the_standby_slots_where_the_server_has_that_setting(db, server):
+    capture(db)
+    db.sql("SELECT pg_create_physical_replication_slot('away', true)")
+    has_setting = server.install.knows_setting("synchronized_standby_slots")
+    assert has_setting == (server.major >= 17)
+    failover = "SELECT to_jsonb(s)->'failover' FROM pg_replication_slots s WHERE plugin = 'cdc'"
+    assert db.value(failover) is (True if has_setting else None)
+
+    switch_off(db)
+    server.set(
+        {"cdc.enabled": None} | ({"synchronized_standby_slots": "away"} if has_setting else {})
+    )
+    db.sql("INSERT INTO t VALUES (2)")
+    if has_setting:
+        db.wait_for("SELECT bool_or(waiting_on = 'standby') FROM cdc.status")
+        assert events(db.read("s:t")) == created(1)
+        server.set({"synchronized_standby_slots": None})
+    db.flush()
+    assert events(db.read("s:t")) == created(1, 2)
 
 
 def test_the_off_switch_stops_every_worker_and_loses_nothing(db, server):

@@ -1,5 +1,3 @@
-
-
 def test_capture_does_not_grow_with_temporary_tables_and_ddl(db):
     db.sql("CREATE TABLE t (id serial PRIMARY KEY); CREATE TABLE ignored (id int)")
     db.sql("SELECT cdc.stream_create('s')")
@@ -13,7 +11,9 @@ def test_capture_does_not_grow_with_temporary_tables_and_ddl(db):
                    END LOOP; END $$""")
         db.flush()
         since = db.server.log_position()
-        db.sql("SELECT pg_log_backend_memory_contexts(pid) FROM cdc.status WHERE worker = 'capture'")
+        db.sql(
+            "SELECT pg_log_backend_memory_contexts(pid) FROM cdc.status WHERE worker = 'capture'"
+        )
         return int(db.server.wait_for_log(r"Grand total: .*; (\d+) used", since)[1])
 
     before = used_after(100)

@@ -2,6 +2,7 @@
 
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import psycopg
 import pytest
@@ -118,20 +119,31 @@ def test_a_terminated_worker_comes_back_and_nothing_is_repeated(db, worker):
     assert [record.key_json["id"] for record in db.read("shop:public.orders")] == [0, 1, 2]
 
 
-def test_an_idle_database_stays_idle(new_server):
-    db = new_server({"autovacuum": "off"}).create_database()
-    capture_orders(db)
-    db.sql("INSERT INTO orders VALUES (1, 'new')")
-    db.flush()
+def test_idle_databases_stay_idle(new_server, kafka):
+    """Two, since each one's workers see what the other's write."""
+    server = new_server({"autovacuum": "off"})
+    local, db = server.create_database(), server.create_database()
+    capture_orders(local)
+    db.sql("SELECT cdc.gateway_create('prod', brokers => %s)", kafka.brokers)
+    capture_orders(db, f", gateway => 'prod', topic_prefix => '{kafka.unique()}.'")
+    for each in (local, db):
+        each.sql("INSERT INTO orders VALUES (1, 'new')")
+        each.flush()
 
-    def writes_nothing():
+    def processor_ticks():
+        query = "SELECT pid FROM pg_stat_activity WHERE backend_type ~ 'cdc (publisher|capture)'"
+        stats = (Path(f"/proc/{pid}/stat").read_text() for pid in db.column(query))
+        return sum(int(ticks) for stat in stats for ticks in stat.rsplit(")")[-1].split()[11:13])
+
+    def at_rest():
         """Even after a checkpoint, for longer than the workers' slowest timer."""
         db.sql("CHECKPOINT")
-        before = db.value("SELECT pg_current_wal_insert_lsn()")
+        before, ticks = db.value("SELECT pg_current_wal_insert_lsn()"), processor_ticks()
         db.sql("SELECT pg_sleep(2.2)")
-        return db.value("SELECT pg_current_wal_insert_lsn()") == before
+        unchanged = db.value("SELECT pg_current_wal_insert_lsn()") == before
+        return unchanged and processor_ticks() - ticks < 10
 
-    wait_until(writes_nothing, "the workers to come to rest")
+    wait_until(at_rest, "the workers to come to rest")
     assert db.rows("SELECT DISTINCT state FROM cdc.status WHERE pid IS NOT NULL") == [("idle",)]
 
 
