@@ -79,6 +79,7 @@ slot_obstacle(void)
 const char *
 obstacle_of(const Instance *instance)
 {
+	const DatabaseState *shared = my_database_state();
 	const char *obstacle;
 
 	if (RecoveryInProgress() || instance->status == INSTANCE_NONE)
@@ -87,6 +88,8 @@ obstacle_of(const Instance *instance)
 		return psprintf("waiting for a restart: %s; see cdc.doctor()", server_obstacle());
 	if (!cdc_enabled)
 		return "waiting for cdc.enabled to be turned on";
+	if (shared && shared->holds > 0)
+		return "waiting for a session that restores, copies or drops this database to end";
 	if (instance->status == INSTANCE_DETACHED)
 		return "waiting for cdc.attach()";
 	if (instance->status == INSTANCE_LOST)

@@ -1,12 +1,13 @@
 /*
  * restore.c
- *		Letting pg_restore load the extension's tables in any order.
+ *		Letting a dump be restored in peace.
  *
  * Unlike a user's foreign keys, an extension's exist before the data does, and
  * pg_restore --jobs does not load in their order. The rows come from one
  * snapshot, so they agree once all are in. Until then no worker may see them:
- * it would take a topic without a stream for a deleted one. Each job keeps its
- * session until all the data is loaded.
+ * it would take a topic without a stream for a deleted one, or compact a topic
+ * of which half is loaded. So the workers stay away for as long as a session
+ * that has loaded one of our tables lasts.
  */
 #include "postgres.h"
 
@@ -27,8 +28,7 @@ is_restore_of_own_table(const Node *command)
 	const CopyStmt *copy = (const CopyStmt *) command;
 
 	return IsA(command, CopyStmt) && copy->is_from && copy->relation->schemaname &&
-		   strcmp(copy->relation->schemaname, "cdc") == 0 &&
-		   strcmp(application_name, "pg_restore") == 0 && superuser();
+		   strcmp(copy->relation->schemaname, "cdc") == 0 && superuser();
 }
 
 static void

@@ -1,13 +1,14 @@
 /*
  * restore.h
- *		Letting pg_restore load the extension's tables in any order.
+ *		Letting a dump be restored in peace.
  */
 #ifndef CDC_RESTORE_H
 #define CDC_RESTORE_H
 
 #include "nodes/nodes.h"
 
-/* Whether the command is pg_restore loading one of the extension's tables. */
+/* Whether the command loads one of the extension's tables, as psql and pg_restore do from a dump.
+ */
 extern bool is_restore_of_own_table(const Node *command);
 
 /*

@@ -261,6 +261,17 @@ def test_the_documented_query_brings_every_lost_changelog_back(shop):
         assert [record.op for record in restored.read("s:gone")] == ["c"]
 
 
+def test_workers_stay_away_until_a_restoring_session_ends(shop):
+    with shop.session() as restore:
+        with restore.connection.cursor().copy("COPY cdc.log_segment_7 FROM STDIN"):
+            pass
+        shop.sql("INSERT INTO t VALUES (1)")
+        with shop.raises("55000", "session that restores"):
+            shop.flush("10 ms")
+        assert shop.value("SELECT count(pid) FROM cdc.status") == 0
+    shop.flush()
+
+
 def test_a_consumer_that_has_stopped_is_reported(shop):
     shop.sql("CREATE TABLE mirror (id int PRIMARY KEY CHECK (id > 0))")
     shop.sql("SELECT cdc.consume('s:t', 'mirror')")
