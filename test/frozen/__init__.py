@@ -1,0 +1,1 @@
+"""What released versions store, and the check that this build still reads it."""
