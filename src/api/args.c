@@ -230,14 +230,13 @@ role_arg(FunctionCallInfo fcinfo, int n)
 	return role;
 }
 
-/* "similar" is the row of an object whose name differs only in letter case, or NULL. */
+/* "similar" is the row of an object whose name differs only in letter case or schema, or NULL. */
 static void
 refuse_unknown(const char *what, const char *name, const Row *similar)
 {
 	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
 			errmsg("%s \"%s\" does not exist", what, abbreviated(name)),
-			similar ? errhint("Letter case matters: perhaps you meant \"%s\".",
-							  row_text(similar, "name")) :
+			similar ? errhint("Perhaps you meant \"%s\".", row_text(similar, "name")) :
 					  errhint("See cdc.%s_list(), or create it with cdc.%s_create().", what, what));
 }
 
@@ -282,7 +281,8 @@ find_topic(const Stream *stream, const char *name)
 	if (topic == NULL)
 		refuse_unknown("topic", psprintf("%s:%s", stream->name, name),
 					   sql_row("SELECT $2 || ':' || name AS name FROM cdc.topic "
-							   "WHERE stream_id = $1 AND lower(name) = lower($3)",
+							   "WHERE stream_id = $1 AND lower($3) IN (lower(name), "
+							   "lower(substr(name, strpos(name, '.') + 1))) ORDER BY 1 LIMIT 1",
 							   arg_int32(stream->id), arg_text(stream->name), arg_text(name)));
 	return topic;
 }

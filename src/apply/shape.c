@@ -381,7 +381,9 @@ add_primary_key(Fitting *fitting, Document key)
 				errmsg("key column \"%s\" is %s", abbreviated(lfirst(cell)),
 					   names_include(fitting->placing->consumer->cols_to_drop, lfirst(cell)) ?
 						   "in cols_to_drop, but a key column cannot be dropped" :
-						   "not in the record"));
+						   "not in the record"),
+				errhint(
+					"Name fields that every record has, and that are kept, in \"key_columns\"."));
 		appendStringInfo(&fitting->actions, "%s%s",
 						 foreach_current_index(cell) == 0 ? ", ADD PRIMARY KEY (" : ", ",
 						 quote_identifier(name));

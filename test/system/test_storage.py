@@ -104,6 +104,34 @@ def test_a_drained_bucket_shrinks_beside_a_long_transaction(db):
     assert offsets(db) == list(range(3000))
 
 
+def test_steady_use_beside_a_long_transaction_neither_bloats_nor_slows(db, eager):
+    """Each round goes through the bucket and replaces every key.  Pages stand in for time."""
+    capture(db, ", compact => true")
+    fill(db, 1, 20)
+
+    def pages_for_a_look():
+        query = f"SELECT * FROM cdc.changelog_list(), cdc.topic_read('{TOPIC}')"
+        db.sql(query)
+        plan = db.value(f"EXPLAIN (ANALYZE, BUFFERS, FORMAT JSON) {query}")[0]["Plan"]
+        return plan["Shared Hit Blocks"] + plan["Shared Read Blocks"]
+
+    fresh = pages_for_a_look()
+    with db.session() as long:
+        long.sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT pg_current_xact_id()")
+        for _ in range(100):
+            db.sql("SELECT cdc.changelog_pause('t')")
+            db.flush()
+            db.sql("UPDATE t SET v = reverse(v)")
+            db.flush()
+            db.sql("SELECT cdc.changelog_resume('t')")
+            db.flush()
+        wait_until(lambda: len(db.read(TOPIC)) == 20, "one record a key")
+        wait_for_shrinking(db, "bucket")
+        wait_for_shrinking(db, "log", 2 * SMALL)
+        assert pages_for_a_look() < 3 * fresh
+    assert replay(db.read(TOPIC)) == db.table("t")
+
+
 def test_a_deleted_topic_and_its_bucket_go(db):
     capture(db)
     fill(db, 1, 2000)
