@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/catalog.h"
 #include "replication/logical.h"
 #include "storage/lmgr.h"
 #include "storage/procarray.h"
@@ -15,11 +16,13 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "catalog/lineage.h"
 #include "catalog/outbox.h"
 #include "catalog/topic_state.h"
 #include "decode/capture.h"
 #include "decode/frame.h"
 #include "decode/guard.h"
+#include "format/options.h"
 
 /* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
 typedef struct Outlet
@@ -319,6 +322,42 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation tabl
 }
 
 static void
+report_departed_rows(const Sink *sink)
+{
+	static const char reason[] = "a subscription has truncated one of its table's partitions; call "
+								 "cdc.changelog_resync() with reset => true";
+	int start = frame.len;
+
+	if (!changelog_options(sink->changelog)->copy_on_rewrite)
+		return;
+	await_visibility();
+	(void) record_append(&frame, RECORD_GAP, NULL, 0, reason, (int) strlen(reason));
+	stamp_records(use_outlet(sink->output), sink->changelog->epoch, start);
+}
+
+/* The DDL hooks see to a truncated partition's rows, but a subscription runs no statement. */
+static void
+check_subscribed_truncate(int ntables, Relation tables[])
+{
+	List *truncated = NIL;
+	List *above = NIL;
+	ListCell *table;
+	ListCell *sink;
+
+	/* Only the server's own origins can have such a name. */
+	if (current.source.origin == NULL || !IsReservedName(current.source.origin))
+		return;
+	for (int i = 0; i < ntables; i++)
+	{
+		truncated = lappend_oid(truncated, RelationGetRelid(tables[i]));
+		above = list_concat_unique_oid(above, partition_lineage(RelationGetRelid(tables[i])));
+	}
+	foreach (table, list_difference_oid(above, truncated))
+		foreach (sink, tables_open(lfirst_oid(table)))
+			report_departed_rows(lfirst(sink));
+}
+
+static void
 on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int ntables, Relation tables[],
 			ReorderBufferChange *change)
 {
@@ -326,6 +365,7 @@ on_truncate(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, int ntables
 
 	for (int i = 0; i < ntables; i++)
 		tables_take_truncate(tables[i], change->lsn, &current.source);
+	check_subscribed_truncate(ntables, tables);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(change_context);
 }
@@ -338,7 +378,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)
-		tables_open(lfirst_oid(cell));
+		(void) tables_open(lfirst_oid(cell));
 	foreach (cell, current.transaction_outlets)
 		send_transaction_event(lfirst(cell));
 

@@ -218,10 +218,12 @@ get_table(Oid oid)
 	return table;
 }
 
-void
-tables_open(Oid table)
+List *
+tables_open(Oid oid)
 {
-	(void) get_table(table);
+	const Table *table = get_table(oid);
+
+	return table ? table->sinks : NIL;
 }
 
 static const RowImage *

@@ -38,8 +38,8 @@ extern void tables_take_change(Relation table, ReorderBufferChange *change,
 /* Gives a truncate to the table's own sinks: emptying a partition does not empty its parent. */
 extern void tables_take_truncate(Relation table, XLogRecPtr lsn, const ChangeSource *source);
 
-/* Opens the table's sinks now, if it exists and they are not open. */
-extern void tables_open(Oid table);
+/* Opens the table's sinks now, if it exists and they are not open, and returns them. */
+extern List *tables_open(Oid oid);
 extern void tables_invalidate(Oid table);
 
 /* Frees what was invalidated. Call it between transactions. */

@@ -55,7 +55,30 @@ def test_truncating_a_leaf_leaves_the_other_rows(db):
     add(db)
     db.sql("TRUNCATE visit_a")
     db.flush()
-    assert (8, 2) in replay(db.read(TOPIC))
+    assert "t" not in [record.op for record in db.read(TOPIC)]
+    assert replay(db.read(TOPIC)) == db.table("visit")
+
+
+def test_a_leaf_that_a_subscription_truncates_is_not_missed(db, server):
+    add(db)
+    with server.create_database(extension=False) as upstream:
+        upstream.sql("CREATE TABLE visit_a (id int, yr int, n int)")
+        upstream.sql("CREATE PUBLICATION p FOR TABLE visit_a")
+        upstream.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
+        db.sql(
+            """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
+               WITH (create_slot = false, copy_data = false)""",
+            upstream.conninfo,
+        )
+        try:
+            upstream.sql("TRUNCATE visit_a")
+            db.wait_for_state(TOPIC, "failed")
+        finally:
+            db.sql("DROP SUBSCRIPTION sub")
+    assert "reset => true" in db.value("SELECT last_error FROM cdc.changelog_list()")
+    db.sql("SELECT cdc.changelog_resync('visit', reset => true)")
+    db.flush()
+    assert replay(db.read(TOPIC)) == db.table("visit")
 
 
 def test_replica_identity_is_checked_on_every_leaf(db):
