@@ -67,8 +67,7 @@ chunk_add_gap(Chunk *chunk, const char *reason)
 	record_append(&chunk->piece, RECORD_GAP, NULL, 0, reason, (int) strlen(reason));
 }
 
-/* Whether the row can have come from an update, during the copy, whose record did not hold it all.
- */
+/* Whether the row may stem from an update, during the copy, that was not sent in full. */
 static bool
 may_need_repair(const Chunk *chunk, TupleTableSlot *row)
 {

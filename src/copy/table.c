@@ -47,6 +47,18 @@ add_leaf(CopyTable *table, Oid oid)
 		table_close(relation, NoLock);
 }
 
+/* In order of oid. Children by plain inheritance are tables of their own. */
+static List *
+list_relations(Relation root)
+{
+	List *relations = root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
+						  find_all_inheritors(RelationGetRelid(root), NoLock, NULL) :
+						  list_make1_oid(RelationGetRelid(root));
+
+	list_sort(relations, list_oid_cmp);
+	return relations;
+}
+
 CopyTable *
 copy_table_open(Oid source)
 {
@@ -60,13 +72,7 @@ copy_table_open(Oid source)
 	table->root = root;
 	table->image.values = palloc(sizeof(Datum) * RelationGetNumberOfAttributes(root));
 	table->image.nulls = palloc(sizeof(bool) * RelationGetNumberOfAttributes(root));
-
-	/* Children by plain inheritance are tables of their own. */
-	table->relations = root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
-						   find_all_inheritors(source, NoLock, NULL) :
-						   list_make1_oid(source);
-	list_sort(table->relations, list_oid_cmp);
-
+	table->relations = list_relations(root);
 	table->leaves = palloc(sizeof(Leaf) * list_length(table->relations));
 	foreach (cell, table->relations)
 		add_leaf(table, lfirst_oid(cell));
@@ -122,6 +128,12 @@ copy_table_exclude_writers(const CopyTable *table, Blockers *blockers)
 			report_locked(relation);
 		LockRelationOid(relation, ShareLock);
 	}
+
+	/* Until now ATTACH was not kept out, and the rows written since would be in no scan. */
+	if (!equal(table->relations, list_relations(table->root)))
+		ereport(
+			ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("the partitions of \"%s\" have changed", RelationGetRelationName(table->root)));
 }
 
 RowImage

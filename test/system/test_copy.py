@@ -149,6 +149,22 @@ def test_a_stalled_broker_holds_no_lock_or_snapshot(db, kafka):
     assert copied(kafka.read(f"{stream}.public.t")) == list(range(1, 5001))
 
 
+def test_vacuum_gets_through(db):
+    fill(db, 5000)
+    add_slowly(db, 10)
+    db.sql("DELETE FROM t WHERE id < 4000")
+    size = db.value("SELECT pg_relation_size('t')")
+
+    def has_shrunk():
+        db.sql("VACUUM t")
+        return db.value("SELECT pg_relation_size('t')") < size
+
+    wait_until(has_shrunk)
+    assert db.value("SELECT state FROM cdc.changelog_list('t')") == "copying"
+    finish(db)
+    assert replay(db.read(TOPIC)) == db.table("t")
+
+
 def test_a_locked_table_holds_up_no_other(db):
     fill(db, 10)
     db.sql("CREATE TABLE other AS TABLE t; ALTER TABLE other ADD PRIMARY KEY (id)")

@@ -121,6 +121,27 @@ def test_nobody_queues_behind_it_for_a_long_writer(db):
     assert rows_since_truncate(db) == Counter(db.column("TABLE t"))
 
 
+def test_a_partition_that_is_attached_just_before_its_lock(db):
+    db.sql("""CREATE TABLE p (n int) PARTITION BY LIST (n); CREATE TABLE late (n int);
+              CREATE TABLE early PARTITION OF p FOR VALUES IN (1); INSERT INTO p VALUES (1)""")
+    db.sql("SELECT cdc.changelog_add('p', 's', pause => true)")
+    with db.session() as writer:
+        writer.sql("BEGIN; INSERT INTO p VALUES (1)")
+        db.sql("SELECT cdc.changelog_resume('p')")
+        db.wait_for("SELECT waiting_on ~ 'lock on \"p\"' FROM cdc.status WHERE worker = 'task'")
+
+        # A chunk reads its changelog after it has listed the partitions.
+        db.sql("BEGIN; LOCK cdc.changelog")
+        db.wait_for(
+            """SELECT count(*) > 0 FROM pg_locks waits JOIN pg_locks holds USING (pid)
+               WHERE NOT waits.granted AND holds.relation = 'p'::regclass"""
+        )
+        writer.sql("COMMIT")
+    db.sql("ALTER TABLE p ATTACH PARTITION late DEFAULT; INSERT INTO late VALUES (2); COMMIT")
+    db.flush()
+    assert sorted(record.json["after"]["n"] for record in db.read("s:public.p")) == [1, 1, 2]
+
+
 def test_it_waits_for_a_free_slot(db):
     db.sql("SELECT cdc.changelog_add('t', 's', pause => true)")
     db.flush()
