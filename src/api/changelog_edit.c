@@ -16,6 +16,7 @@
 #include "ddl/adapt.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
+#include "log/bucket.h"
 
 /* For the last few changes, while writers wait. */
 #define LOCKED_SETTLE_MS 250
@@ -72,11 +73,34 @@ hides_more(const Changelog *before, const Changelog *after)
 	return hides;
 }
 
+/* Gaps show nothing. They are all that a changelog has whose filter has lost its column. */
+static bool
+bucket_holds_data(int32 topic_id)
+{
+	Position after = {0};
+	List *batches;
+
+	while ((batches = bucket_read(topic_id, after, 0)) != NIL)
+	{
+		Batch *batch = linitial(batches);
+
+		CHECK_FOR_INTERRUPTS();
+		foreach_record (record, batch)
+		{
+			if (record->kind == RECORD_DATA)
+				return true;
+			after = position_max(after, record->position);
+		}
+		pfree(batch->data);
+	}
+	return false;
+}
+
 /* What was encoded under the old definition shows what the new one hides. */
 static void
 forget_shown_values(const Report *report)
 {
-	if (report_on(report->changelog)->bucket.records > 0)
+	if (bucket_holds_data(report->topic->id))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot hide more of changelog \"%s\" while its bucket holds records",
 					   report->address),
@@ -99,6 +123,11 @@ edit_changelog(FunctionCallInfo fcinfo, const Report *report)
 	encoding = prepare_changelog(&after, report->stream);
 	if (hides_more(before, &after))
 		forget_shown_values(report);
+	if (hides_more(&after, before))
+		ereport(
+			NOTICE,
+			errmsg("the edit of changelog \"%s\" applies only to later changes", report->address),
+			errhint("To send the existing rows by the new rules, call cdc.changelog_resync()."));
 
 	/* The stored signature stays, so capture fails the changelog rather than move a key. */
 	if (encoding.key_signature != before->key_signature)

@@ -124,16 +124,6 @@ begin_epoch(Changelog *changelog)
 	changelog->remark = NULL;
 }
 
-void
-request_copy(Changelog *changelog, bool reset)
-{
-	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
-
-	/* The copy that this one replaces may not have sent its truncate yet. */
-	changelog->copy_reset = reset || (is_due && changelog->copy_reset);
-	changelog->copy_id = epoch_after(changelog->copy_id);
-}
-
 static void
 store_schemas(int32 topic_id, const Batch *schemas)
 {

@@ -39,7 +39,6 @@ extern Encoding prepare_changelog(Changelog *changelog, const Stream *stream);
 
 /* Starts a new epoch, which leaves the states "lost" and "failed". */
 extern void begin_epoch(Changelog *changelog);
-extern void request_copy(Changelog *changelog, bool reset);
 
 /*
  * A topic of BEGIN and END records is paused while all the changelogs that

@@ -93,3 +93,13 @@ trouble_of(const Changelog *changelog, const TopicState *state, const Instance *
 	*reason = state->last_error;
 	return state->trouble;
 }
+
+void
+request_copy(Changelog *changelog, bool reset)
+{
+	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
+
+	/* The copy that this one replaces may not have sent its truncate yet. */
+	changelog->copy_reset = reset || (is_due && changelog->copy_reset);
+	changelog->copy_id = epoch_after(changelog->copy_id);
+}

@@ -55,4 +55,8 @@ extern void topic_states_sweep(void);
 extern Trouble trouble_of(const Changelog *changelog, const TopicState *state,
 						  const Instance *instance, const char **reason);
 
+/* Makes a new copy due, with a truncate record first if "reset". The caller stores the changelog.
+ */
+extern void request_copy(Changelog *changelog, bool reset);
+
 #endif

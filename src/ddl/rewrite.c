@@ -100,11 +100,7 @@ rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
 static RowsOutcome
 copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
-	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
-
-	changelog->copy_reset =
-		(divergence.stale_rows && can_reset) || (is_due && changelog->copy_reset);
-	changelog->copy_id = epoch_after(changelog->copy_id);
+	request_copy(changelog, divergence.stale_rows && can_reset);
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),

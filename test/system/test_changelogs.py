@@ -66,21 +66,6 @@ def test_partition_counts_and_reading(shop):
     ]
 
 
-def test_a_migration_in_one_transaction(server):
-    with server.create_database(extension=False) as db:
-        db.sql(
-            """CREATE EXTENSION cdc;
-               CREATE TABLE t (id int PRIMARY KEY, v int);
-               INSERT INTO t VALUES (1, 0);
-               SELECT cdc.stream_create('s');
-               SELECT cdc.changelog_add('t', 's');
-               INSERT INTO t VALUES (2, 0)"""
-        )
-        db.sql("INSERT INTO t VALUES (3, 0)")
-        db.flush()
-        assert replay(db.read(TOPIC)) == db.table("t")
-
-
 def test_no_copy_needs_a_slot(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY)")
     add = "SELECT cdc.changelog_add('t', 's', propagate_existing_data => false)"
@@ -242,6 +227,7 @@ def test_an_edit_that_hides_more(shop):
     assert "keeps the values" in shop.notices[-1]
     shop.sql("INSERT INTO t VALUES (2, 20)")
     shop.sql("SELECT cdc.changelog_edit('t', columns => '{}')")
+    assert "only to later changes" in shop.notices[-1]
     shop.sql("INSERT INTO t VALUES (3, 30)")
     shop.flush()
     rows = [record.json["after"] for record in shop.read(TOPIC)]

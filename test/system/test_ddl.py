@@ -309,6 +309,15 @@ def test_mending_in_time_clears_the_remark(db):
     assert state(db) == ("replicating", None)
 
 
+def test_a_failed_changelog_takes_a_new_filter(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, n int); ALTER TABLE t REPLICA IDENTITY FULL")
+    add(db, filter="n > 0")
+    db.sql("ALTER TABLE t DROP n; INSERT INTO t VALUES (1), (2)")
+    db.wait_for_state("s:t", "failed")
+    db.sql("SELECT cdc.changelog_edit('t', filter => 'id > 1'), cdc.changelog_resync('t')")
+    assert versioned(db) == [(2, {"id": 2})]
+
+
 def test_replica_identity_is_checked_on_later_leaves(db):
     db.sql("""CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id);
               ALTER TABLE t REPLICA IDENTITY FULL; CREATE TABLE b (LIKE t)""")

@@ -193,6 +193,31 @@ def test_a_hidden_value_appears_nowhere(db):
     assert "secret" not in repr(db.column("SELECT schema FROM cdc.topic_schema"))
 
 
+def test_a_hidden_value_is_in_no_bucket_skipped_record_or_log(db, server, kafka):
+    stream = kafka.unique()
+    since = server.log_position()
+    db.sql("SELECT cdc.gateway_create('k', %s)", kafka.brokers)
+    db.sql("SELECT cdc.stream_create(%s, gateway => 'k')", stream)
+    db.sql("CREATE TABLE hidden (id text PRIMARY KEY, a text, b text, big text)")
+    db.sql("ALTER TABLE hidden REPLICA IDENTITY FULL")
+    mask = {"id": "sha256", "a": "truncate:3"}
+    add(db, f"{stream}:t", "hidden", mask=mask, exclude_columns=["b"], pause=True)
+    db.flush()
+    db.sql("INSERT INTO hidden VALUES ('secret', 'secret', 'secret', repeat('x', 2000000))")
+    db.sql("INSERT INTO hidden VALUES ('secret 2', 'secret', 'secret', 'plain')")
+    db.flush()
+    db.sql("SELECT cdc.changelog_resume('hidden')")
+    db.wait_for_state(f"{stream}:t", "failed")
+    db.sql("SELECT cdc.changelog_skip('hidden')")
+    db.flush()
+
+    [skipped] = db.rows("SELECT * FROM cdc.skipped_records")
+    [from_bucket] = kafka.read(f"{stream}.t")
+    for shown in (repr(skipped), repr(from_bucket)):
+        assert '"a":"sec"' in shown and "secret" not in shown
+    assert "has failed" in server.log(since) and "secret" not in server.log(since)
+
+
 def test_a_hidden_column_that_is_renamed_unseen_stops_the_changelog(db):
     add(db, exclude_columns=["note"])
     db.flush()
