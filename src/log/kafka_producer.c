@@ -158,7 +158,7 @@ kafka_producer_stop(KafkaProducer *producer)
 	producer->targets_with_handle = NULL;
 	for (int lane = 0; lane < KAFKA_LANES; lane++)
 		kafka_client_destroy(&producer->clients[lane]);
-	header_pool_empty(&producer->headers);
+	ticket_pool_empty(&producer->tickets);
 	producer->bytes_in_flight = 0;
 	producer->failure = RD_KAFKA_RESP_ERR_NO_ERROR;
 }

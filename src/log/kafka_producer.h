@@ -23,7 +23,6 @@ typedef struct KafkaProducer KafkaProducer;
 typedef struct KafkaTarget
 {
 	KafkaTopic topic; /* first: its name is a hash key, and it leads back to the target */
-	KafkaDelivery delivery;
 	KafkaProducer *producer;
 	rd_kafka_topic_t *handles[KAFKA_LANES];
 	struct KafkaTarget *next_with_handle;
@@ -57,7 +56,7 @@ struct KafkaProducer
 	rd_kafka_t *clients[KAFKA_LANES];
 	int lane;
 	KafkaTarget *targets_with_handle;
-	HeaderPool headers;
+	TicketPool tickets;
 	int64 bytes_in_flight;
 	int64 looked_at;			 /* for missing topics */
 	rd_kafka_resp_err_t failure; /* the first of this write */

@@ -16,6 +16,14 @@ typedef struct SortedEntry
 	int next; /* in the partition, or -1 */
 } SortedEntry;
 
+#define TICKETS_PER_BLOCK 256
+
+typedef struct TicketBlock
+{
+	struct TicketBlock *next;
+	Ticket tickets[TICKETS_PER_BLOCK];
+} TicketBlock;
+
 static bool
 add_entry(SortedPart *sorted, const LogPartCursor *cursor)
 {
@@ -92,81 +100,108 @@ sorted_part_pop(SortedPart *sorted, int32 partition)
 		__builtin_prefetch(next + i);
 }
 
-/*
- * Overwrites the values if names and lengths are the record's, as they are from
- * one change to the next. The library has no call for that, but it keeps each
- * value as plain bytes and serializes them only when sending.
- */
 static bool
-refill(rd_kafka_headers_t *headers, const Record *record)
+add_block(TicketPool *pool)
 {
-	HeaderCursor header = {0};
-	size_t count = 0;
+	TicketBlock *block = calloc(1, sizeof(TicketBlock));
 
-	while (record_next_header(record, &header))
+	if (block == NULL)
+		return false;
+	block->next = pool->blocks;
+	pool->blocks = block;
+	for (int i = 0; i < TICKETS_PER_BLOCK; i++)
 	{
-		const char *name;
-		const void *value;
-		size_t size;
-
-		if (rd_kafka_header_get_all(headers, count++, &name, &value, &size) || value == NULL ||
-			header.value == NULL || size != (size_t) header.value_len ||
-			strncmp(name, header.name, header.name_len) != 0 || name[header.name_len] != '\0')
-			return false;
-		memcpy(unconstify(void *, value), header.value, size);
+		block->tickets[i].next = pool->free;
+		pool->free = &block->tickets[i];
 	}
-	return count == rd_kafka_header_cnt(headers);
+	return true;
 }
 
-rd_kafka_headers_t *
-header_pool_take(HeaderPool *pool, const Record *record)
+static void
+drop_headers(Ticket *ticket)
 {
-	rd_kafka_headers_t *headers;
-	HeaderCursor header = {0};
-
-	/* A record's own headers may have any bytes for a name. */
-	if (pool->count > 0 && record->headers_len == 0)
-	{
-		headers = pool->items[--pool->count];
-		if (refill(headers, record))
-			return headers;
-		rd_kafka_headers_destroy(headers);
-	}
-
-	headers = rd_kafka_headers_new(2);
-	while (record_next_header(record, &header))
-		rd_kafka_header_add(headers, header.name, header.name_len, header.value, header.value_len);
-	return headers;
+	if (ticket->headers)
+		rd_kafka_headers_destroy(ticket->headers);
+	ticket->headers = NULL;
+	ticket->position = NULL;
 }
 
 static bool
-starts_with_position(const rd_kafka_headers_t *headers)
+has_only_implied_headers(const Record *record)
 {
-	const char *name;
-	const void *value;
+	return record->headers_len == 0 && record->position.epoch != 0;
+}
+
+static void
+make_headers(Ticket *ticket, const Record *record)
+{
+	HeaderCursor header = {0};
+	const void *position;
 	size_t size;
 
-	return !rd_kafka_header_get_all(headers, 0, &name, &value, &size) &&
-		   size == POSITION_TEXT_LEN && strcmp(name, POSITION_HEADER) == 0;
+	ticket->headers = rd_kafka_headers_new(2);
+	ticket->table_version = record->table_version;
+	while (record_next_header(record, &header))
+		rd_kafka_header_add(ticket->headers, header.name, header.name_len, header.value,
+							header.value_len);
+
+	/* The library has no call to alter a value, but keeps plain bytes until it sends them. */
+	if (has_only_implied_headers(record) &&
+		!rd_kafka_header_get_last(ticket->headers, POSITION_HEADER, &position, &size))
+		ticket->position = (char *) unconstify(void *, position);
+}
+
+Ticket *
+ticket_take(TicketPool *pool, const Record *record)
+{
+	Ticket *ticket;
+
+	if (pool->free == NULL && !add_block(pool))
+		return NULL;
+	ticket = pool->free;
+	pool->free = ticket->next;
+
+	/* Another core has read these last. */
+	if (pool->free)
+	{
+		__builtin_prefetch(pool->free->next);
+		__builtin_prefetch(pool->free->headers);
+		__builtin_prefetch(pool->free->position, 1);
+	}
+
+	if (record && ticket->position && has_only_implied_headers(record) &&
+		ticket->table_version == record->table_version)
+	{
+		position_write(record->position, ticket->position);
+		return ticket;
+	}
+	drop_headers(ticket);
+	if (record)
+		make_headers(ticket, record);
+	return ticket;
 }
 
 void
-header_pool_recover(HeaderPool *pool, const rd_kafka_message_t *delivered)
+ticket_return(TicketPool *pool, Ticket *ticket, const rd_kafka_message_t *report)
 {
-	rd_kafka_headers_t *headers;
-
-	if (pool->count == HEADER_POOL_SIZE ||
-		rd_kafka_message_detach_headers(unconstify(rd_kafka_message_t *, delivered), &headers))
-		return;
-	if (starts_with_position(headers))
-		pool->items[pool->count++] = headers;
-	else
-		rd_kafka_headers_destroy(headers);
+	if (report && (ticket->position == NULL ||
+				   rd_kafka_message_detach_headers(unconstify(rd_kafka_message_t *, report),
+												   &ticket->headers)))
+		*ticket = (Ticket){0};
+	ticket->next = pool->free;
+	pool->free = ticket;
 }
 
 void
-header_pool_empty(HeaderPool *pool)
+ticket_pool_empty(TicketPool *pool)
 {
-	while (pool->count > 0)
-		rd_kafka_headers_destroy(pool->items[--pool->count]);
+	for (; pool->free; pool->free = pool->free->next)
+		drop_headers(pool->free);
+	while (pool->blocks)
+	{
+		TicketBlock *block = pool->blocks;
+
+		pool->blocks = block->next;
+		free(block);
+	}
 }

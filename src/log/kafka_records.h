@@ -33,20 +33,36 @@ extern void sorted_part_free(SortedPart *sorted);
 extern const Record *sorted_part_peek(const SortedPart *sorted, int32 partition);
 extern void sorted_part_pop(SortedPart *sorted, int32 partition);
 
-#define HEADER_POOL_SIZE 8192
+/* What goes with a record into the library, and comes back with its report. */
+typedef struct Ticket
+{
+	KafkaDelivery delivery; /* first, so that a report finds the rest */
+	void *sender;
+
+	rd_kafka_headers_t *headers; /* or NULL */
+	char *position;				 /* the value of that header, if the headers can be used again */
+	int32 table_version;
+	struct Ticket *next;
+} Ticket;
 
 /*
  * Headers take four of the five allocations that the library makes for a
- * record, so those of delivered records are kept and filled in again.
+ * record, and from one change to the next only the position differs. So a
+ * ticket keeps those of a delivered record. Start from a zeroed pool.
  */
-typedef struct HeaderPool
+typedef struct TicketPool
 {
-	int count;
-	rd_kafka_headers_t *items[HEADER_POOL_SIZE];
-} HeaderPool;
+	Ticket *free;
+	struct TicketBlock *blocks;
+} TicketPool;
 
-extern rd_kafka_headers_t *header_pool_take(HeaderPool *pool, const Record *record);
-extern void header_pool_recover(HeaderPool *pool, const rd_kafka_message_t *delivered);
-extern void header_pool_empty(HeaderPool *pool);
+/* With the headers of the record, if one is given. Returns NULL if out of memory. */
+extern Ticket *ticket_take(TicketPool *pool, const Record *record);
+
+/* "report" is NULL if the library refused the record, and so left the headers with us. */
+extern void ticket_return(TicketPool *pool, Ticket *ticket, const rd_kafka_message_t *report);
+
+/* Only once no client is left that could report. */
+extern void ticket_pool_empty(TicketPool *pool);
 
 #endif

@@ -62,23 +62,43 @@ note_failure(KafkaTarget *target, rd_kafka_resp_err_t code)
 static void
 report_record(KafkaDelivery *delivery, const rd_kafka_message_t *message)
 {
-	KafkaTarget *target = (KafkaTarget *) ((char *) delivery - offsetof(KafkaTarget, delivery));
+	Ticket *ticket = (Ticket *) delivery;
+	KafkaTarget *target = ticket->sender;
+	KafkaProducer *producer = target->producer;
 
-	target->producer->bytes_in_flight -=
-		(int64) (message->key_len + message->len + RECORD_OVERHEAD);
-	if (target->sorted && message->partition < target->sorted->partitions)
-		target->sorted->queues[message->partition].unacknowledged--;
+	producer->bytes_in_flight -= (int64) (message->key_len + message->len + RECORD_OVERHEAD);
 	if (unlikely(message->err))
 		note_failure(target, message->err);
-	else
-		header_pool_recover(&target->producer->headers, message);
+	ticket_return(&producer->tickets, ticket, message);
+
+	/* Ends the flush, since this partition can have its next batch. */
+	if (target->sorted && message->partition < target->sorted->partitions &&
+		--target->sorted->queues[message->partition].unacknowledged == 0)
+		rd_kafka_yield(kafka_producer_client(producer));
 }
 
-/* Takes over the headers. A length of -1 is null. */
-static void
-produce(KafkaTarget *target, int32 partition, const char *key, int32 key_len, const char *value,
-		int32 value_len, rd_kafka_headers_t *headers, int64 timestamp)
+/* NULL after noting a failure. */
+static Ticket *
+take_ticket(KafkaTarget *target, const Record *record)
 {
+	Ticket *ticket = ticket_take(&target->producer->tickets, record);
+
+	if (unlikely(ticket == NULL))
+	{
+		note_failure(target, RD_KAFKA_RESP_ERR__CRIT_SYS_RESOURCE);
+		return NULL;
+	}
+	ticket->delivery.report = report_record;
+	ticket->sender = target;
+	return ticket;
+}
+
+/* A length of -1 is null. */
+static void
+produce(Ticket *ticket, int32 partition, const char *key, int32 key_len, const char *value,
+		int32 value_len, int64 timestamp)
+{
+	KafkaTarget *target = ticket->sender;
 	size_t key_size = Max(key_len, 0);
 	size_t value_size = Max(value_len, 0);
 	rd_kafka_topic_t *handle = kafka_target_handle(target);
@@ -86,20 +106,19 @@ produce(KafkaTarget *target, int32 partition, const char *key, int32 key_len, co
 
 	key = key_len < 0 ? NULL : key;
 	value = value_len < 0 ? NULL : value;
-	target->delivery.report = report_record;
 	if (likely(handle))
 		code = rd_kafka_producev(
 			kafka_producer_client(target->producer), RD_KAFKA_V_RKT(handle),
 			RD_KAFKA_V_PARTITION(partition), RD_KAFKA_V_MSGFLAGS(RD_KAFKA_MSG_F_COPY),
 			RD_KAFKA_V_KEY(key, key_size), RD_KAFKA_V_VALUE(unconstify(char *, value), value_size),
-			RD_KAFKA_V_HEADERS(headers), RD_KAFKA_V_TIMESTAMP(timestamp),
-			RD_KAFKA_V_OPAQUE(&target->delivery), RD_KAFKA_V_END);
+			RD_KAFKA_V_HEADERS(ticket->headers), RD_KAFKA_V_TIMESTAMP(timestamp),
+			RD_KAFKA_V_OPAQUE(&ticket->delivery), RD_KAFKA_V_END);
 
 	if (likely(!code))
 		target->producer->bytes_in_flight += (int64) (key_size + value_size + RECORD_OVERHEAD);
 	else
 	{
-		rd_kafka_headers_destroy(headers);
+		ticket_return(&target->producer->tickets, ticket, NULL);
 		note_failure(target, code);
 	}
 }
@@ -111,15 +130,15 @@ produce_progress(KafkaProducer *producer, const KafkaWrite *write)
 	{
 		const KafkaTopic *topic = &write->targets[i]->topic;
 		const bytea *progress = write->parts[i].progress;
-		rd_kafka_headers_t *headers;
+		Ticket *ticket;
 
-		if (progress == NULL)
+		if (progress == NULL || (ticket = take_ticket(&producer->progress, NULL)) == NULL)
 			continue;
-		headers = rd_kafka_headers_new(1);
+		ticket->headers = rd_kafka_headers_new(1);
 		if (topic->was_written || write->has_records[i])
-			rd_kafka_header_add(headers, FOLLOWS_RECORDS_HEADER, -1, "", 0);
-		produce(&producer->progress, PROGRESS_PARTITION, topic->name, (int32) strlen(topic->name),
-				VARDATA_ANY(progress), (int32) VARSIZE_ANY_EXHDR(progress), headers, 0);
+			rd_kafka_header_add(ticket->headers, FOLLOWS_RECORDS_HEADER, -1, "", 0);
+		produce(ticket, PROGRESS_PARTITION, topic->name, (int32) strlen(topic->name),
+				VARDATA_ANY(progress), (int32) VARSIZE_ANY_EXHDR(progress), 0);
 	}
 }
 
@@ -202,18 +221,20 @@ produce_batch(KafkaTarget *target, SortedPart *sorted, int32 partition)
 	PartitionQueue *queue = &sorted->queues[partition];
 	int64 room = producer->batch_bytes;
 	const Record *record;
+	Ticket *ticket;
 
 	if (!borrow_batches(producer->session))
 		return false;
 	while (!producer->failure && (record = sorted_part_peek(sorted, partition)))
 	{
 		room -= record_payload_size(record) + WIRE_OVERHEAD;
-		if (room < 0 && queue->unacknowledged > 0)
+		if ((room < 0 && queue->unacknowledged > 0) ||
+			(ticket = take_ticket(target, record)) == NULL)
 			break;
 		sorted_part_pop(sorted, partition);
 		queue->unacknowledged++;
-		produce(target, partition, record_key(record), record->key_len, record_value(record),
-				record->value_len, header_pool_take(&producer->headers, record), record->timestamp);
+		produce(ticket, partition, record_key(record), record->key_len, record_value(record),
+				record->value_len, record->timestamp);
 	}
 	io_thread_give_back(producer->session->thread);
 	return !producer->failure;
@@ -234,7 +255,7 @@ produce_round(KafkaTarget *target, const KafkaWrite *write, SortedPart *sorted, 
 			continue;
 		while (queue->unacknowledged > 0 || producer->bytes_in_flight > WINDOW_BYTES)
 		{
-			if (!serve_reports(producer, write, sorted->partitions == 1))
+			if (!serve_reports(producer, write, queue->unacknowledged > 0))
 				return false;
 		}
 		if (!produce_batch(target, sorted, partition))
