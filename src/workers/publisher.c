@@ -13,6 +13,7 @@
 #include "storage/ipc.h"
 #include "utils/memutils.h"
 
+#include "base/allocator.h"
 #include "publish/intake.h"
 #include "publish/roster.h"
 #include "publish/seam.h"
@@ -224,8 +225,12 @@ publish_for_ever(MemoryContext round)
 
 		if (GetCurrentTimestamp() < trim_at)
 			waiter_wake_at(&waiter, trim_at);
-		else
+		else if (trim_at != 0)
+		{
 			parcels_trim();
+			malloc_give_back();
+			trim_at = 0;
+		}
 		worker_runs_well();
 		report_wait();
 		worker_sleep(&waiter);

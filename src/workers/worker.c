@@ -16,6 +16,7 @@
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
+#include "base/allocator.h"
 #include "base/compat.h"
 #include "format/encoder.h"
 #include "ipc/directory.h"
@@ -147,6 +148,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 	BackgroundWorkerUnblockSignals();
 	if (!join_state(kind, database))
 		proc_exit(0);
+	malloc_keep_freed_blocks();
 
 	PG_TRY();
 	{
