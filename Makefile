@@ -32,6 +32,11 @@ include $(PGXS)
 # The server's headers are not written for -Wextra.
 override CPPFLAGS += -isystem $(includedir_server)
 
+ifeq ($(PORTNAME),linux)
+override CFLAGS += -fno-semantic-interposition
+SHLIB_LINK += -Wl,--version-script=src/exports.map
+endif
+
 # With ccache installed, checkouts share their objects.
 CC := $(shell command -v ccache) $(CC)
 export CCACHE_NOHASHDIR = 1

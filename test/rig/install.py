@@ -18,7 +18,14 @@ from .cache import CACHE, CHECKOUT, cached, locked
 from .process import run
 
 MAJOR_VERSIONS = range(15, 19)
-BUILD_INPUTS = ["Makefile", "test/goals.mk", "cdc.control", "src/**/*.[ch]", "schema/*.sql"]
+BUILD_INPUTS = [
+    "Makefile",
+    "test/goals.mk",
+    "cdc.control",
+    "src/**/*.[ch]",
+    "src/*.map",
+    "schema/*.sql",
+]
 SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 CONDA_LIBRARIES = ["librdkafka", "libcurl", "lz4-c"]
 # Newer C libraries than this sysroot's do not link with conda-forge's build of the server.
