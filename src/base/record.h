@@ -62,10 +62,21 @@ typedef struct Record
 
 #define record_at(batch, start) ((Record *) ((batch)->data + (start)))
 
+/* Neighbours tend to be of a size, which tells the processor where a later one begins. */
+static inline Record *
+record_after(const Record *record)
+{
+	const char *later = (const char *) record + (size_t) record->size * 4;
+
+	__builtin_prefetch(later);
+	__builtin_prefetch(later + RECORD_HEAD_SIZE);
+	return (Record *) ((char *) record + record->size);
+}
+
 /* The batch must not grow during the loop. */
 #define foreach_record_from(record, batch, start) \
 	for (Record *record = record_at(batch, start); record < record_at(batch, (batch)->len); \
-		 record = (Record *) ((char *) record + record->size))
+		 record = record_after(record))
 #define foreach_record(record, batch) foreach_record_from (record, batch, 0)
 
 #define record_key(record) ((record)->data)

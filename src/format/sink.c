@@ -18,6 +18,26 @@ static const char digit_pairs[] = "000102030405060708091011121314151617181920212
 								  "50515253545556575859606162636465666768697071727374"
 								  "75767778798081828384858687888990919293949596979899";
 
+static inline void
+write_pair(char *to, uint32 value)
+{
+	memcpy(to, digit_pairs + (size_t) value * 2, 2);
+}
+
+/* Halving keeps the divisions independent of each other. */
+static inline char *
+write_eight_digits(char *to, uint32 value)
+{
+	uint32 high = value / 10000;
+	uint32 low = value % 10000;
+
+	write_pair(to, high / 100);
+	write_pair(to + 2, high % 100);
+	write_pair(to + 4, low / 100);
+	write_pair(to + 6, low % 100);
+	return to + 8;
+}
+
 char *
 write_digits(char *to, uint32 value, int width)
 {
@@ -26,7 +46,7 @@ write_digits(char *to, uint32 value, int width)
 	for (; next - to >= 2; value /= 100)
 	{
 		next -= 2;
-		memcpy(next, digit_pairs + (size_t) (value % 100) * 2, 2);
+		write_pair(next, value % 100);
 	}
 	if (next > to)
 		*to = (char) ('0' + value);
@@ -40,7 +60,7 @@ write_uint(char *to, uint64 value)
 	int width = 1;
 
 	if (value >= eight_digits)
-		return write_digits(write_uint(to, value / eight_digits), value % eight_digits, 8);
+		return write_eight_digits(write_uint(to, value / eight_digits), value % eight_digits);
 	for (uint32 limit = 10; value >= limit; limit *= 10)
 		width++;
 	return write_digits(to, (uint32) value, width);

@@ -96,7 +96,8 @@ log_part_next(const LogPart *part, LogPartCursor *cursor)
 	{
 		foreach_record_from (record, part->batches[cursor->batch], cursor->next)
 		{
-			cursor->next += (int) record->size;
+			cursor->next =
+				(int) ((char *) record_after(record) - part->batches[cursor->batch]->data);
 			if (!part_includes(part, record))
 				continue;
 			cursor->record = record;
