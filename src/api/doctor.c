@@ -9,7 +9,6 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
-#include "commands/tablespace.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/varlena.h"
@@ -17,6 +16,7 @@
 #include "api/health.h"
 #include "api/result.h"
 #include "base/settings.h"
+#include "log/upkeep.h"
 
 /* Left over after a fix, so that the next database needs no restart. */
 #define SPARE_SLOTS 4
@@ -187,10 +187,11 @@ check_server(Doctor *doctor)
 			 NULL);
 	if (*cdc_tablespace)
 	{
-		bool exists = OidIsValid(get_tablespace_oid(cdc_tablespace, true));
+		bool usable = OidIsValid(storage_tablespace());
 
-		add_item(doctor, "cdc.tablespace", exists,
-				 psprintf("is '%s'%s", cdc_tablespace, exists ? "" : ", which does not exist"),
+		add_item(doctor, "cdc.tablespace", usable,
+				 psprintf("is '%s'%s", cdc_tablespace,
+						  usable ? "" : ", which is no tablespace for tables; create or change it"),
 				 NULL);
 	}
 	if (RecoveryInProgress())

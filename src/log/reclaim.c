@@ -12,6 +12,7 @@
 #include "access/relation.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "catalog/pg_tablespace_d.h"
 #include "commands/tablecmds.h"
 #include "commands/tablespace.h"
 #include "miscadmin.h"
@@ -63,8 +64,7 @@ struct Reclaim
 {
 	const RingSpec *spec;
 	HTAB *horizons;
-	bool has_tablespace;
-	Oid tablespace;
+	Oid tablespace; /* InvalidOid to leave each segment where it is */
 
 	int segment;
 	Stage stage;
@@ -117,12 +117,21 @@ relation_size(Oid relation)
 	return size;
 }
 
+Oid
+storage_tablespace(void)
+{
+	Oid tablespace =
+		cdc_tablespace[0] ? get_tablespace_oid(cdc_tablespace, true) : MyDatabaseTableSpace;
+
+	return tablespace == GLOBALTABLESPACE_OID ? InvalidOid : tablespace;
+}
+
 static bool
 is_misplaced(const Reclaim *reclaim, Oid relation)
 {
 	Oid tablespace = get_rel_tablespace(relation);
 
-	return reclaim->has_tablespace &&
+	return OidIsValid(reclaim->tablespace) &&
 		   (OidIsValid(tablespace) ? tablespace : MyDatabaseTableSpace) != reclaim->tablespace;
 }
 
@@ -144,14 +153,7 @@ move_to_tablespace(const Reclaim *reclaim, Oid relation)
 static void
 place_empty_segments(Reclaim *reclaim)
 {
-	reclaim->tablespace =
-		cdc_tablespace[0] ? get_tablespace_oid(cdc_tablespace, true) : MyDatabaseTableSpace;
-	reclaim->has_tablespace = OidIsValid(reclaim->tablespace);
-	if (!reclaim->has_tablespace)
-		ereport(WARNING, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("tablespace \"%s\" does not exist", cdc_tablespace),
-				errhint("Create it, or change cdc.tablespace."));
-
+	reclaim->tablespace = storage_tablespace();
 	for (int i = 0; i < reclaim->spec->segments; i++)
 	{
 		Oid relation = segment_relation(reclaim->spec, i);

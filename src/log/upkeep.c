@@ -212,6 +212,20 @@ step(void *arg)
 		end_chore();
 }
 
+/* Under load a pass comes every second, so the same failure is logged only once. */
+static void
+report_failure(const ErrorData *error)
+{
+	static char reported[256];
+
+	if (strncmp(reported, error->message, sizeof(reported) - 1) != 0)
+		ereport(WARNING, errcode(error->sqlerrcode),
+				errmsg("could not maintain the storage of cdc: %s", error->message),
+				errdetail("It is tried again. Until then, records may outstay their time and space "
+						  "may not return."));
+	strlcpy(reported, error->message, sizeof(reported));
+}
+
 static void
 run_step(void)
 {
@@ -224,8 +238,7 @@ run_step(void)
 	error = transaction_try(step, NULL);
 	if (error)
 	{
-		ereport(WARNING, errcode(error->sqlerrcode),
-				errmsg("could not maintain the storage of cdc: %s", error->message));
+		report_failure(error);
 		waiter_wake_in(&pass.upkeep.next_pass, RETRY_AFTER_ERROR_MS);
 		if (pass.chore == CHORE_EXPIRE && pass.topic_id == topic_id)
 			begin_chore(CHORE_SKIPPED_RECORDS);

@@ -11,6 +11,9 @@
 
 extern void storage_turn(Turn *turn);
 
+/* The tablespace of cdc.tablespace. InvalidOid if that names none that can hold tables. */
+extern Oid storage_tablespace(void);
+
 /*
  * The rest is between upkeep.c and its chores. A chore goes in steps, each a
  * short transaction, so that it can be abandoned after any of them.

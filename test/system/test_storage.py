@@ -256,8 +256,9 @@ def test_a_dump_keeps_topics_and_buckets(db, server):
     fill(db, 1, 300)
     db.sql("SELECT cdc.changelog_pause('t')")
     fill(db, 301, 305)
+    db.sql("CREATE ROLE backup LOGIN IN ROLE pg_read_all_data")
     with server.create_database(extension=False) as restored:
-        restored.psql(db.run("pg_dump").stdout)
+        restored.psql(db.run("pg_dump", "--username=backup").stdout)
         assert restored.read(TOPIC) == db.read(TOPIC)
         assert restored.value("SELECT records_pending FROM cdc.changelog_list()") == 5
 
@@ -328,6 +329,15 @@ def test_storage_moves_to_its_tablespace(new_server):
         equals=0,
     )
     assert offsets(db) == list(range(101))
+
+
+def test_space_returns_though_the_tablespace_cannot_be_used(db, server):
+    server.set({"cdc.tablespace": "pg_global"})
+    capture(db)
+    fill(db, 1, 1000)
+    db.sql("SELECT cdc.stream_purge('s')")
+    wait_for_shrinking(db, "log")
+    assert db.column("SELECT item FROM cdc.doctor() WHERE NOT ok") == ["cdc.tablespace"]
 
 
 def test_the_task_worker_leaves_an_idle_database(db):
