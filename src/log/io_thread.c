@@ -117,9 +117,9 @@ wake_owner(IoThread *thread)
 		;
 }
 
-/* Returns NULL when abandoned, or after IDLE_SECONDS if "may_idle". */
+/* Returns NULL when abandoned, or after IDLE_SECONDS if there is something to do then. */
 static IoJob
-await_job(IoThread *thread, bool may_idle)
+await_job(IoThread *thread)
 {
 	struct timespec until;
 	int timed_out = 0;
@@ -130,8 +130,9 @@ await_job(IoThread *thread, bool may_idle)
 
 	pthread_mutex_lock(&thread->lock);
 	while (thread->job == NULL && !thread->abandoned && !timed_out)
-		timed_out = may_idle ? pthread_cond_timedwait(&thread->has_work, &thread->lock, &until) :
-							   pthread_cond_wait(&thread->has_work, &thread->lock);
+		timed_out = thread->idle ?
+						pthread_cond_timedwait(&thread->has_work, &thread->lock, &until) :
+						pthread_cond_wait(&thread->has_work, &thread->lock);
 	job = thread->abandoned ? NULL : thread->job;
 	pthread_mutex_unlock(&thread->lock);
 	return job;
@@ -141,11 +142,10 @@ static void *
 run_jobs(void *arg)
 {
 	IoThread *thread = arg;
-	bool may_idle = false;
 
 	while (!thread->abandoned)
 	{
-		IoJob job = await_job(thread, may_idle);
+		IoJob job = await_job(thread);
 
 		if (job)
 		{
@@ -155,9 +155,8 @@ run_jobs(void *arg)
 			wake_owner(thread);
 			pthread_mutex_unlock(&thread->lock);
 		}
-		else if (may_idle)
+		else if (!thread->abandoned)
 			thread->idle(thread->state);
-		may_idle = job && thread->idle;
 	}
 	if (thread->cleanup)
 		thread->cleanup(thread->state);

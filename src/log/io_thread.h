@@ -17,8 +17,10 @@ typedef void (*IoJob)(void *state);
 
 /*
  * The thread starts with the first job. When the current memory context goes, it
- * is abandoned, which waits for nothing, and ends in its own time. "idle" (or NULL) runs on it
- * after some seconds without one, and "cleanup" (or NULL) once it is abandoned.
+ * is abandoned, which waits for nothing, and ends in its own time.
+ *
+ * "idle" runs on it every few seconds between jobs, and so must leave alone what
+ * the owner reads or sets. "cleanup" runs once it is abandoned. Either may be NULL.
  */
 extern IoThread *io_thread_create(Size state_size, IoJob idle, IoJob cleanup);
 

@@ -157,6 +157,14 @@ kafka_keep_waiting(KafkaSession *session, rd_kafka_t *client, int wait_ms)
 	return session->status == LOG_OK;
 }
 
+void
+kafka_poll_idle(KafkaSession *session, rd_kafka_t *client)
+{
+	session->is_idle = true;
+	rd_kafka_poll(client, 0);
+	session->is_idle = false;
+}
+
 /* Runs on the library's threads. */
 static void
 queue_log_line(const rd_kafka_t *client, int level, const char *facility, const char *text)
@@ -182,6 +190,8 @@ note_error(rd_kafka_t *client, int code, const char *reason, void *opaque)
 {
 	KafkaSession *session = opaque;
 
+	if (session->is_idle)
+		return;
 	if (code == RD_KAFKA_RESP_ERR__AUTHENTICATION)
 	{
 		session->was_refused = true;

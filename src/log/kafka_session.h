@@ -32,6 +32,8 @@ typedef struct KafkaSession
 	rd_kafka_t *uncommitted; /* also makes the admin requests */
 	rd_kafka_t *committed;
 
+	bool is_idle; /* the client's errors belong to no job */
+
 	/* The running job. */
 	LogStatus status;
 	char error[KAFKA_ERROR_SIZE];
@@ -64,6 +66,9 @@ extern int64 kafka_clock(void);
  */
 extern bool kafka_keep_waiting(KafkaSession *session, rd_kafka_t *client, int wait_ms);
 extern void kafka_got_answer(KafkaSession *session);
+
+/* Between jobs: drops the client's errors, which would pile up and then fail the next job. */
+extern void kafka_poll_idle(KafkaSession *session, rd_kafka_t *client);
 
 /*
  * A client with our defaults, then the gateway's options, then "settings", which

@@ -213,7 +213,14 @@ run_write(void *arg)
 static void
 run_idle(void *arg)
 {
-	kafka_close_consumers(&((WriterState *) arg)->session);
+	WriterState *state = arg;
+
+	kafka_close_consumers(&state->session);
+	for (int lane = 0; lane < KAFKA_LANES; lane++)
+	{
+		if (state->producer.clients[lane])
+			kafka_poll_idle(&state->session, state->producer.clients[lane]);
+	}
 }
 
 static void
