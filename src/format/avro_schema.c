@@ -37,6 +37,10 @@ append_valid_name(StringInfo out, const char *name, const char *end)
 		bool valid = !IS_HIGHBIT_SET(*name) && isalnum((unsigned char) *name);
 
 		appendStringInfoChar(out, (char) (valid ? *name : '_'));
+
+		/* Debezium replaces each unit of UTF-16. */
+		if (pg_utf_mblen((const unsigned char *) name) == 4)
+			appendStringInfoChar(out, '_');
 	}
 }
 

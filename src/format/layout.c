@@ -79,6 +79,10 @@ default_json(Syntax syntax, Codec *codec, Datum value)
 	/* Avro has no way to write a default of NaN or an infinity. */
 	if (syntax == SYNTAX_AVRO && (type == CONNECT_FLOAT || type == CONNECT_DOUBLE) && *json == '"')
 		return NULL;
+
+	/* Apicurio's registry strips the quotes from this string, and then finds it invalid. */
+	if (syntax == SYNTAX_AVRO && strcmp(json, "\"{}\"") == 0)
+		return "\"\\u007B}\"";
 	return json;
 }
 

@@ -127,6 +127,25 @@ def test_a_value_that_the_schema_cannot_carry_fails_with_its_remedy(db):
     assert [record.json["after"]["v0"] for record in newest] == [case[3] for case in UNENCODABLE]
 
 
+def test_every_built_in_type_keeps_its_column(db):
+    types = db.column("""
+        SELECT format_type(t.oid, NULL) FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem
+        WHERE t.typnamespace = 'pg_catalog'::regnamespace
+          AND t.typtype NOT IN ('c', 'p') AND coalesce(e.typtype, 'b') NOT IN ('c', 'p')""")
+    one_row(db, "t", [(kind, None) for kind in types])
+    columns = ", ".join(f"v{number} {kind} NOT NULL" for number, kind in enumerate(types))
+    db.sql(f"CREATE TABLE required (id int PRIMARY KEY, {columns})")
+    for format in ("json", "debezium", "avro"):
+        add(db, "t", format, format)
+        add(db, "required", f"required-{format}", format)
+    db.flush()
+
+    readers = {"json": json.loads, "debezium": read_connect_json, "avro": AvroReader(db)}
+    for format, read in readers.items():
+        [record] = db.read(f"s:{format}")
+        assert list(read(record.value)["after"].values()) == [1] + [None] * len(types)
+
+
 def test_null_is_not_replaced_by_the_default(db):
     db.sql("CREATE TABLE t (id serial PRIMARY KEY, n int DEFAULT 7, d numeric(4, 1) DEFAULT -1.5)")
     db.sql("ALTER TABLE t ADD wrong int2 DEFAULT 1, ALTER wrong SET DEFAULT 70000")
@@ -165,16 +184,16 @@ def test_no_code_of_a_user_runs_for_a_default_a_domain_or_a_cast(db):
 
 
 def test_odd_names(db):
-    db.sql('CREATE TABLE t ("1st" int PRIMARY KEY, "a ""b""" int, "größe" int)')
+    db.sql('CREATE TABLE t ("1st" int PRIMARY KEY, "a ""b""" int, "größe😀" int)')
     db.sql("INSERT INTO t VALUES (1, 2, 3)")
     for format in ("json", "debezium", "avro"):
         add(db, "t", f"9-{format}", format)
     db.flush()
 
     for format in ("json", "debezium"):
-        assert db.read(f"s:9-{format}")[0].json["after"] == {"1st": 1, 'a "b"': 2, "größe": 3}
+        assert db.read(f"s:9-{format}")[0].json["after"] == {"1st": 1, 'a "b"': 2, "größe😀": 3}
     [record], read = db.read("s:9-avro"), AvroReader(db)
-    assert read(record.value)["after"] == {"_1st": 1, "a__b_": 2, "gr__e": 3}
+    assert read(record.value)["after"] == {"_1st": 1, "a__b_": 2, "gr__e__": 3}
     assert read.schema(record.key)["namespace"] == "s._9_avro"
 
     db.sql('CREATE TABLE clash (id int PRIMARY KEY, "a b" int, "a-b" int)')

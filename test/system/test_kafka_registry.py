@@ -46,6 +46,16 @@ def test_ddl_gives_a_version_before_any_row_uses_it(db, kafka, registry):
     wait_until(lambda: registry.versions(f"{pipe.topic()}-value") == [1, 2], timeout=10)
 
 
+def test_a_default_of_empty_braces_is_taken(db, kafka, registry):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, j jsonb DEFAULT '{}')")
+    pipe = avro(db, kafka, registry.url)
+    db.sql("ALTER TABLE t ADD k text NOT NULL DEFAULT '{}'; INSERT INTO t VALUES (1)")
+
+    assert rows(pipe, registry) == [{"id": 1, "j": "{}", "k": "{}"}]
+    before = registry.schema(f"{pipe.topic()}-value")["fields"][0]["type"][1]
+    assert [field["default"] for field in before["fields"][1:]] == ["{}", "{}"]
+
+
 def test_a_schema_that_arrives_while_others_are_published_is_no_outage(db, server, kafka, registry):
     since = server.log_position()
     server.set({"cdc.outage_timeout": "1min"})
