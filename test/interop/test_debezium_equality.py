@@ -1,12 +1,17 @@
 """Debezium and cdc capture the same tables, and write the same records."""
 
+import io
 import json
 import re
 from collections import defaultdict
 
+import fastavro
 import pytest
 
 from rig import wait_until
+from rig.connect import JSON_CONVERTER
+from rig.decoding import AvroReader, without_logical_types
+from rig.records import Record
 
 PARTITIONS = 5
 
@@ -219,7 +224,7 @@ def comparable(record):
     headers["__debezium.context.runId"] = len(headers.get("__debezium.context.runId", ""))
     for name in headers.keys() & {"__debezium.newkey", "__debezium.oldkey"}:
         headers[name] = headers[name].split(",")
-    value = record.value and json.loads(record.value, parse_float=str)
+    value = record.value and json.loads(record.value, parse_float=str, parse_constant=str)
     if value:
         payload = value.get("payload", value)
         source = payload["source"]
@@ -279,23 +284,26 @@ def transactions(records):
     }
 
 
-def run_both(db, connect, kafka, options, changes):
+def json_converters(options):
+    return {
+        f"{side}.converter{name}": value
+        for side in ("key", "value")
+        for name, value in [
+            ("", JSON_CONVERTER),
+            (".schemas.enable", options.get("schemas.enable", "true")),
+        ]
+    }
+
+
+def run_both(db, connect, kafka, options, changes, format, converters):
     """Returns each topic's records: Debezium's, and those of a local stream of the same name."""
     name = kafka.unique()
     db.sql("CREATE TABLE zz_end (id int PRIMARY KEY); INSERT INTO zz_end VALUES (1)")
-    schemas = options.get("schemas.enable", "true")
-    converters = {
-        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
-        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
-        "key.converter.schemas.enable": schemas,
-        "value.converter.schemas.enable": schemas,
-        "topic.creation.default.partitions": PARTITIONS,
-    }
-    connect.add(db, name, options | converters)
+    connect.add(db, name, options | converters | {"topic.creation.default.partitions": PARTITIONS})
     db.sql("SELECT cdc.stream_create(%s, default_partitions => %s)", name, PARTITIONS)
     db.sql(
-        "SELECT cdc.changelog_add_schema('public', %s, format => 'debezium', options => %s)",
-        *(name, options),
+        "SELECT cdc.changelog_add_schema('public', %s, format => %s, options => %s)",
+        *(name, format, options),
     )
     db.flush()
     for statement in [*changes, "UPDATE zz_end SET id = 2"]:
@@ -315,8 +323,8 @@ def run_both(db, connect, kafka, options, changes):
     }
 
 
-@pytest.mark.parametrize("options", MODES, ids=lambda o: o.get("time.precision.mode", "default"))
-def test_records_equal_debeziums(db, connect, kafka, options):
+def create_tables(db, options):
+    """Returns the statements to put them through."""
     db.sql(SETUP)
     db.sql(OTHER_TABLES)
     changes = list(OTHER_CHANGES)
@@ -327,13 +335,99 @@ def test_records_equal_debeziums(db, connect, kafka, options):
         edges = Subject("edges", EDGES, identity="FULL")
         db.sql(edges.create)
         changes += [edges.insert(1, 1), edges.insert(2, 2)]
+    return changes
 
-    topics = run_both(db, connect, kafka, options, changes)
-    if "provide.transaction.metadata" in options:
-        theirs, ours = map(transactions, topics.pop("transaction"))
-        assert len(ours) > 5 and ours == theirs
+
+def assert_alike(topics, options):
     found = {d for table, sides in topics.items() for d in compare(table, *sides)}
     for option, modes, pattern in DELIBERATE:
         if options.get(option) in modes:
             found -= {difference for difference in found if re.search(pattern, difference)}
     assert not found, "\n".join(sorted(found))
+
+
+def mode_name(options):
+    return options.get("time.precision.mode", "default")
+
+
+@pytest.mark.parametrize("options", MODES, ids=mode_name)
+def test_records_equal_debeziums(db, connect, kafka, options):
+    changes = create_tables(db, options)
+    topics = run_both(db, connect, kafka, options, changes, "debezium", json_converters(options))
+    if "provide.transaction.metadata" in options:
+        theirs, ours = map(transactions, topics.pop("transaction"))
+        assert len(ours) > 5 and ours == theirs
+    assert_alike(topics, options)
+
+
+def as_json(data, schema):
+    """A framed key or value in the shape of Connect's JSON, so that it compares the same way."""
+    if data is None:
+        return None
+    payload = fastavro.schemaless_reader(io.BytesIO(data[5:]), without_logical_types(schema))
+    return json.dumps({"schema": schema, "payload": payload}, default=bytes.hex).encode()
+
+
+def respelled(schema, namespace, keep_defaults):
+    """The same schema with full names, and perhaps without the defaults that only cdc has."""
+    if isinstance(schema, list):
+        return [respelled(item, namespace, keep_defaults) for item in schema]
+    if not isinstance(schema, dict):
+        return f"{namespace}.Value" if schema == "Value" else schema
+
+    members = dict(schema)
+    kind = members.get("type")
+    if kind == "record":
+        namespace = members.pop("namespace", namespace)
+        members["name"] = f"{namespace}.{members['name']}"
+    if not (keep_defaults or isinstance(kind, list) or "connect.default" in kind):
+        members.pop("default", None)
+
+    # Here Apicurio's converter differs from Confluent's, which cdc follows.
+    members.pop("doc", None)
+    if kind == "bytes" and "connect.default" in members:
+        members["connect.default"] = "Base64 or Latin-1"
+
+    for name in members.keys() & {"type", "fields", "items"}:
+        members[name] = respelled(members[name], namespace, keep_defaults)
+    return members
+
+
+def from_avro(records, schema_of):
+    """Ids differ between a registry and a local stream, and so do partitions."""
+    return [
+        Record(
+            0,
+            r.offset,
+            r.key and as_json(r.key, respelled(schema_of(r.key), None, True)),
+            r.value and as_json(r.value, respelled(schema_of(r.value), None, False)),
+            {name: value for name, value in r.headers.items() if ".context." not in name},
+        )
+        for r in records
+    ]
+
+
+@pytest.mark.parametrize("options", MODES[:2], ids=mode_name)
+def test_avro_equals_debeziums(db, connect, kafka, registry, options):
+    changes = create_tables(db, options)
+    converters = registry.avro_converters() | {
+        "schema.name.adjustment.mode": "avro",
+        "field.name.adjustment.mode": "avro",
+    }
+    topics = run_both(db, connect, kafka, options, changes, "avro", converters)
+
+    def registered(data):
+        return registry.stored_schema(int.from_bytes(data[1:5], "big"))
+
+    local = AvroReader(db).schema
+    assert_alike(
+        {
+            table: (from_avro(theirs, registered), from_avro(ours, local))
+            for table, (theirs, ours) in topics.items()
+        },
+        options,
+    )
+
+    # The registry uses Java's parser, which is strict about defaults.
+    for text in db.column("SELECT schema FROM cdc.topic_schema"):
+        registry.call("POST", f"/subjects/{kafka.unique()}/versions", {"schema": text.decode()})

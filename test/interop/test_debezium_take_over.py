@@ -7,7 +7,7 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-from rig import replay
+import pytest
 
 KEYS = 50
 
@@ -38,21 +38,23 @@ def let_writes_pass(db):
     db.wait_for("SELECT sum(v) > %s + 300 FROM member", db.value("SELECT sum(v) FROM member"))
 
 
-def test_taking_over_under_load(db, connect, kafka):
+@pytest.mark.parametrize("format", ["debezium", "avro"])
+def test_taking_over_under_load(db, connect, kafka, registry, format):
     name = kafka.unique()
     topic, slot = f"{name}.public.member", connect.slot(name)
     db.sql("CREATE TABLE member (id serial PRIMARY KEY, v int)")
     db.sql("INSERT INTO member SELECT g, 0 FROM generate_series(1, %s) g", KEYS)
-    connect.add(db, name, {"topic.creation.default.partitions": 12})
-    db.sql("SELECT cdc.gateway_create('k', brokers => %s)", kafka.brokers)
+    converters = registry.avro_converters() if format == "avro" else {}
+    connect.add(db, name, {"topic.creation.default.partitions": 12} | converters)
+    db.sql("SELECT cdc.gateway_create('k', %s, schema_registry => %s)", kafka.brokers, registry.url)
     db.sql("SELECT cdc.stream_create(%s, gateway => 'k')", name)
 
     with load(db):
         let_writes_pass(db)
         db.sql(
-            """SELECT cdc.changelog_add('member', %s, format => 'debezium', take_over => true,
+            """SELECT cdc.changelog_add('member', %s, format => %s, take_over => true,
                                         pause => true, propagate_existing_data => false)""",
-            name,
+            *(name, format),
         )
         let_writes_pass(db)
 
@@ -73,11 +75,11 @@ def test_taking_over_under_load(db, connect, kafka):
 
     records = kafka.read(topic)
     assert {"cdc.position" in record.headers for record in records} == {False, True}
-    assert replay(records) == db.table("member")
 
     history = defaultdict(list)
     for record in records:
-        history[record.key, record.partition].append(record.json["after"]["v"])
-    assert len(history) == KEYS
-    for versions in history.values():
-        assert versions == list(range(len(versions)))
+        row = (registry.decode(record.value) if format == "avro" else record.json)["after"]
+        history[row["id"], record.key, record.partition].append(row["v"])
+    assert sorted((id, versions) for (id, *_), versions in history.items()) == [
+        (id, list(range(v + 1))) for id, v in db.rows("SELECT id, v FROM member ORDER BY id")
+    ]

@@ -64,10 +64,10 @@ def read_connect_json(data: bytes | None) -> Any:
     return _from_connect(parsed["schema"], parsed["payload"])
 
 
-def _without_logical_types(schema: Any) -> Any:
+def without_logical_types(schema: Any) -> Any:
     if isinstance(schema, dict):
-        return {k: _without_logical_types(v) for k, v in schema.items() if k != "logicalType"}
-    return list(map(_without_logical_types, schema)) if isinstance(schema, list) else schema
+        return {k: without_logical_types(v) for k, v in schema.items() if k != "logicalType"}
+    return list(map(without_logical_types, schema)) if isinstance(schema, list) else schema
 
 
 class AvroReader:
@@ -77,7 +77,7 @@ class AvroReader:
         rows = db.rows("SELECT schema_id, schema FROM cdc.topic_schema")
         self._schemas = {number: json.loads(text) for number, text in rows}
         self._parsed = {
-            number: fastavro.parse_schema(_without_logical_types(schema))
+            number: fastavro.parse_schema(without_logical_types(schema))
             for number, schema in self._schemas.items()
         }
 

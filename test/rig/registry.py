@@ -1,7 +1,9 @@
 """Apicurio Registry, through its Confluent-compatible API."""
 
+import http.client
 import io
 import json
+from contextlib import closing
 from typing import Any
 
 import fastavro
@@ -11,6 +13,7 @@ from .process import HOST
 from .rest import RestService
 
 APICURIO = "io.apicurio:apicurio-registry-app:2.3.1.Final:tar.gz:all"
+OWN_API = "/apis/registry/v2"
 
 
 class Registry(RestService):
@@ -28,6 +31,28 @@ class Registry(RestService):
         # Confluent's default, where Apicurio's is to check nothing.
         self.call("PUT", "/config", {"compatibility": "BACKWARD"})
         return self
+
+    def avro_converters(self) -> dict[str, object]:
+        """The settings of a connector that writes Avro in Confluent's framing."""
+        settings = {
+            "": "io.apicurio.registry.utils.converter.AvroConverter",
+            ".apicurio.registry.url": f"http://{HOST}:{self.port}{OWN_API}",
+            ".apicurio.registry.auto-register": True,
+            ".apicurio.registry.as-confluent": True,
+            ".apicurio.registry.use-id": "contentId",
+            ".apicurio.registry.headers.enabled": False,
+        }
+        return {
+            f"{side}.converter{name}": value
+            for side in ("key", "value")
+            for name, value in settings.items()
+        }
+
+    def stored_schema(self, schema_id: int) -> Any:
+        """The compatible API cannot serve one that has a default of "{}", which Debezium writes."""
+        with closing(http.client.HTTPConnection(HOST, self.port)) as connection:
+            connection.request("GET", f"{OWN_API}/ids/contentIds/{schema_id}/")
+            return json.load(connection.getresponse())
 
     def subjects(self) -> list[str]:
         return self.call("GET", "/subjects")

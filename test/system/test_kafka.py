@@ -182,6 +182,16 @@ def test_progress_is_found_behind_much_else_and_beside_a_strangers_open_transact
     stranger.abort_transaction()
 
 
+def test_gateway_check_finds_a_progress_topic_that_expires(db, kafka):
+    progress = kafka.unique("progress")
+    pipe = Pipeline(db, kafka, {"options": {"progress.topic": progress}})
+    assert pipe.faults() == {}
+    assert progress not in kafka.topics()
+
+    kafka.create_topic(progress)
+    assert "cleanup.policy" in pipe.faults()["progress topic"]
+
+
 def test_reading_skips_aborted_records_and_refuses_expired_ones(db, kafka):
     pipe = Pipeline(db, kafka, stream={"is_changelog": False})
     topic, name = f"{pipe.name}:events", f"{pipe.name}.events"

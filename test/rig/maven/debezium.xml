@@ -20,5 +20,11 @@
       <artifactId>slf4j-simple</artifactId>
       <version>1.7.36</version>
     </dependency>
+    <!-- Confluent's Avro converter is not on Maven Central. Apicurio's is derived from it. -->
+    <dependency>
+      <groupId>io.apicurio</groupId>
+      <artifactId>apicurio-registry-utils-converter</artifactId>
+      <version>2.1.5.Final</version>
+    </dependency>
   </dependencies>
 </project>
