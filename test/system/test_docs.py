@@ -1,4 +1,4 @@
-"""The SQL examples run, each page's in order and in a database of its own."""
+"""The SQL examples run, each page's in order and in its own database, and nothing is left out."""
 
 import re
 
@@ -55,3 +55,15 @@ def test_examples(page, request, server):
             db.psql(script)
     finally:
         server.reset()  # before the topics go
+
+
+def test_every_setting_and_call_is_described(db):
+    operations = (CHECKOUT / "docs/operations.md").read_text()
+    settings = db.column("SELECT name FROM pg_settings WHERE name LIKE 'cdc.%'")
+    assert [name for name in settings if f"`{name}`" not in operations] == []
+
+    words = set(re.findall(r"\w+", "\n".join(page.read_text() for page in PAGES)))
+    functions = db.column("SELECT proname FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace")
+    triggers = {"check_writer", "config_changed"}
+    behind_views = {"skipped_record_list", "worker_list"}
+    assert set(functions) - words <= {"check_dump", "serve"} | triggers | behind_views
