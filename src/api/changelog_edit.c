@@ -75,32 +75,21 @@ hides_more(const Changelog *before, const Changelog *after)
 
 /* Gaps show nothing. They are all that a changelog has whose filter has lost its column. */
 static bool
-bucket_holds_data(int32 topic_id)
+has_no_data(const Batch *batch, void *arg)
 {
-	Position after = {0};
-	List *batches;
-
-	while ((batches = bucket_read(topic_id, after, 0)) != NIL)
+	foreach_record (record, batch)
 	{
-		Batch *batch = linitial(batches);
-
-		CHECK_FOR_INTERRUPTS();
-		foreach_record (record, batch)
-		{
-			if (record->kind == RECORD_DATA)
-				return true;
-			after = position_max(after, record->position);
-		}
-		pfree(batch->data);
+		if (record->kind == RECORD_DATA)
+			return false;
 	}
-	return false;
+	return true;
 }
 
 /* What was encoded under the old definition shows what the new one hides. */
 static void
 forget_shown_values(const Report *report)
 {
-	if (bucket_holds_data(report->topic->id))
+	if (!bucket_read(report->topic->id, (Position){0}, has_no_data, NULL))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot hide more of changelog \"%s\" while its bucket holds records",
 					   report->address),

@@ -14,22 +14,36 @@
 PG_FUNCTION_INFO_V1(cdc_changelog_skip);
 PG_FUNCTION_INFO_V1(cdc_skipped_record_list);
 
+typedef struct Search
+{
+	Position position;
+	Batch found;
+} Search;
+
+static bool
+search_one_batch(const Batch *batch, void *arg)
+{
+	Search *search = arg;
+
+	foreach_record (record, batch)
+	{
+		if (record->kind == RECORD_DATA && position_cmp(record->position, search->position) == 0)
+			(void) record_copy(&search->found, record);
+	}
+	return false;
+}
+
 /* Packed. Empty for a gap, which has no record. */
 static bytea *
 failed_record(const Report *report)
 {
-	Position position = report->found->failed_at;
-	Position before = position;
-	Batch kept;
-	ListCell *cell;
+	Search search = {.position = report->found->failed_at};
+	Position before = search.position;
 
 	before.ordinal--;
-	initStringInfo(&kept);
-	foreach (cell, bucket_read(report->topic->id, before, 0))
-		foreach_record (record, (Batch *) lfirst(cell))
-			if (record->kind == RECORD_DATA && position_cmp(record->position, position) == 0)
-				(void) record_copy(&kept, record);
-	return batch_pack(&kept);
+	initStringInfo(&search.found);
+	(void) bucket_read(report->topic->id, before, search_one_batch, &search);
+	return batch_pack(&search.found);
 }
 
 static void

@@ -5,6 +5,8 @@
  */
 #include "postgres.h"
 
+#include "miscadmin.h"
+
 #include "base/batch.h"
 #include "base/compat.h"
 #include "log/bucket.h"
@@ -58,7 +60,8 @@ unpack_from(const Entry *entry, int64 floor)
 	for (int64 offset = entry->first_offset; offset < floor && start < batch->len; offset++)
 		start += (int) record_at(batch, start)->size;
 	batch->len -= start;
-	memmove(batch->data, batch->data + start, batch->len);
+	if (start > 0)
+		memmove(batch->data, batch->data + start, batch->len);
 	return batch;
 }
 
@@ -124,31 +127,30 @@ bucket_append(int32 topic_id, const Batch *batch)
 	return bytes;
 }
 
-List *
-bucket_read(int32 topic_id, Position after, int64 max_bytes)
+bool
+bucket_read(int32 topic_id, Position after, bool (*visit)(const Batch *, void *), void *arg)
 {
 	Ring *ring = ring_open(&bucket_ring);
 	int64 floor = partition_floor(ring, topic_id, 0);
 	Entry *entry = series_search(ring, batches_of(topic_id), floor, ends_past, &after);
-	List *batches = NIL;
+	bool goes_on = true;
 
 	if (entry)
 	{
 		SeriesScan *scan = series_scan(ring, batches_of(topic_id), entry->next_offset - 1);
 
-		while ((entry = series_next(scan)) != NULL)
+		while (goes_on && (entry = series_next(scan)) != NULL)
 		{
 			Batch *batch = unpack_from(entry, floor);
 
-			max_bytes -= batch->len;
-			if (max_bytes < 0 && batches != NIL)
-				break;
-			batches = lappend(batches, batch);
+			CHECK_FOR_INTERRUPTS();
+			goes_on = visit(batch, arg);
+			pfree(batch->data);
 		}
 		series_scan_end(scan);
 	}
 	ring_close(ring);
-	return batches;
+	return goes_on;
 }
 
 void

@@ -29,10 +29,12 @@ extern BucketSummary bucket_summary(int32 topic_id);
 extern int64 bucket_append(int32 topic_id, const Batch *batch);
 
 /*
- * The first batches that hold a record past "after", as a list of Batch: at
- * least one if there is any, and then no more than "max_bytes" unpacked.
+ * Shows "visit" each batch, from the first that holds a record past "after",
+ * for as long as it returns true. A batch is gone after its visit. Returns
+ * false if "visit" did.
  */
-extern List *bucket_read(int32 topic_id, Position after, int64 max_bytes);
+extern bool bucket_read(int32 topic_id, Position after, bool (*visit)(const Batch *, void *),
+						void *arg);
 
 /* Drops the records up to and including "through". Space comes back with storage_turn(). */
 extern void bucket_release(int32 topic_id, Position through);

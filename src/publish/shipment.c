@@ -17,20 +17,27 @@
 /* Unkeyed records stay on a partition for this many, which makes for larger batches. */
 #define UNKEYED_RUN 256
 
+typedef struct Loading
+{
+	Feed *feed;
+	int64 *room;
+} Loading;
+
+static bool
+load_batch(const Batch *batch, void *arg)
+{
+	Loading *loading = arg;
+
+	*loading->room -= parcels_append_stored(&loading->feed->flight, batch)->batch.maxlen;
+	return *loading->room > 0;
+}
+
 static void
 load_bucket(Feed *feed, int64 *room)
 {
-	ListCell *cell;
-
 	transaction_begin();
 	feed_release_bucket(feed, feed_floor(feed));
-	foreach (cell, bucket_read(feed->topic_id, feed_floor(feed), *room))
-	{
-		Batch *batch = lfirst(cell);
-
-		*room -= parcels_append_stored(&feed->flight, batch)->batch.maxlen;
-		pfree(batch->data);
-	}
+	(void) bucket_read(feed->topic_id, feed_floor(feed), load_batch, &(Loading){feed, room});
 	transaction_commit();
 }
 
