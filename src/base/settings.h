@@ -9,7 +9,8 @@ extern bool cdc_enabled;
 extern int cdc_max_bucket_size;	 /* kB, or -1 */
 extern int cdc_publisher_memory; /* kB */
 extern char *cdc_tablespace;
-extern int cdc_outage_timeout; /* ms */
+extern int cdc_outage_timeout;	/* ms */
+extern int cdc_max_batch_delay; /* ms */
 extern int cdc_copy_chunk_rows;
 extern int cdc_max_partition_deletes;
 extern int cdc_max_topics;

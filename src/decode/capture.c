@@ -22,6 +22,7 @@
 #include "decode/capture.h"
 #include "decode/frame.h"
 #include "decode/guard.h"
+#include "decode/wal.h"
 #include "format/options.h"
 
 /* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
@@ -385,6 +386,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(transaction_context);
 	tables_sweep();
+	wal_count_changes((int64) txn->nentries);
 	frame_after_commit(txn->end_lsn, current.source.commit_time);
 }
 

@@ -10,8 +10,11 @@
 #include "replication/syncrep.h"
 #include "replication/walsender.h"
 #include "replication/walsender_private.h"
+#include "storage/latch.h"
+#include "utils/wait_event.h"
 
 #include "base/compat.h"
+#include "base/pace.h"
 #include "decode/wal.h"
 #include "ipc/shared.h"
 
@@ -21,15 +24,15 @@
 /* Flushing each asynchronous commit at once would cost the application a third of its speed. */
 #define FLUSH_INTERVAL_MS 10
 
-/* Commits that come closer together than this are read together, and do not wake us. */
-#define BUSY_INTERVAL_US 500
-#define BUSY_NAP_MS 1
+/* Under load commits do not wake us, and we look this often during a write's delay. */
+#define NAPS_PER_DELAY 10
 
 #define MAX_STANDBY_POLL_MS 200
 
 static void (*before_sleep_callback)(void);
 static void (*sleep_callback)(Waiter *);
 static XLogRecPtr safe_end;
+static int64 changes_since_sleep;
 
 static XLogRecPtr
 on_synchronous_standbys(XLogRecPtr lsn)
@@ -83,14 +86,37 @@ flush_asynchronous_commits(Waiter *waiter)
 	return false;
 }
 
+void
+wal_count_changes(int64 changes)
+{
+	changes_since_sleep += changes;
+}
+
+/*
+ * Lets commits gather. It ignores the latch, which the publisher sets each time
+ * that it has taken a frame.
+ */
+static void
+nap_under_load(void)
+{
+	static Pace pace;
+	int delay_ms = pace_delay_after(&pace, changes_since_sleep, GetCurrentTimestamp());
+
+	changes_since_sleep = 0;
+	if (delay_ms < NAPS_PER_DELAY)
+		return;
+	before_sleep_callback();
+	(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, delay_ms / NAPS_PER_DELAY,
+					 PG_WAIT_EXTENSION);
+}
+
 static void
 await_wal(XLogRecPtr needed)
 {
-	static TimestampTz last_woken;
 	pg_atomic_uint32 *sleeps = &my_database_state()->capture_sleeps;
-	bool busy = GetCurrentTimestamp() - last_woken < BUSY_INTERVAL_US;
 	long standby_poll_ms = 1;
 
+	nap_under_load();
 	while (wal_safe_end() < needed)
 	{
 		Waiter waiter = {0};
@@ -113,13 +139,9 @@ await_wal(XLogRecPtr needed)
 		else
 		{
 			worker_report_wait("idle");
-			waiter_wake_in(&waiter, busy ? BUSY_NAP_MS : IDLE_TIMEOUT_MS);
-			if (busy)
-				pg_atomic_write_u32(sleeps, 0);
+			waiter_wake_in(&waiter, IDLE_TIMEOUT_MS);
 		}
-		busy = false;
 		sleep_callback(&waiter);
-		last_woken = GetCurrentTimestamp();
 	}
 	pg_atomic_write_u32(sleeps, 0);
 	worker_report_wait("%s", "");

@@ -15,6 +15,9 @@
  */
 extern XLogReaderRoutine *wal_reader(void (*before_sleep)(void), void (*sleep)(Waiter *));
 
+/* For each transaction that is decoded. Under load, several are read at one wake-up. */
+extern void wal_count_changes(int64 changes);
+
 /* The end of the WAL that is flushed here and on every standby that must have it. */
 extern XLogRecPtr wal_safe_end(void);
 

@@ -4,7 +4,7 @@
  *
  * One write is under way at a time, and all that arrives meanwhile goes into
  * the next. So an idle destination gets each commit at once, and a busy one
- * gets large writes.
+ * gets large writes. base/pace.h spaces those out further.
  */
 #include "postgres.h"
 
@@ -20,6 +20,9 @@
 
 /* Gives whoever fenced us the time to store progress, which tells us to stay away. */
 #define FENCED_RETRY_MS 3000
+
+/* A write of this size gains little by waiting for more. */
+#define LARGE_WRITE_BYTES (2 * 1024 * 1024)
 
 Destination *
 destination_create(int32 gateway_id)
@@ -224,11 +227,50 @@ gather_topics(Destination *destination, FeedStage stage, TimestampTz now, Waiter
 	return topics;
 }
 
+static bool
+is_ready_to_write(const Feed *feed)
+{
+	return feed_has_records(feed) && feed->stage == FEED_OPEN && feed_may_deliver(feed);
+}
+
+static bool
+write_is_due(const Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
+{
+	int64 bytes = 0;
+	ListCell *cell;
+
+	if (demand != WRITE_WHEN_DUE || now >= destination->next_write)
+		return demand != WRITE_NOT_NOW;
+	foreach (cell, destination->feeds)
+	{
+		const Feed *feed = lfirst(cell);
+
+		if (is_ready_to_write(feed))
+			bytes += feed->queued_bytes + feed->bucket.bytes;
+	}
+	if (bytes > 0)
+		waiter_wake_at(waiter, destination->next_write);
+	return bytes >= LARGE_WRITE_BYTES;
+}
+
+static void
+schedule_next_write(Destination *destination, TimestampTz now)
+{
+	int64 records = 0;
+	int delay_ms;
+	ListCell *cell;
+
+	foreach (cell, destination->job_feeds)
+		records += ((Feed *) lfirst(cell))->shipped_records;
+	delay_ms = pace_delay_after(&destination->pace, records, now);
+	destination->next_write =
+		TimestampTzPlusMilliseconds(now, Max(delay_ms, destination->writer->min_interval_ms));
+}
+
 static List *
-gather_parts(Destination *destination, TimestampTz now, Waiter *waiter)
+gather_parts(Destination *destination)
 {
 	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
-	bool too_soon = destination->next_write > now && feeds_queued_bytes < room;
 	List *parts = NIL;
 	ListCell *cell;
 
@@ -237,13 +279,8 @@ gather_parts(Destination *destination, TimestampTz now, Waiter *waiter)
 		Feed *feed = lfirst(cell);
 		LogPart *part;
 
-		if (!feed_has_records(feed) || feed->stage != FEED_OPEN || !feed_may_deliver(feed))
+		if (!is_ready_to_write(feed))
 			continue;
-		if (too_soon)
-		{
-			waiter_wake_at(waiter, destination->next_write);
-			break;
-		}
 		if ((part = shipment_pack(feed, &room)) != NULL)
 		{
 			parts = lappend(parts, part);
@@ -257,7 +294,7 @@ gather_parts(Destination *destination, TimestampTz now, Waiter *waiter)
 
 /* Opening comes first, so that a transaction reaches all of its topics in one write. */
 static List *
-gather_job(Destination *destination, bool may_write, TimestampTz now, Waiter *waiter)
+gather_job(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
 	List *items;
@@ -266,14 +303,15 @@ gather_job(Destination *destination, bool may_write, TimestampTz now, Waiter *wa
 		destination->job = JOB_PEEK;
 	else if ((items = gather_topics(destination, FEED_PEEKED, now, waiter)) != NIL)
 		destination->job = JOB_OPEN;
-	else if (may_write && (items = gather_parts(destination, now, waiter)) != NIL)
+	else if (write_is_due(destination, demand, now, waiter) &&
+			 (items = gather_parts(destination)) != NIL)
 		destination->job = JOB_WRITE;
 	MemoryContextSwitchTo(caller);
 	return items;
 }
 
 static void
-start_job(Destination *destination, bool may_write, Waiter *waiter)
+start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	LogWriter *writer;
@@ -285,7 +323,7 @@ start_job(Destination *destination, bool may_write, Waiter *waiter)
 		return;
 	}
 	destination->retry_at = 0;
-	items = gather_job(destination, may_write, now, waiter);
+	items = gather_job(destination, demand, now, waiter);
 	if (items == NIL)
 	{
 		end_job(destination);
@@ -304,13 +342,13 @@ start_job(Destination *destination, bool may_write, Waiter *waiter)
 		writer->methods->open(writer, items);
 	else
 	{
-		destination->next_write = TimestampTzPlusMilliseconds(now, writer->min_interval_ms);
+		schedule_next_write(destination, now);
 		writer->methods->write(writer, items);
 	}
 }
 
 bool
-destination_turn(Destination *destination, bool may_write, Waiter *waiter)
+destination_turn(Destination *destination, WriteDemand demand, Waiter *waiter)
 {
 	bool was_opening = destination->job == JOB_OPEN;
 	bool ended = destination->job != JOB_NONE && poll_job(destination, waiter);
@@ -321,7 +359,7 @@ destination_turn(Destination *destination, bool may_write, Waiter *waiter)
 	/* The round must store that the topics are ours, or after a crash their records are not. */
 	if (was_opening)
 		return true;
-	start_job(destination, may_write, waiter);
+	start_job(destination, demand, waiter);
 	if (destination->job != JOB_NONE && poll_job(destination, waiter))
 		ended = true;
 	return ended;

@@ -5,6 +5,7 @@
 #ifndef CDC_DESTINATION_H
 #define CDC_DESTINATION_H
 
+#include "base/pace.h"
 #include "publish/feed.h"
 
 typedef enum Job
@@ -26,7 +27,8 @@ typedef struct Destination
 	LogWriter *writer;
 	int failures; /* in a row */
 	TimestampTz retry_at;
-	TimestampTz next_write;
+	Pace pace;
+	TimestampTz next_write; /* unless it would be large or is urgent */
 
 	Job job;
 	MemoryContext job_context;
@@ -34,6 +36,13 @@ typedef struct Destination
 	TimestampTz job_start;
 	bool job_overdue;
 } Destination;
+
+typedef enum WriteDemand
+{
+	WRITE_NOT_NOW,
+	WRITE_WHEN_DUE,
+	WRITE_AT_ONCE
+} WriteDemand;
 
 extern Destination *destination_create(int32 gateway_id);
 extern void destination_destroy(Destination *destination);
@@ -43,8 +52,8 @@ extern void destination_reset(Destination *destination);
 
 /*
  * Takes in the end of a job and starts the next, without waiting for either.
- * Writes start only with "may_write". Returns whether a job has ended.
+ * Returns whether a job has ended.
  */
-extern bool destination_turn(Destination *destination, bool may_write, Waiter *waiter);
+extern bool destination_turn(Destination *destination, WriteDemand demand, Waiter *waiter);
 
 #endif

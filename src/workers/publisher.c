@@ -177,13 +177,28 @@ report_wait(void)
 																	  "capture, for the slot");
 }
 
+/* Whether capture or a caller of cdc.flush() is waiting for us. */
+static bool
+is_urgent(void)
+{
+	return intake_is_stalled() ||
+		   pg_atomic_read_u64(&state->flush_lsn) > pg_atomic_read_u64(&state->handled_lsn);
+}
+
+static WriteDemand
+write_demand(void)
+{
+	if (!intake_allows_write())
+		return WRITE_NOT_NOW;
+	return is_urgent() ? WRITE_AT_ONCE : WRITE_WHEN_DUE;
+}
+
 /* Returns whether anything happened that may let more happen at once. */
 static bool
 publish_round(Waiter *waiter)
 {
 	bool took = false;
 	bool ended = false;
-	bool urgent;
 	ListCell *cell;
 
 	follow_configuration();
@@ -195,11 +210,9 @@ publish_round(Waiter *waiter)
 
 	seams_before_writes();
 	foreach (cell, all_destinations)
-		ended |= destination_turn(lfirst(cell), intake_allows_write(), waiter);
+		ended |= destination_turn(lfirst(cell), write_demand(), waiter);
 
-	urgent = intake_is_stalled() ||
-			 pg_atomic_read_u64(&state->flush_lsn) > pg_atomic_read_u64(&state->handled_lsn);
-	ended |= spill_turn(urgent, waiter);
+	ended |= spill_turn(is_urgent(), waiter);
 	ended |= seams_turn(waiter);
 	report_progress(ended, waiter);
 	return took || ended;
