@@ -14,7 +14,6 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "base/compat.h"
-#include "catalog/topic_state.h"
 #include "ddl/follow.h"
 #include "format/encoder.h"
 #include "format/options.h"

@@ -301,12 +301,15 @@ def test_a_second_resync_keeps_the_truncate_of_the_first(db):
 
 def test_a_commit_that_is_not_visible_yet(db):
     fill(db, 200)
-    add_slowly(db, 100)
+    db.server.set({"cdc.copy_chunk_rows": 10})
+    db.sql("SELECT cdc.changelog_add('t', 's', pause => true)")
+    db.flush()
     db.server.set({"synchronous_commit": "local", "synchronous_standby_names": "absent"})
     waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query ~ '^SET'"
     with db.spawn("psql", "-Xqc", "SET synchronous_commit = on; UPDATE t SET v = 1"):
         wait_until(lambda: db.value(waiting))
-        db.sql("SELECT pg_sleep(0.3)")  # chunks are read meanwhile, and see the old rows
+        db.sql("SELECT cdc.changelog_resume('t')")
+        db.wait_for("SELECT count(*) > 0 FROM cdc.copy_cursor")  # the old rows have been read
         assert db.value("SELECT max(v) FROM t") == 0
         assert not any(record.json["after"]["v"] for record in db.read(TOPIC))
         db.server.set({"synchronous_standby_names": None})

@@ -77,8 +77,29 @@ def assert_no_key_goes_back(records):
         versions[key] = int(version)
 
 
+def end_worker(name):
+    return [f"SELECT pg_terminate_backend(pid) FROM cdc.status WHERE worker = '{name}'"]
+
+
+DISTURBANCES = {
+    "workers": [end_worker(name) for name in ("task", "capture", "publisher")],
+    "calls": [
+        [
+            "SELECT cdc.changelog_pause('t')",
+            "SELECT cdc.flush()",
+            "SELECT cdc.changelog_resume('t')",
+        ],
+        ["SELECT cdc.changelog_resync('t')"],
+        ["VACUUM FULL t"],
+        ["REINDEX TABLE t"],
+        ["ALTER TABLE t ALTER version TYPE bigint USING version + 0"],
+    ],
+}
+
+
+@pytest.mark.parametrize("disturbance", DISTURBANCES)
 @pytest.mark.parametrize(("seed", "shape"), list(enumerate(SHAPES)))
-def test_replay_equals_the_table(db, seed, shape):
+def test_replay_equals_the_table(db, seed, shape, disturbance):
     chance = random.Random(seed)
     db.server.set({"cdc.copy_chunk_rows": 5})
     db.sql("SELECT cdc.stream_create('s', default_partitions => 3)")
@@ -99,8 +120,8 @@ def test_replay_equals_the_table(db, seed, shape):
         try:
             for percent in (20, 45, 70):
                 wait_until(lambda percent=percent: has_reached(percent))
-                victim = chance.choice(["task", "capture", "publisher"])
-                db.sql("SELECT pg_terminate_backend(pid) FROM cdc.status WHERE worker = %s", victim)
+                for statement in chance.choice(DISTURBANCES[disturbance]):
+                    db.sql(statement)
             db.wait_for_state(TOPIC, "replicating")
         finally:
             stop.set()

@@ -260,6 +260,19 @@ def test_unlogged_is_lost_until_a_resync(db, table):
     assert replay(db.read("s:t")) == {(1,): {"id": 1}}
 
 
+def test_a_foreign_partition_is_lost_until_it_leaves(db):
+    db.sql("""CREATE TABLE t (n int) PARTITION BY LIST (n);
+              CREATE FOREIGN DATA WRAPPER idle; CREATE SERVER nowhere FOREIGN DATA WRAPPER idle""")
+    add(db)
+    warning = said(db, "CREATE FOREIGN TABLE far PARTITION OF t DEFAULT SERVER nowhere")
+    assert "public.far is a foreign table" in warning and state(db)[0] == "lost"
+    with db.raises("42809", "foreign table"):
+        db.sql("SELECT cdc.changelog_resync('t')")
+    db.sql("DROP FOREIGN TABLE far; SELECT cdc.changelog_resync('t')")
+    db.flush()
+    assert state(db) == ("replicating", None)
+
+
 @pytest.mark.parametrize(
     "arguments, ddl, cause",
     [
@@ -326,6 +339,22 @@ def test_replica_identity_is_checked_on_later_leaves(db):
     assert "ALTER TABLE public.a REPLICA IDENTITY FULL" in warning
     assert not said(db, "ALTER TABLE a REPLICA IDENTITY FULL")
     assert "public.b" in said(db, "ALTER TABLE t ATTACH PARTITION b FOR VALUES FROM (10) TO (20)")
+
+
+def test_partition_keys_are_recorded_as_the_server_spells_them(db):
+    for number, key in enumerate(
+        [
+            'RANGE (n, "Odd one")',
+            "HASH (v)",
+            "LIST (v text_pattern_ops)",
+            'LIST (v COLLATE "C")',
+            "RANGE (n, (n + 1))",
+        ]
+    ):
+        db.sql(f'CREATE TABLE t{number} (n int, "Odd one" date, v varchar(9)) PARTITION BY {key}')
+        db.sql(f"SELECT cdc.catalog_snapshot('t{number}')")
+        query = f"SELECT definition ->> 'partition_key' FROM cdc.catalog_history('t{number}')"
+        assert db.value(query) == db.value(f"SELECT pg_get_partkeydef('t{number}'::regclass)")
 
 
 def test_ddl_stands_when_it_cannot_be_recorded(db):
