@@ -187,6 +187,9 @@ empty_target(Consumer *consumer, const Origin *origin)
 					 .options = consume_options(consumer, origin_changelog(origin))};
 
 	LockRelationOid(consumer->target, RowExclusiveLock);
+
+	/* No trigger of the owner's may be left for the commit, where it would run as the caller. */
+	run_statement("SET CONSTRAINTS ALL IMMEDIATE");
 	intake_open(&intake);
 	target_delete_all(intake.target);
 	intake_close(&intake);

@@ -8,11 +8,11 @@
 #include "postgres.h"
 
 #include "utils/builtins.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "apply/applier.h"
 #include "apply/lines.h"
-#include "format/decode_column.h"
 #include "format/encoder.h"
 
 /* After how many new rows in a row the next is taken to be new too. */
@@ -155,30 +155,27 @@ find_by_old_key(Applier *applier, const Event *event, const List *key)
 		   target_find(applier->intake.target, &old, (TargetKey){key, false});
 }
 
-static void
-give_text(Applier *applier, TargetRow *row, int column, const char *text)
+static Datum
+converted_as_text(Datum value, Oid type, Form_pg_attribute attribute)
 {
-	Form_pg_attribute attribute = TupleDescAttr(applier->intake.target->desc, column);
-	Value value = {.kind = text ? VALUE_STRING : VALUE_NULL, .text = span_of(text ? text : "")};
+	Oid output;
+	Oid input;
+	Oid parameter;
+	bool is_varlena;
 
-	row->values[column] =
-		column_read(column_reader_create(attribute->atttypid, attribute->atttypmod, NULL,
-										 applier->intake.options->readable),
-					&value, false, &row->nulls[column]);
-	row->given[column] = true;
+	getTypeOutputInfo(type, &output, &is_varlena);
+	getTypeInputInfo(attribute->atttypid, &input, &parameter);
+	return OidInputFunctionCall(input, OidOutputFunctionCall(output, value), parameter,
+								attribute->atttypmod);
 }
 
 static void
-give_datum(Applier *applier, TargetRow *row, int column, Datum value, Oid type, PGFunction output)
+give_datum(Applier *applier, TargetRow *row, int column, Datum value, Oid type)
 {
 	Form_pg_attribute attribute = TupleDescAttr(applier->intake.target->desc, column);
+	bool fits = attribute->atttypid == type && attribute->atttypmod < 0;
 
-	if (attribute->atttypid != type || attribute->atttypmod >= 0)
-	{
-		give_text(applier, row, column, DatumGetCString(DirectFunctionCall1(output, value)));
-		return;
-	}
-	row->values[column] = value;
+	row->values[column] = fits ? value : converted_as_text(value, type, attribute);
 	row->nulls[column] = false;
 	row->given[column] = true;
 }
@@ -191,10 +188,10 @@ stamp(Applier *applier, const Event *event, char op, TargetRow *row)
 
 	if (intake->op_column >= 0)
 		give_datum(applier, row, intake->op_column,
-				   PointerGetDatum(cstring_to_text_with_len(&op, 1)), TEXTOID, textout);
+				   PointerGetDatum(cstring_to_text_with_len(&op, 1)), TEXTOID);
 	if (intake->timestamp_column >= 0 && record_timestamptz(event->record, &time))
 		give_datum(applier, row, intake->timestamp_column, TimestampTzGetDatum(time),
-				   TIMESTAMPTZOID, timestamptz_out);
+				   TIMESTAMPTZOID);
 }
 
 /* TOAST values of a deleted row may be gone before they are used, so they are fetched. */
@@ -213,6 +210,7 @@ keep_moving_row(Applier *applier)
 	caller = MemoryContextSwitchTo(applier->moving_context);
 	applier->moving = target_new_row(target);
 	applier->moving_columns = target->desc->natts;
+	applier->moving_types = palloc0(target->desc->natts * sizeof(Oid));
 	for (int i = 0; i < target->desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(target->desc, i);
@@ -221,6 +219,7 @@ keep_moving_row(Applier *applier)
 			continue;
 		applier->moving.values[i] = PointerGetDatum(PG_DETOAST_DATUM_COPY(stored->tts_values[i]));
 		applier->moving.given[i] = true;
+		applier->moving_types[i] = attribute->atttypid;
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -241,8 +240,8 @@ take_moving_values(Applier *applier, const Event *event, const List *fields, Tar
 		if (column < 0 || column >= applier->moving_columns || row->given[column] ||
 			!applier->moving.given[column])
 			continue;
-		row->values[column] = applier->moving.values[column];
-		row->given[column] = true;
+		give_datum(applier, row, column, applier->moving.values[column],
+				   applier->moving_types[column]);
 	}
 }
 

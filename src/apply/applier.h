@@ -23,6 +23,7 @@ typedef struct Applier
 	/* The row that the first half of a key change deleted, until the second half. */
 	TargetRow moving;
 	int moving_columns;
+	Oid *moving_types; /* as they were, since the second half may alter the table */
 	MemoryContext moving_context;
 } Applier;
 

@@ -86,9 +86,15 @@ peer_of(Link *link, LinkEnd *end)
 	return end->peer;
 }
 
+/* The next peer will know nothing of the routes, so they have to join again. */
 static void
-drop_peer(LinkEnd *end)
+drop_peer(Link *link, LinkEnd *end)
 {
+	HASH_SEQ_STATUS scan;
+
+	foreach_route (route, link, scan)
+		route->joined = false;
+	link->next_join = 0;
 	end->peer = NULL;
 	MemoryContextReset(end->context);
 }
@@ -97,8 +103,8 @@ void
 link_destroy(Link *link)
 {
 	/* The peers go first, since a thread of theirs may be reading the request. */
-	drop_peer(&link->source);
-	drop_peer(&link->target);
+	drop_peer(link, &link->source);
+	drop_peer(link, &link->target);
 	MemoryContextDelete(link->context);
 }
 
@@ -163,19 +169,14 @@ note_synced(Link *link)
 static void
 fail_link(Link *link, LogStatus status, const char *error)
 {
-	HASH_SEQ_STATUS scan;
-
 	strlcpy(link->error, error, sizeof(link->error));
-	drop_peer(asked_end(link));
+	drop_peer(link, asked_end(link));
 	if (link->replica->removed)
 	{
 		link->phase = LINK_LEFT;
 		return;
 	}
 	link->fault = status == LOG_REFUSED ? LINK_FAILED : LINK_BUFFERING;
-	link->next_join = 0;
-	foreach_route (route, link, scan)
-		route->joined = false;
 	if (status == LOG_REFUSED)
 		note_synced(link);
 	end_round(link, MAX_FAULT_PAUSE_MS);
@@ -249,8 +250,8 @@ begin_round(Link *link, TimestampTz now)
 
 	if (!is_admitted(link))
 	{
-		drop_peer(&link->source);
-		drop_peer(&link->target);
+		drop_peer(link, &link->source);
+		drop_peer(link, &link->target);
 		link->not_before = link->next_round = TimestampTzPlusMilliseconds(now, MAX_FAULT_PAUSE_MS);
 		return;
 	}

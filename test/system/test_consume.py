@@ -125,6 +125,43 @@ def test_columns_are_added_renamed_and_widened(db, format):
     assert contents(db, "late") == contents(db, "source")
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_compacted_topic_through_truncates_and_a_reset(db, format):
+    db.sql("CREATE TABLE source (id int PRIMARY KEY, name text)")
+    db.sql(
+        """SELECT cdc.stream_create('s', 3, compact => true),
+                  cdc.changelog_add('source', 's:t', format => %s, options => %s),
+                  cdc.consume('s:t', 'live')""",
+        *(format, {"skipped.operations": "none"}),
+    )
+    db.flush()
+    db.sql("INSERT INTO source SELECT generate_series(1, 20); TRUNCATE source")
+    db.sql("INSERT INTO source SELECT generate_series(15, 30); DELETE FROM source WHERE id > 25")
+    db.sql("UPDATE source SET id = -id WHERE id % 2 = 0")
+    assert_in_step(db)
+    db.sql("INSERT INTO live VALUES (99); SELECT cdc.changelog_resync('source', reset => true)")
+    assert_in_step(db)
+
+
+def test_a_table_follows_what_is_chosen(db):
+    db.sql(
+        """CREATE TABLE source (id int PRIMARY KEY, n int, pin int, secret text);
+           ALTER TABLE source REPLICA IDENTITY FULL; SELECT cdc.stream_create('s', 3);
+           SELECT cdc.changelog_add('source', 's:t', filter => 'n > 0 AND id < 50',
+                                    exclude_columns => '{secret}');
+           SELECT cdc.consume('s:t', 'live')"""
+    )
+    db.sql("INSERT INTO source SELECT g, g % 2, g, 's' FROM generate_series(1, 4) g")
+    db.flush()
+    db.sql("UPDATE source SET n = 1 - n WHERE id < 3; UPDATE source SET id = 77 WHERE id = 3")
+    db.flush()
+    assert db.rows("SELECT * FROM live") == [(2, 1, 2)]
+    db.sql("SELECT cdc.changelog_edit('source', mask => %s)", {"pin": "truncate:1"})
+    db.sql("UPDATE source SET pin = -12 WHERE id = 2")
+    db.flush()
+    assert db.rows("SELECT * FROM live") == [(2, 1, "-")]
+
+
 def test_a_keyless_table_is_matched_by_its_old_rows(db):
     capture(db, "n int, doc json", partitions=2)
     db.sql("ALTER TABLE source REPLICA IDENTITY FULL; SELECT cdc.consume('s:t', 'live')")
@@ -166,6 +203,16 @@ def test_a_column_that_becomes_text_is_followed(db):
     db.sql("ALTER TABLE source ALTER code TYPE text; INSERT INTO source VALUES (2, 'two')")
     assert_in_step(db)
     assert columns_of(db, "live") == ["id integer", "code text", "doc xml"]
+
+
+def test_a_toast_value_moves_into_a_column_that_has_just_changed_type(db):
+    capture(db, "id int PRIMARY KEY, doc jsonb", options={"on.rewrite": "announce"})
+    db.sql(f"INSERT INTO source VALUES (1, to_jsonb({LARGE})); SELECT cdc.consume('s:t', 'live')")
+    db.flush()
+    db.sql("SELECT cdc.consumer_pause('live'); UPDATE source SET id = 2")
+    db.flush()
+    db.sql("ALTER TABLE source ALTER doc TYPE text; SELECT cdc.consumer_resume('live')")
+    assert_in_step(db)
 
 
 def test_a_domain_that_refuses_null_is_no_obstacle(db):
@@ -283,6 +330,18 @@ def test_reset_and_remove(db):
     db.sql("SELECT cdc.consumer_remove('live'); DROP TABLE shared; SELECT cdc.stream_delete('s')")
     assert db.value("SELECT count(*) FROM live") == 2
     assert db.value("SELECT count(*) FROM cdc.cursor") == 0
+
+
+def test_reset_empties_a_table_that_a_deferred_key_refers_to(db):
+    capture(db)
+    db.sql(
+        """CREATE TABLE live (LIKE source INCLUDING ALL);
+           CREATE TABLE child (id int REFERENCES live INITIALLY DEFERRED);
+           INSERT INTO source VALUES (1); SELECT cdc.consume('s:t', 'live')"""
+    )
+    db.flush()
+    db.sql("SELECT cdc.consumer_reset('live')")
+    assert_in_step(db)
 
 
 def test_the_table_works_as_for_any_writer(db):

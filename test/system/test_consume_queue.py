@@ -67,6 +67,19 @@ def test_records_are_published_at_commit_in_order_with_changes(queue):
     assert records[-1].position.split("-")[1] == queue.read("s:t")[0].position.split("-")[1]
 
 
+def test_produce_is_exactly_once_through_a_crash(queue):
+    send = "SELECT cdc.produce('q:t', g::text) FROM generate_series(%s, %s) g"
+    queue.sql(send, 1, 1)
+    queue.flush()
+    queue.sql(send, 2, 3000)
+    with queue.session() as unfinished:
+        unfinished.sql(f"BEGIN; {send}", -9, 0)
+        queue.sql(send, 3001, 3010)
+        queue.server.crash()
+    queue.flush()
+    assert queue.column("SELECT value FROM cdc.consume_raw('q:t')") == list(range(1, 3011))
+
+
 def test_produce_refuses_at_the_call(queue):
     queue.sql(
         """SELECT cdc.stream_create('s');

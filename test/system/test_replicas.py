@@ -304,6 +304,30 @@ def test_a_topic_that_was_made_again_overwrites_nothing(pair):
     wait_for_replica(pair, "failed", "earlier topic")
     assert pair.read("copy:cpu") == before
 
+    pair.sql("SELECT cdc.replica_remove('metrics', 'copy'), cdc.topic_delete('copy:cpu')")
+    pair.sql("SELECT cdc.replica_autosetup('metrics', 'copy')")
+    pair.flush()
+    assert_copied(pair, "metrics:cpu", pair, "copy:cpu")
+
+
+def test_a_live_table_goes_on_through_a_promotion(pair):
+    pair.sql("SELECT cdc.produce('metrics:rows', '{\"id\": 1}')")
+    pair.flush()
+    pair.sql("SELECT cdc.consume('copy:rows', 'live', stream_table => true)")
+    pair.flush()
+    pair.sql("SELECT cdc.replica_remove('metrics', 'copy'); SELECT cdc.replica_promote('copy')")
+    pair.sql("SELECT cdc.produce('copy:rows', '{\"id\": 2}')")
+    pair.flush()
+    assert pair.column("SELECT id FROM live ORDER BY id") == [1, 2]
+
+
+def test_a_gateway_that_leads_back_to_the_stream_is_reported(db):
+    create(db)
+    produce(db, "metrics:cpu")
+    follow(db, db)
+    wait_for_replica(db, "failed", "itself")
+    assert db.rows("SELECT * FROM cdc.upstream_list()") == []
+
 
 def test_avro_stays_decodable_and_batches_are_not_encoded_again(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY); SELECT cdc.stream_create('s')")

@@ -1,5 +1,6 @@
 """Replication into Kafka and out of it."""
 
+from confluent_kafka import TopicPartition
 from replication import create, produce, wait_for_replica
 
 
@@ -78,6 +79,55 @@ def test_out_of_kafka_offsets_are_kept(db, kafka):
     db.flush()
     assert len(original) == 20 and db.read("copy:t") == original
     assert db.rows("SELECT state, lag FROM cdc.replica_list()") == [("replicating", 0)]
+
+
+def test_a_replica_on_kafka_goes_on_after_detach_and_attach(db, kafka):
+    create(db)
+    produce(db, "metrics:cpu")
+    replica = to_kafka(db, kafka, "metrics")
+    db.flush()
+    db.sql("SELECT cdc.detach()")
+    threads = """SELECT count(*) FROM pg_stat_activity, pg_ls_dir('/proc/' || pid || '/task')
+                 WHERE datname = current_database() AND backend_type ~ 'task'"""
+    db.wait_for(threads, equals=1)  # It has let go of Kafka.
+    db.sql("SELECT cdc.attach()")
+    produce(db, "metrics:cpu")
+    db.flush()
+    assert len(kafka.read(f"{replica}.cpu")) == 40
+
+
+def test_a_record_too_large_for_kafka_stops_its_topic_alone(db, kafka):
+    create(db, partitions=1)
+    db.sql("SELECT cdc.produce('metrics:large', repeat('x', 2000000))")
+    produce(db, "metrics:cpu")
+    db.flush()
+    replica = to_kafka(db, kafka, "metrics")
+    wait_for_replica(db, "failed", '"large"', "offset 0", "larger")
+    assert len(kafka.read(f"{replica}.cpu")) == 20
+
+
+def test_from_kafka_to_kafka_past_expired_records(db, kafka):
+    name, replica = kafka.unique("source"), kafka.unique("replica")
+    db.sql("SELECT cdc.gateway_create('k', %s)", kafka.brokers)
+    db.sql("SELECT cdc.stream_create(%s, is_changelog => false, gateway => 'k')", name)
+    produce(db, f"{name}:t", 2)
+    db.flush()
+    to_kafka(db, kafka, name, replica=replica)
+    db.flush()
+
+    db.sql("SELECT cdc.replica_pause(%s, %s)", name, replica)
+    produce(db, f"{name}:t", 3)
+    db.flush()
+    original = kafka.read(f"{name}.t")
+    cut = TopicPartition(f"{name}.t", 0, original[-1].offset)
+    kafka.admin.delete_records([cut])[cut].result()
+    db.sql("SELECT cdc.replica_resume(%s, %s)", name, replica)
+    wait_for_replica(db, "lost", "expired")
+    db.sql("SELECT cdc.replica_resume(%s, %s)", name, replica)
+    db.flush()
+    assert [(int(r.headers["cdc.offset"]), r.value) for r in kafka.read(f"{replica}.t")] == [
+        (r.offset, r.value) for r in original[:2] + original[-1:]
+    ]
 
 
 def test_avro_stays_decodable_there_and_back(db, kafka, registry):
