@@ -14,8 +14,8 @@
 
 #include "base/record.h"
 
-/* Enough to read one chunk while one is being marked and two are being delivered. */
-#define MAX_CHUNKS_IN_FLIGHT 4
+/* Enough for a full write under way, and another in the making. */
+#define MAX_CHUNKS_IN_FLIGHT 8
 
 /* The value of a RECORD_COPY_STATE. Destinations store it, so it holds no row data. */
 typedef struct CopyState
