@@ -33,6 +33,8 @@ typedef struct Table
 {
 	Oid oid;
 	bool valid;
+	bool is_parent; /* links of its partitions depend on its columns */
+	bool is_partition;
 	MemoryContext context;
 	List *sinks;
 	List *links;
@@ -45,6 +47,8 @@ static MemoryContext cache_context;
 static HTAB *tables;
 static bool any_invalid;
 
+static Table *get_table(Oid oid);
+
 void
 tables_invalidate(Oid oid)
 {
@@ -56,14 +60,18 @@ tables_invalidate(Oid oid)
 	if (OidIsValid(oid))
 	{
 		table = hash_search(tables, &oid, HASH_FIND, NULL);
-		if (table == NULL)
+		if (table == NULL || !table->valid)
 			return;
 		table->valid = false;
+		any_invalid = true;
+		if (!table->is_parent)
+			return;
 	}
-	else
+
+	hash_seq_init(&scan, tables);
+	while ((table = hash_seq_search(&scan)) != NULL)
 	{
-		hash_seq_init(&scan, tables);
-		while ((table = hash_seq_search(&scan)) != NULL)
+		if (!OidIsValid(oid) || table->is_partition)
 			table->valid = false;
 	}
 	any_invalid = true;
@@ -135,6 +143,39 @@ make_row(int columns)
 	return (RowImage){palloc(columns * sizeof(Datum)), palloc(columns * sizeof(bool))};
 }
 
+static AttrNumber
+find_column(TupleDesc desc, Form_pg_attribute wanted)
+{
+	for (int i = 0; i < desc->natts && !wanted->attisdropped; i++)
+	{
+		/* Most often it is in the same place. */
+		Form_pg_attribute column = TupleDescAttr(desc, (wanted->attnum - 1 + i) % desc->natts);
+
+		if (strcmp(NameStr(column->attname), NameStr(wanted->attname)) == 0 &&
+			column->atttypid == wanted->atttypid && column->atttypmod == wanted->atttypmod)
+			return column->attnum;
+	}
+	return InvalidAttrNumber;
+}
+
+/*
+ * A parent's DDL passes by a partition whose concurrent detach is unfinished.
+ * The server's own maps refuse a column without a match; here it is null.
+ */
+static AttrMap *
+map_columns(TupleDesc own, TupleDesc target)
+{
+	AttrMap *map = make_attrmap(target->natts);
+	bool same = own->natts == target->natts;
+
+	for (int i = 0; i < target->natts; i++)
+	{
+		map->attnums[i] = find_column(own, TupleDescAttr(target, i));
+		same &= map->attnums[i] == i + 1;
+	}
+	return same ? NULL : map;
+}
+
 static Link *
 make_link(Relation table, Relation target)
 {
@@ -144,7 +185,7 @@ make_link(Relation table, Relation target)
 
 	link->target = RelationGetRelid(target);
 	if (target != table)
-		link->map = cdc_build_attrmap(RelationGetDescr(table), RelationGetDescr(target));
+		link->map = map_columns(RelationGetDescr(table), RelationGetDescr(target));
 	if (link->map)
 	{
 		link->before = make_row(columns);
@@ -176,6 +217,9 @@ make_links(Relation table)
 			elog(ERROR, "could not open relation with OID %u", lfirst_oid(cell));
 		links = lappend(links, make_link(table, ancestor));
 		RelationClose(ancestor);
+
+		/* Only a table that has an entry hears of invalidations. */
+		(void) get_table(lfirst_oid(cell));
 	}
 	return links;
 }
@@ -188,6 +232,8 @@ build_table(Table *table, Relation relation)
 
 	MemoryContextReset(table->context);
 	table->valid = true;
+	table->is_parent = relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
+	table->is_partition = relation->rd_rel->relispartition;
 	table->sinks = handler->open_sinks(relation);
 	table->links = make_links(relation);
 	table->before = make_row(RelationGetNumberOfAttributes(relation));

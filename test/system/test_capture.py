@@ -337,3 +337,28 @@ def test_a_changelog_that_is_added_during_an_outage_buffers_at_once(shop, server
             shop.wait_for_state(topic, "buffering")
         errors = shop.column("SELECT DISTINCT last_error FROM cdc.changelog_list()")
         assert errors == ["the destination does not answer within cdc.outage_timeout"]
+
+
+@pytest.mark.parametrize(
+    "ddl", ["ADD note text", "ALTER place TYPE int USING 1", "RENAME place TO p"]
+)
+def test_a_partition_that_is_left_half_detached_may_differ_from_its_parent(shop, ddl):
+    """The parent's DDL passes it by."""
+    add(shop)
+    shop.sql("""CREATE TABLE visit (id int PRIMARY KEY, place text) PARTITION BY RANGE (id);
+                CREATE TABLE visit_a PARTITION OF visit FOR VALUES FROM (0) TO (10)""")
+    shop.sql("SELECT cdc.changelog_add('visit', 'shop', options => %s)", {"on.rewrite": "announce"})
+    shop.sql("INSERT INTO visit VALUES (1, 'here'), (2, 'there')")
+    with shop.session() as reader, shop.session() as detacher:
+        reader.sql("BEGIN; TABLE visit")
+        detacher.sql("SET lock_timeout = 10")
+        with detacher.raises("55P03"):
+            detacher.sql("ALTER TABLE visit DETACH PARTITION visit_a CONCURRENTLY")
+    shop.sql("DELETE FROM visit_a WHERE id = 2")
+    shop.sql(f"ALTER TABLE visit {ddl}")
+    shop.sql("DELETE FROM visit_a; INSERT INTO orders VALUES (1, 'x')")
+
+    assert changes(shop) == [("c", 1)]
+    shop.sql("ALTER TABLE visit DETACH PARTITION visit_a FINALIZE")
+    shop.flush()
+    assert replay(shop.read("shop:public.visit")) == {}
