@@ -1,13 +1,11 @@
 """What happens to a server and its databases must neither hang, nor lose, nor repeat a change."""
 
-import shutil
+import os
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 
 from rig import installation, replay, wait_until
-from rig.install import PostgreSQL
 
 # Far below every timeout of a Kafka client, and long enough for a busy machine.
 PROMPT = 20
@@ -209,10 +207,10 @@ def test_a_server_recovered_to_a_point_in_time_is_lost(new_server, kafka):
 
 
 def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
-    """From the system's release, so across major versions when PG names a later one."""
+    """From the same release, unless UPGRADE_FROM names an earlier one."""
+    earlier = os.environ.get("UPGRADE_FROM")
+    old = new_server(install=installation(int(earlier)) if earlier else None)
     new = new_server(start=False)
-    system = PostgreSQL(Path(shutil.which("pg_config") or new.install.bindir / "pg_config"))
-    old = new_server(install=installation(system.major) if 15 <= system.major < new.major else None)
     if new.major >= 18 > old.major:
         new.run("pg_checksums", "--disable", "--no-sync", new.data)
     db = old.create_database()
@@ -228,7 +226,10 @@ def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
     directories = ["-b", old.install.bindir, "-B", new.install.bindir]
     directories += ["-d", old.data, "-D", new.data]
     ports = ["-p", str(old.port), "-P", str(new.port)]
-    new.run("pg_upgrade", *directories, *ports, "-U", "postgres", "--no-sync")
+    done = new.run("pg_upgrade", *directories, *ports, "-U", "postgres", "--no-sync", check=False)
+    logs = new.data.glob("pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log")
+    errors = [line for log in logs for line in log.read_text().splitlines() if "ERROR" in line]
+    assert done.returncode == 0, "\n".join([done.stdout, *errors])
     upgraded = new.start().database(db.name)
     upgraded.sql("SELECT cdc.attach()")
     upgraded.sql("INSERT INTO t VALUES (3, 'secret')")
