@@ -303,6 +303,21 @@ def test_compaction_gives_space_back_and_replay_still_equals_the_table(db, eager
     assert replay(db.read(TOPIC)) == db.table("t")
 
 
+def test_replay_equals_the_table_though_upkeep_is_cut_short(db, server, eager):
+    """Enough for the ring to rotate, and for compaction and moves to take many steps."""
+    server.set({"cdc.tombstone_retention": 0})
+    capture(db, ", default_partitions => 2, compact => true")
+    fill(db, 1, 25000)
+    for round in range(3):
+        db.sql("UPDATE t SET v = reverse(v) WHERE id %% 3 <> %s", round)
+        db.sql("DELETE FROM t WHERE id %% 50 = %s", round)
+        db.flush()
+        restart_workers(db)
+    table = db.table("t")
+    db.wait_for("SELECT count(*) < %s FROM cdc.topic_read(%s)", 2 * len(table), TOPIC)
+    assert replay(db.read(TOPIC)) == table
+
+
 def test_compaction_keeps_records_without_a_key(db, eager):
     db.sql("SELECT cdc.stream_create('p', is_changelog => false)")
     for key in (None, "a", None, "a"):
