@@ -84,7 +84,7 @@ def test_doctor_sees_that_a_restart_would_unload_the_library(db):
 
 def test_workers_have_names_and_wait_events(shop):
     shop.sql("INSERT INTO t VALUES (1)")
-    for worker in "launcher", "publisher", "capture", "task":
+    for worker in "task", "publisher", "capture", "launcher":
         shop.wait_for(
             """SELECT min(wait_event) FROM pg_stat_activity
                WHERE backend_type = %s AND wait_event_type = 'Extension'""",
