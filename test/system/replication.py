@@ -1,6 +1,7 @@
 """What the tests of replication and of remote streams share."""
 
 from psycopg.conninfo import make_conninfo
+
 from rig import Database, wait_until
 
 EVERYTHING = "SELECT * FROM cdc.topic_read(%s) ORDER BY partition, record_offset"

@@ -6,6 +6,7 @@ import psycopg
 import pytest
 from hypothesis import given, settings, strategies
 from replication import assert_copied, connect, produce
+
 from rig import free_port, replay
 
 TOPIC = "shop:public.orders"
