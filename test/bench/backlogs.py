@@ -40,7 +40,7 @@ def drain_orders(contenders: Sequence[Contender], rows: int) -> list[Sample]:
 
 def rounds(lab: Lab, contenders: Sequence[Contender]) -> Iterator[int]:
     """Warms up the JVMs, and then yields once a repeat with the orders table empty."""
-    drain_orders(contenders, max(lab.rows // 5000, 1) * 1000)
+    drain_orders(contenders, max(lab.rows // 2000, 1) * 1000)
     for repeat in range(lab.repeats):
         contenders[0].db.sql("TRUNCATE orders")
         yield repeat

@@ -84,7 +84,8 @@ def run_pgbench(db: Database, seconds: int) -> tuple[int, float]:
 def measure_loss(contender: Contender) -> None:
     """Runs with the contender at work alternate with runs in which it is held."""
     lab, db = contender.lab, contender.db
-    for repeat in range(-1, lab.repeats):
+    # A difference of two rates is noisier than either, so it takes more samples.
+    for repeat in range(-1, lab.repeats * 2 + 1):
         contender.hold()
         transactions, alone = run_pgbench(db, lab.seconds)
         contender.drain(transactions * len(PGBENCH_TABLES))
