@@ -6,6 +6,9 @@
  * record at hand may still have an earlier one, so the topic is described
  * twice: an event that the first description saw is safe once every partition
  * has been read as far as the second.
+ *
+ * On Kafka that is not enough, since a producer's partitions do not receive its
+ * records in step. Where order matters, the descriptions are also a while apart.
  */
 #include "postgres.h"
 
@@ -13,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "apply/merge.h"
+#include "format/encoder.h"
 
 /* What all partitions may read ahead together, and what one transaction may take. */
 #define READ_AHEAD_BYTES (32 * 1024 * 1024)
@@ -21,18 +25,23 @@
 /* How often a topic is asked whether it has more partitions. */
 #define DESCRIBE_INTERVAL_MS 5000
 
+/* How far a Kafka producer's partitions may lag behind each other. */
+#define SETTLE_MS 1000
+
 /* Holds a usual event without a call of malloc(). */
 #define EVENT_CONTEXT_BYTES (16 * 1024)
 
 typedef struct Lane
 {
 	int32 partition;
-	Batch records;	/* those not yet committed */
-	int place;		/* of the next to take */
-	int64 fetched;	/* the offset after them */
-	bool held;		/* it is far ahead, so the reader passes it over */
-	int64 seen_end; /* by the description before the last */
-	int64 end;		/* by the last */
+	Batch records;		/* those not yet committed */
+	int place;			/* of the next to take */
+	int64 fetched;		/* the offset after them */
+	bool held;			/* it is far ahead, so the reader passes it over */
+	int64 seen_end;		/* by the description before the last */
+	int64 end;			/* by the last */
+	int64 settling_end; /* by one that is not yet SETTLE_MS older than the last */
+	int64 settled_end;	/* by one that is */
 
 	Cursor committed;
 	Position position; /* of the last record taken */
@@ -49,13 +58,14 @@ struct Merge
 	const Consumer *consumer;
 	LogReader *reader;
 	Decoder *decoder;
-	bool may_repeat;
+	bool is_on_kafka;
 
 	List *lanes;
 	Lane *by_partition[MAX_PARTITIONS];
 	int partitions; /* of the topic */
 	bool describing;
 	TimestampTz describe_at;
+	TimestampTz settle_at;
 
 	Lane *current;
 	Batch incoming;
@@ -71,7 +81,7 @@ merge_create(const Consumer *consumer, const Origin *origin, const ConsumeOption
 	merge->consumer = consumer;
 	merge->reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
 	merge->decoder = decoder_create(options->format, options->separator);
-	merge->may_repeat = origin->gateway && origin->gateway->brokers;
+	merge->is_on_kafka = origin->gateway && origin->gateway->brokers;
 	merge->describing = true;
 	initStringInfo(&merge->incoming);
 	return merge;
@@ -124,6 +134,24 @@ add_lane(Merge *merge, int32 partition, LogExtent extent)
 	return LOG_OK;
 }
 
+static void
+settle_lanes(Merge *merge)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	ListCell *cell;
+
+	if (now < merge->settle_at)
+		return;
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+
+		lane->settled_end = lane->settling_end;
+		lane->settling_end = lane->end;
+	}
+	merge->settle_at = TimestampTzPlusMilliseconds(now, SETTLE_MS);
+}
+
 static LogStatus
 describe(Merge *merge, Waiter *waiter)
 {
@@ -150,6 +178,7 @@ describe(Merge *merge, Waiter *waiter)
 			merge->by_partition[i]->end = extents[i].next_offset;
 		}
 	}
+	settle_lanes(merge);
 	merge->partitions = Max(merge->partitions, partitions);
 	merge->describing = false;
 	merge->describe_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DESCRIBE_INTERVAL_MS);
@@ -265,7 +294,7 @@ is_repeat(const Merge *merge, const Lane *lane)
 {
 	Position position = lane->order.position;
 
-	return merge->may_repeat && position.epoch != 0 && position.epoch == lane->position.epoch &&
+	return merge->is_on_kafka && position.epoch != 0 && position.epoch == lane->position.epoch &&
 		   position_cmp(position, lane->position) <= 0;
 }
 
@@ -302,6 +331,19 @@ survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
 	return LOG_OK;
 }
 
+/* Any of Debezium's events may follow a truncate, which it sends to one partition only. */
+static bool
+must_settle(const Merge *merge, const Lane *lane)
+{
+	const Record *record = lane_head(lane);
+
+	if (!merge->is_on_kafka || record->offset < lane->settled_end)
+		return false;
+	return (lane->event.op != 0 && lane->order.position.epoch == 0) ||
+		   record_header(record, SPAN(NEW_KEY_HEADER)).data ||
+		   record_header(record, SPAN(OLD_KEY_HEADER)).data;
+}
+
 /* One step towards an event, which becomes the current one. */
 static LogStatus
 seek_event(Merge *merge, Waiter *waiter, bool *idle)
@@ -321,8 +363,15 @@ seek_event(Merge *merge, Waiter *waiter, bool *idle)
 	}
 	if (survey.some_empty && lane_head(lane)->offset >= lane->seen_end)
 		merge->describing = true;
-	else
+	else if (!survey.some_empty || !must_settle(merge, lane))
 		merge->current = lane;
+	else if (GetCurrentTimestamp() >= merge->settle_at)
+		merge->describing = true;
+	else
+	{
+		waiter_wake_at(waiter, merge->settle_at);
+		return LOG_PENDING;
+	}
 	return LOG_OK;
 }
 
@@ -356,7 +405,7 @@ merge_advance(Merge *merge)
 	Lane *lane = merge->current;
 	int size = (int) lane_head(lane)->size;
 
-	if (merge->may_repeat && lane->order.position.epoch != 0 && !is_repeat(merge, lane))
+	if (merge->is_on_kafka && lane->order.position.epoch != 0 && !is_repeat(merge, lane))
 		lane->position = lane->order.position;
 	lane->place += size;
 	lane->decoded = false;

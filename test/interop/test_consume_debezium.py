@@ -4,6 +4,7 @@ import pytest
 from test_debezium_equality import ARRAYS, EDGES, SCALARS, SETUP
 
 from rig import wait_until
+from rig.connect import JSON_CONVERTER
 
 LARGE = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
 
@@ -47,24 +48,32 @@ def insert(db, ids):
         )
 
 
-@pytest.mark.parametrize("schemas", ["true", "false"])
-def test_a_live_table_equals_the_source_of_debezium(db, kafka, connect, schemas):
+@pytest.mark.parametrize("format", ["json", "schemaless", "avro"])
+def test_a_live_table_equals_the_source_of_debezium(db, kafka, connect, registry, format):
+    schemas = format != "schemaless"
     name = kafka.unique()
     columns = ", ".join(f"{column} {kind}" for column, (kind, *_) in COLUMNS.items())
-    db.sql(f"{SETUP}; CREATE TABLE t (id int PRIMARY KEY, n int, body text, raw bytea, {columns})")
+    if format == "avro":  # Apicurio's converter fails on this type in this table.
+        columns = columns.replace(" numeric[]", " text")
+    db.sql(f"{SETUP}; ALTER DOMAIN amount DROP NOT NULL")
+    db.sql(f"CREATE TABLE t (id int PRIMARY KEY, n int, body text, raw bytea, {columns})")
     db.sql("CREATE SCHEMA copies; CREATE TABLE copies.declared (LIKE t INCLUDING ALL)")
     db.sql("INSERT INTO t (id) SELECT generate_series(100, 120)")
-    options = {
-        "key.converter": "org.apache.kafka.connect.json.JsonConverter",
-        "value.converter": "org.apache.kafka.connect.json.JsonConverter",
+    converters = {
+        "key.converter": JSON_CONVERTER,
+        "value.converter": JSON_CONVERTER,
         "key.converter.schemas.enable": schemas,
         "value.converter.schemas.enable": schemas,
+    }
+    options = {
         "topic.creation.default.partitions": 3,
         "skipped.operations": "none",
     }
-    connect.add(db, name, options)
+    connect.add(
+        db, name, options | (registry.avro_converters() if format == "avro" else converters)
+    )
 
-    db.sql("SELECT cdc.gateway_create('k', %s)", kafka.brokers)
+    db.sql("SELECT cdc.gateway_create('k', %s, schema_registry => %s)", kafka.brokers, registry.url)
     for table in ["declared", "made"]:
         db.sql(
             "SELECT cdc.consume(cdc.short_spec(%s, 'public', 't'), %s, gateway => 'k')",
@@ -78,15 +87,21 @@ def test_a_live_table_equals_the_source_of_debezium(db, kafka, connect, schemas)
     )
     db.sql("ALTER TABLE t ADD late int; INSERT INTO t (id, late) VALUES (0, 7)")
 
-    last = """SELECT count(*) FROM cdc.consume_raw(cdc.short_spec(%s, 'public', 't'), gateway => 'k')
+    last = """SELECT count(*)
+              FROM cdc.consume_raw(cdc.short_spec(%s, 'public', 't'), gateway => 'k')
               WHERE value->'after'->>'late' = '7'"""
-    wait_until(lambda: db.value(last, name), "Debezium to send the last change")
+
+    def is_sent():
+        connect.check(name)
+        return f"{name}.public.t" in kafka.topics() and db.value(last, name)
+
+    wait_until(is_sent, "Debezium to send the last change")
     db.flush()
     assert differences(db, "copies.declared") == {}
     digest = "SELECT id, n::int, md5(body), late FROM {} ORDER BY id"
     assert db.rows(digest.format("copies.made")) == db.rows(digest.format("t"))
 
-    if schemas == "true":
+    if schemas:
         types = dict(
             db.rows(
                 """SELECT attname, format_type(atttypid, atttypmod) FROM pg_attribute
