@@ -124,7 +124,8 @@ CREATE TABLE cdc.consumer (
     truncated_epoch   bigint,
     truncated_lsn     bigint,
     truncated_ordinal bigint,
-    truncated_time    bigint
+    truncated_time    bigint,
+    source_version    integer
 );
 COMMENT ON TABLE cdc.consumer IS 'what keeps each live table in step with its topic';
 SELECT pg_catalog.pg_extension_config_dump('cdc.consumer',

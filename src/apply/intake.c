@@ -190,13 +190,38 @@ make_layout(Intake *intake, const Event *event, Document object)
 	return layout;
 }
 
+static void
+alter_target(Intake *intake, const List *statements)
+{
+	ListCell *cell;
+
+	if (statements == NIL)
+		return;
+	target_close(intake->target);
+	foreach (cell, statements)
+		run_statement(lfirst(cell));
+	open_target(intake);
+}
+
+static void
+follow_renames(Intake *intake, const Event *event)
+{
+	Consumer *consumer = intake->consumer;
+	Placing placing = placing_of(intake, event);
+
+	if (!consumer->made_target || placing.source == NULL ||
+		placing.source->version == consumer->source_version)
+		return;
+	alter_target(intake, statements_to_rename(&placing));
+	consumer->source_version = placing.source->version;
+	consumer_store_notes(consumer);
+}
+
 void
 intake_fit(Intake *intake, const Event *event, Document row)
 {
 	FieldLayout *layout = row.value ? find_layout(intake, event, row) : NULL;
 	Placing placing;
-	List *statements;
-	ListCell *cell;
 
 	if (layout && layout->fitted)
 		return;
@@ -204,17 +229,13 @@ intake_fit(Intake *intake, const Event *event, Document row)
 		(void) count_fields(row.value);
 	if (event->key.value)
 		(void) count_fields(event->key.value);
+	follow_renames(intake, event);
 	placing = placing_of(intake, event);
-	statements = statements_to_fit(&placing, row, event->key);
-	if (statements != NIL)
-	{
-		target_close(intake->target);
-		foreach (cell, statements)
-			run_statement(lfirst(cell));
-		open_target(intake);
-	}
-	if (row.value)
-		(layout && statements == NIL ? layout : make_layout(intake, event, row))->fitted = true;
+	alter_target(intake, statements_to_fit(&placing, row, event->key));
+	if (row.value == NULL)
+		return;
+	layout = find_layout(intake, event, row);
+	(layout ? layout : make_layout(intake, event, row))->fitted = true;
 }
 
 static const Value *

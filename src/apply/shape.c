@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
+#include "commands/defrem.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -28,7 +29,6 @@ typedef struct ColumnType
 typedef struct Fitting
 {
 	const Placing *placing;
-	List *renames; /* statements */
 	StringInfoData actions;
 	List *added; /* names */
 } Fitting;
@@ -315,19 +315,13 @@ follow_column(Fitting *fitting, Document row, const Value *field, int column)
 	const Placing *placing = fitting->placing;
 	Form_pg_attribute attribute = TupleDescAttr(placing->target->desc, column);
 	const SourceColumn *source = source_of(placing, field);
-	const char *name = source ? source->name : NameStr(attribute->attname);
 	ColumnType have = {attribute->atttypid, attribute->atttypmod};
 	ColumnType need = declared_type(placing, row, field);
 	bool became_text = source && source->was_retyped && source->type == TEXTOID;
 	ColumnType type = became_text ? need : widened(have, need);
 
-	if (strcmp(name, NameStr(attribute->attname)) != 0)
-		fitting->renames = lappend(
-			fitting->renames,
-			psprintf("ALTER TABLE %s RENAME COLUMN %s TO %s", placing->target->name,
-					 quote_identifier(NameStr(attribute->attname)), quote_identifier(name)));
 	if (type.oid != have.oid || type.typmod != have.typmod)
-		add_action(fitting, "ALTER", name, "TYPE ", type);
+		add_action(fitting, "ALTER", NameStr(attribute->attname), "TYPE ", type);
 }
 
 static void
@@ -412,7 +406,61 @@ statements_to_fit(const Placing *placing, Document row, Document key)
 	if (is_new && !consumer->stream_table)
 		add_primary_key(&fitting, key);
 	if (fitting.actions.len == 0)
-		return fitting.renames;
-	return lappend(fitting.renames,
-				   psprintf("ALTER TABLE %s %s", placing->target->name, fitting.actions.data));
+		return NIL;
+	return list_make1(psprintf("ALTER TABLE %s %s", placing->target->name, fitting.actions.data));
+}
+
+static char *
+rename_statement(const Target *target, const char *from, const char *to)
+{
+	return psprintf("ALTER TABLE %s RENAME COLUMN %s TO %s", target->name, quote_identifier(from),
+					quote_identifier(to));
+}
+
+/* What the table's column is called once it has made way for another. */
+static char *
+retired_name(const Target *target, int column)
+{
+	return makeObjectName(column_name(target->desc, column), NULL, psprintf("old%d", column + 1));
+}
+
+/* Whether the name has passed to another of the source's columns since the table was named. */
+static bool
+has_changed_hands(const Placing *placing, const char *name)
+{
+	const SourceTable *source = placing->source;
+	int32 version = placing->consumer->source_version;
+	const SourceColumn *holder = source_column(source, source->version, name);
+
+	return holder && strcmp(holder->name, name) == 0 &&
+		   holder != source_column(source, version, name) && source_had_name(source, version, name);
+}
+
+/* In two passes, since columns may have swapped their names. */
+List *
+statements_to_rename(const Placing *placing)
+{
+	const Target *target = placing->target;
+	List *making_way = NIL;
+	List *renames = NIL;
+	ListCell *cell;
+
+	foreach (cell, placing->source->columns)
+	{
+		const SourceColumn *source = lfirst(cell);
+		char *former =
+			source_name_as_of(placing->source, placing->consumer->source_version, source);
+		int occupant = find_exact_column(target->desc, source->name, false);
+		int column = former ? find_exact_column(target->desc, former, false) : FIELD_HAS_NO_COLUMN;
+
+		if (occupant >= 0 && has_changed_hands(placing, source->name))
+			making_way = lappend(
+				making_way, rename_statement(target, source->name, retired_name(target, occupant)));
+		if (column < 0 || column == occupant)
+			continue;
+		if (has_changed_hands(placing, former))
+			former = retired_name(target, column);
+		renames = lappend(renames, rename_statement(target, former, source->name));
+	}
+	return list_concat(making_way, renames);
 }

@@ -31,6 +31,9 @@ extern bool names_include(const List *names, const char *name);
 /* A column, or one of the two above. "row" is the object that the field is in. */
 extern int place_field(const Placing *placing, const Value *row, const Value *field);
 
+/* The statements that take the columns' names from the consumer's source_version to the newest. */
+extern List *statements_to_rename(const Placing *placing);
+
 /* The statements that make the table fit a row and its key. Either may be null. */
 extern List *statements_to_fit(const Placing *placing, Document row, Document key);
 

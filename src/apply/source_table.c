@@ -204,3 +204,33 @@ source_field_names(const SourceTable *table, int32 version)
 	}
 	return names;
 }
+
+char *
+source_name_as_of(const SourceTable *table, int32 version, const SourceColumn *column)
+{
+	const SourceVersion *then = columns_as_of(table, version);
+	ListCell *cell;
+
+	foreach (cell, then ? then->columns : NIL)
+	{
+		if (lfirst(cell) == column)
+			return ((ColumnDefinition *) list_nth(then->definitions, foreach_current_index(cell)))
+				->name;
+	}
+	return NULL;
+}
+
+bool
+source_had_name(const SourceTable *table, int32 version, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, table->history)
+	{
+		const SourceVersion *then = lfirst(cell);
+
+		if (then->version <= version && column_named(then, name, false))
+			return true;
+	}
+	return false;
+}

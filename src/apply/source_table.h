@@ -47,6 +47,12 @@ extern const SourceColumn *source_column(const SourceTable *table, int32 version
 /* The names of the fields of a record of that version, if the changelog chose as it does now. */
 extern List *source_field_names(const SourceTable *table, int32 version);
 
+/* What a column was called in that version, or NULL if it was not there. */
+extern char *source_name_as_of(const SourceTable *table, int32 version, const SourceColumn *column);
+
+/* Whether any column had the name, up to that version. */
+extern bool source_had_name(const SourceTable *table, int32 version, const char *name);
+
 /* Whether a field is named for the column, as it is or as Avro spells it. */
 extern bool field_is_named_for(const char *field, const char *column);
 

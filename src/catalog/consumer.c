@@ -77,6 +77,7 @@ consumer_from_row(const Row *row)
 		.truncated = {{row_int64(row, "truncated_epoch"), row_int64(row, "truncated_lsn"),
 					   row_int64(row, "truncated_ordinal")},
 					  row_int64(row, "truncated_time")},
+		.source_version = row_int32(row, "source_version"),
 	};
 	if (!row_bool(row, "started") && !consumer->failed)
 	{
@@ -201,12 +202,13 @@ consumer_store_notes(const Consumer *consumer)
 
 	sql_execute("UPDATE cdc.consumer SET failed = $2, last_error = $3, failed_partition = $4,"
 				" failed_offset = $5, header = $6, truncated_epoch = $7, truncated_lsn = $8,"
-				" truncated_ordinal = $9, truncated_time = $10 WHERE id = $1",
+				" truncated_ordinal = $9, truncated_time = $10, source_version = $11"
+				" WHERE id = $1",
 				arg_int32(consumer->id), arg_bool(consumer->failed), arg_text(consumer->last_error),
 				arg_int32(consumer->failed_partition), arg_int64(consumer->failed_offset),
 				arg_text_list(consumer->header), arg_int64(truncated.epoch),
 				arg_int64((int64) truncated.lsn), arg_int64((int64) truncated.ordinal),
-				arg_int64(consumer->truncated.timestamp));
+				arg_int64(consumer->truncated.timestamp), arg_int32(consumer->source_version));
 }
 
 void

@@ -59,6 +59,7 @@ typedef struct Consumer
 	/* What it must remember of the records so far. */
 	List *header;		   /* of a delimited topic */
 	RecordOrder truncated; /* the last truncate */
+	int32 source_version;  /* as of which a table that it made is named; 0 if none */
 } Consumer;
 
 /* Consumers whose table was dropped are not found. The lookups return NULL for none. */

@@ -215,6 +215,29 @@ def test_a_toast_value_moves_into_a_column_that_has_just_changed_type(db):
     assert_in_step(db)
 
 
+@pytest.mark.parametrize("lags", [False, True])
+def test_a_name_that_passes_to_another_column_takes_no_values_along(db, lags):
+    capture(db, "id int PRIMARY KEY, price int, a text, b text, note text")
+    db.sql("INSERT INTO source VALUES (1, 5, 'a', 'b', 'old'); SELECT cdc.consume('s:t', 'live')")
+    db.flush()
+    if lags:
+        db.sql("SELECT cdc.consumer_pause('live')")
+    steps = [
+        "ALTER TABLE source ADD exact numeric; UPDATE source SET exact = price / 2.0",
+        "ALTER TABLE source DROP price, DROP note; INSERT INTO source VALUES (2)",
+        """ALTER TABLE source RENAME exact TO price; ALTER TABLE source ADD note date;
+           ALTER TABLE source RENAME a TO c; ALTER TABLE source RENAME b TO a;
+           ALTER TABLE source RENAME c TO b;
+           INSERT INTO source VALUES (3, 'x', 'y', 1.5, 'epoch')""",
+    ]
+    for step in steps:
+        db.sql(step)
+        db.flush()
+    db.sql("SELECT cdc.consumer_resume('live')")
+    assert_in_step(db, "id, price, a, b, note")
+    assert db.rows("SELECT price_old2, note_old5 FROM live WHERE id = 1") == [(5, "old")]
+
+
 def test_a_domain_that_refuses_null_is_no_obstacle(db):
     db.sql("CREATE DOMAIN word AS text NOT NULL")
     capture(db, "id int PRIMARY KEY, name word")
