@@ -130,17 +130,16 @@ load_table(const Changelog *changelog)
 		changelog && OidIsValid(changelog->source) ? followed_table_of_changelog(changelog) : NULL;
 	List *recorded = followed ? table_versions_of_columns(followed) : NIL;
 	SourceVersion *newest = NULL;
-	SourceTable *table;
+	SourceTable *table = palloc0(sizeof(SourceTable));
 	ListCell *cell;
 
-	if (recorded == NIL)
-		return NULL;
-	table = palloc0(sizeof(SourceTable));
 	foreach (cell, recorded)
 	{
 		newest = follow_version(newest, table_version_get(followed, lfirst_int(cell)), changelog);
 		table->history = lcons(newest, table->history);
 	}
+	if (newest == NULL)
+		return NULL;
 	table->version = newest->version;
 	table->columns = newest->columns;
 	foreach (cell, table->columns)
