@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -147,6 +148,25 @@ load_table(const Changelog *changelog)
 	return table;
 }
 
+/*
+ * The names come from the history and the types from the system's caches. Only
+ * under a lock are both of one moment: a commit shows before it invalidates.
+ */
+static SourceTable *
+load_under_lock(int32 topic_id)
+{
+	const Changelog *changelog = changelog_by_topic(topic_id);
+	Oid source = changelog ? changelog->source : InvalidOid;
+	SourceTable *table;
+
+	if (!OidIsValid(source))
+		return NULL;
+	LockRelationOid(source, AccessShareLock);
+	table = load_table(changelog_by_topic(topic_id));
+	UnlockRelationOid(source, AccessShareLock);
+	return table;
+}
+
 const SourceTable *
 source_table(SourceCache *cache, int32 version)
 {
@@ -157,7 +177,7 @@ source_table(SourceCache *cache, int32 version)
 		cache->asked_version = 0;
 		cache->table = NULL;
 		MemoryContextReset(cache->context);
-		cache->table = load_table(changelog_by_topic(cache->topic_id));
+		cache->table = load_under_lock(cache->topic_id);
 		cache->asked_version = cache->table ? Max(version, cache->table->version) : version;
 		MemoryContextSwitchTo(caller);
 	}
