@@ -359,6 +359,4 @@ def test_a_partition_that_is_left_half_detached_may_differ_from_its_parent(shop,
     shop.sql("DELETE FROM visit_a; INSERT INTO orders VALUES (1, 'x')")
 
     assert changes(shop) == [("c", 1)]
-    shop.sql("ALTER TABLE visit DETACH PARTITION visit_a FINALIZE")
-    shop.flush()
     assert replay(shop.read("shop:public.visit")) == {}
