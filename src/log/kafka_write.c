@@ -337,20 +337,37 @@ transaction_step(KafkaProducer *producer, rd_kafka_error_t *error)
 	return false;
 }
 
+/*
+ * Newer releases of the library ask the broker to abort a transaction that a
+ * denied topic kept from beginning, and take its refusal as fatal.
+ */
+static bool
+abort_or_start_anew(KafkaProducer *producer)
+{
+	rd_kafka_t *client = kafka_producer_client(producer);
+	rd_kafka_error_t *error =
+		kafka_transaction_call(producer->session, client, rd_kafka_abort_transaction);
+
+	if (error == NULL ||
+		rd_kafka_fatal_error(client, NULL, 0) != RD_KAFKA_RESP_ERR_INVALID_TXN_STATE)
+		return transaction_step(producer, error);
+	rd_kafka_error_destroy(error);
+	kafka_producer_stop(producer);
+	return kafka_producer_start(producer);
+}
+
 /* Leaves the producer usable if a topic is to blame, and otherwise fails the job. */
 static void
 abort_transaction(KafkaProducer *producer, const KafkaWrite *write)
 {
-	KafkaSession *session = producer->session;
-	rd_kafka_t *client = kafka_producer_client(producer);
+	rd_kafka_resp_err_t failure = producer->failure;
 
-	if (!transaction_step(producer,
-						  kafka_transaction_call(session, client, rd_kafka_abort_transaction)))
+	if (!abort_or_start_anew(producer))
 		return;
 	if (!any_is_blamed(write->topics))
-		kafka_probe_writing(session, &producer->progress.topic, write->topics);
+		kafka_probe_writing(producer->session, &producer->progress.topic, write->topics);
 	if (!any_is_blamed(write->topics) || producer->progress.topic.status != LOG_OK)
-		fail_write(producer, rd_kafka_err2str(producer->failure));
+		fail_write(producer, rd_kafka_err2str(failure));
 }
 
 static void
