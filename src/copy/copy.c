@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "miscadmin.h"
+#include "utils/inval.h"
 #include "utils/memutils.h"
 
 #include "catalog/sql.h"
@@ -20,6 +21,7 @@
 static CopyLink *publisher;
 static List *jobs; /* the one that has waited longest comes first */
 static bool sweep_is_due;
+static bool has_new_jobs;
 
 static void
 add_job(const CopyNotice *offer)
@@ -36,6 +38,7 @@ add_job(const CopyNotice *offer)
 		.started_at = GetCurrentTimestamp(),
 	};
 	jobs = lappend(jobs, job);
+	has_new_jobs = true;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -154,6 +157,18 @@ pick_job(Waiter *waiter, TimestampTz now)
 	return NULL;
 }
 
+/*
+ * The DDL that asked for a copy is visible a moment before it invalidates our
+ * caches. The table's lock makes us wait for that, but ALTER TYPE holds none.
+ */
+static void
+refresh_caches(void)
+{
+	if (has_new_jobs)
+		InvalidateSystemCaches();
+	has_new_jobs = false;
+}
+
 static void
 report_obstacle(Turn *turn)
 {
@@ -191,6 +206,7 @@ copy_turn(Turn *turn)
 	while (now < end && (job = pick_job(&turn->waiter, now)))
 	{
 		CHECK_FOR_INTERRUPTS();
+		refresh_caches();
 		MemoryContextSwitchTo(scratch);
 		if (!copy_next_chunk(job, publisher))
 			hang_up();
