@@ -36,7 +36,7 @@ STOP_SIGNALS = {"smart": signal.SIGTERM, "fast": signal.SIGINT, "immediate": sig
 
 # Signal 9 is how tests kill a process on purpose.
 TROUBLE = re.compile(
-    r"^.*(?:terminated by signal (?!9\b)|TRAP:|PANIC:|AddressSanitizer|runtime error:"
+    r"^.*(?:terminated by signal (?!9\b)|\bTRAP:|PANIC:|AddressSanitizer|runtime error:"
     r"|WARNING: .*(?:leak|was not closed|still active|non-empty SPI stack)).*$",
     re.MULTILINE,
 )
