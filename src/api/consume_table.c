@@ -251,7 +251,7 @@ prepare_target(Consumer *consumer, const Spec *spec, TopicExtents topic)
 	int partitions = consumer->partitions ? list_length(consumer->partitions) : topic.partitions;
 
 	/* A record that cannot be read is the worker's to report, as it can then be skipped. */
-	if (table)
+	if (changelog && table)
 		sample_source(&sample, table, changelog);
 	else if (topic.partitions > 0 && transaction_try(sample_topic, &sample) != NULL)
 		sample.found = false;

@@ -19,8 +19,7 @@ static void
 refuse_value(const Setting *setting, const char *wanted)
 {
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("invalid value \"%s\" for \"%s\"",
-				   setting->value ? abbreviated(setting->value) : "", setting->name),
+			errmsg("invalid value \"%s\" for \"%s\"", abbreviated(setting->value), setting->name),
 			errhint("Use %s.", wanted));
 }
 
@@ -80,7 +79,9 @@ read_option(ConsumeOptions *options, const Setting *setting)
 	if (setting->is_null)
 		return;
 	if (setting->value == NULL)
-		refuse_value(setting, "a string or a boolean");
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid value for \"%s\"", setting->name),
+				errhint("Use a string or a boolean."));
 	if (for_delimited && options->format != DECODE_DELIMITED)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("option \"%s\" applies only to delimited records", setting->name),

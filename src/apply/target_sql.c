@@ -148,9 +148,9 @@ target_sql_find(Target *target, const TargetRow *row, TargetKey key)
 	if (found.tuple == NULL)
 		return false;
 
-	target->found_table = DatumGetObjectId(heap_getattr(found.tuple, 1, found.desc, &isnull));
+	target->found_table = DatumGetObjectId(SPI_getbinval(found.tuple, found.desc, 1, &isnull));
 	target->found_tid =
-		*(ItemPointer) DatumGetPointer(heap_getattr(found.tuple, 2, found.desc, &isnull));
+		*(ItemPointer) DatumGetPointer(SPI_getbinval(found.tuple, found.desc, 2, &isnull));
 	for (int i = 0; i < target->desc->natts; i++)
 	{
 		slot->tts_isnull[i] = true;

@@ -32,15 +32,15 @@ typedef struct TableHandler
 extern void tables_begin(const TableHandler *handler, MemoryContext context);
 
 /* Gives a change to the sinks of its table and of each table that it is a partition of. */
-extern void tables_take_change(Relation table, ReorderBufferChange *change,
+extern void tables_take_change(Relation relation, ReorderBufferChange *logged,
 							   const ChangeSource *source);
 
 /* Gives a truncate to the table's own sinks: emptying a partition does not empty its parent. */
-extern void tables_take_truncate(Relation table, XLogRecPtr lsn, const ChangeSource *source);
+extern void tables_take_truncate(Relation relation, XLogRecPtr lsn, const ChangeSource *source);
 
 /* Opens the table's sinks now, if it exists and they are not open, and returns them. */
 extern List *tables_open(Oid oid);
-extern void tables_invalidate(Oid table);
+extern void tables_invalidate(Oid oid);
 
 /* Frees what was invalidated. Call it between transactions. */
 extern void tables_sweep(void);

@@ -56,11 +56,11 @@ sorted_part_fill(SortedPart *sorted, const LogPart *part)
 	}
 
 	free(sorted->queues);
-	sorted->queues = malloc(sorted->partitions * sizeof(PartitionQueue));
+	sorted->queues = calloc(sorted->partitions, sizeof(PartitionQueue));
 	if (sorted->queues == NULL)
 		return false;
 	for (int i = 0; i < sorted->partitions; i++)
-		sorted->queues[i] = (PartitionQueue){-1, 0};
+		sorted->queues[i].next = -1;
 	for (int i = sorted->count - 1; i >= 0; i--)
 	{
 		PartitionQueue *queue = &sorted->queues[sorted->entries[i].partition];

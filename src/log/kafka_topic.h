@@ -52,7 +52,7 @@ typedef struct KafkaTopics
 /* These three run on the main thread. */
 extern void kafka_topic_define(KafkaTopic *topic, const Stream *stream, const Topic *definition);
 extern void kafka_topic_define_progress(KafkaTopic *topic, const Gateway *gateway);
-extern KafkaTopics kafka_topics_from_list(const List *topics);
+extern KafkaTopics kafka_topics_from_list(const List *list);
 
 extern KafkaTopic *kafka_topics_find(KafkaTopics topics, const char *name, size_t length);
 
