@@ -3,7 +3,7 @@
 
 EXTENSION = cdc
 MODULE_big = cdc
-DATA_built = cdc--1.0.sql
+DATA = $(wildcard cdc--*.sql)
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c)))
 
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
@@ -46,14 +46,11 @@ remember = @echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 .built-with: FORCE
 	$(call remember,$(VERSION) $(includedir_server) $(CFLAGS))
 .built-from: FORCE
-	$(call remember,$(OBJS) $(wildcard schema/*.sql))
+	$(call remember,$(OBJS))
 .PHONY: FORCE
 
 $(OBJS): .built-with
 $(shlib): .built-from
 -include $(OBJS:.o=.d)
-
-cdc--1.0.sql: $(sort $(wildcard schema/*.sql)) .built-from
-	cat /dev/null $(filter %.sql,$^) > $@
 
 endif

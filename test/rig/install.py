@@ -24,7 +24,7 @@ BUILD_INPUTS = [
     "cdc.control",
     "src/**/*.[ch]",
     "src/*.map",
-    "schema/*.sql",
+    "cdc--*.sql",
 ]
 SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
 CONDA_LIBRARIES = ["librdkafka", "libcurl", "lz4-c"]
