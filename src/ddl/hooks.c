@@ -13,6 +13,7 @@
 #include "utils/memutils.h"
 
 #include "catalog/definition_history.h"
+#include "catalog/sql.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
@@ -96,6 +97,19 @@ after_statement(Statement *statement)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Capture finds our tables by name, also as of the past, and would miss changes. */
+static void
+refuse_to_rename_own_schema(const Node *tree)
+{
+	const RenameStmt *rename = (const RenameStmt *) tree;
+
+	if (IsA(tree, RenameStmt) && rename->renameType == OBJECT_SCHEMA &&
+		strcmp(rename->subname, "cdc") == 0 && extension_is_installed())
+		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot rename schema \"cdc\", because extension \"cdc\" needs that name"),
+				errhint("Move your own objects to another schema instead."));
+}
+
 static void
 on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
@@ -112,6 +126,7 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		return;
 	}
 
+	refuse_to_rename_own_schema(statement.tree);
 	current = can_matter(statement.tree) ? &statement : NULL;
 	PG_TRY();
 	{

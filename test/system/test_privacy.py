@@ -94,3 +94,10 @@ def test_odd_names_and_a_database_owners_search_path_are_only_data(empty):
             app.sql("SELECT 1 = 1")
     with empty.session() as superuser:
         assert superuser.rows("SELECT item, detail FROM cdc.doctor() WHERE NOT ok") == []
+
+
+def test_the_schema_keeps_its_name_while_the_extension_is_in_it(db):
+    with db.raises("2BP01", "cannot rename schema"):
+        db.sql("ALTER SCHEMA cdc RENAME TO other")
+    db.sql("DROP EXTENSION cdc; ALTER SCHEMA cdc RENAME TO other")
+    assert db.value("SELECT to_regnamespace('cdc')") is None
