@@ -10,6 +10,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
 #include "common/hashfn.h"
@@ -36,6 +37,21 @@ enum
 	COLUMNS
 };
 
+/*
+ * A scan under the snapshot itself would take predicate locks, and serializable
+ * callers would then fail over each other's cursors.
+ */
+static HeapTuple
+last_visible(SysScanDesc scan, Snapshot snapshot)
+{
+	HeapTuple tuple;
+
+	while ((tuple = systable_getnext_ordered(scan, BackwardScanDirection)) &&
+		   !table_tuple_satisfies_snapshot(scan->heap_rel, scan->slot, snapshot))
+		CHECK_FOR_INTERRUPTS();
+	return tuple;
+}
+
 static Cursor
 find_cursor(Relation table, const CursorName *name, int32 partition, ItemPointer tid)
 {
@@ -55,8 +71,8 @@ find_cursor(Relation table, const CursorName *name, int32 partition, ItemPointer
 	ScanKeyInit(&keys[COLUMN_PARTITION], COLUMN_PARTITION + 1, BTEqualStrategyNumber, F_INT4EQ,
 				Int32GetDatum(partition));
 
-	scan = systable_beginscan_ordered(table, index, snapshot, lengthof(keys), keys);
-	tuple = systable_getnext_ordered(scan, BackwardScanDirection);
+	scan = systable_beginscan_ordered(table, index, SnapshotAny, lengthof(keys), keys);
+	tuple = last_visible(scan, snapshot);
 	if (tuple)
 	{
 		Row row = {tuple, RelationGetDescr(table)};

@@ -8,6 +8,9 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/indexing.h"
 #include "storage/lmgr.h"
 
 #include "base/batch.h"
@@ -69,6 +72,18 @@ declare_lost(int32 topic_id)
 	return true;
 }
 
+/* A DELETE would take predicate locks, and serializable senders would fail over each other. */
+static void
+delete_inserted(const Row *row)
+{
+	Relation table = table_open(own_relation("outbox"), RowExclusiveLock);
+	bool isnull;
+
+	CommandCounterIncrement();
+	CatalogTupleDelete(table, (ItemPointer) DatumGetPointer(row_datum(row, "ctid", &isnull)));
+	table_close(table, NoLock);
+}
+
 void
 outbox_send(int32 topic_id, const Batch *records)
 {
@@ -83,10 +98,10 @@ outbox_send(int32 topic_id, const Batch *records)
 	if (kept && is_full(status) && declare_lost(topic_id))
 		return;
 	row = sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) VALUES ($1, $2, $3) "
-				  "RETURNING id",
+				  "RETURNING ctid",
 				  arg_int32(topic_id), arg_bool(kept), arg_pointer(BYTEAOID, batch_pack(records)));
 	if (!kept)
-		sql_execute("DELETE FROM cdc.outbox WHERE id = $1", arg_int64(row_int64(row, "id")));
+		delete_inserted(row);
 }
 
 void

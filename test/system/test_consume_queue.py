@@ -147,6 +147,24 @@ def test_two_callers_never_get_the_same_record(queue):
         assert sorted(job for share in shares for job in share) == list(range(1, 601))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "SELECT cdc.produce('q:jobs', %s::text)",
+        "SELECT FROM cdc.consume_raw('q:jobs', consumer_group => %s, max_records => 1)",
+    ],
+)
+def test_serializable_callers_do_not_conflict_over_our_tables(queue, call):
+    fill(queue, 5)
+    with queue.session() as one, queue.session() as other:
+        for statement in ["BEGIN ISOLATION LEVEL SERIALIZABLE", call, call, "COMMIT"]:
+            for name, session in [("one", one), ("other", other)]:
+                session.sql(statement, *[name] * statement.count("%s"))
+    queue.flush()
+    offsets = queue.column("SELECT next_offset FROM cdc.cursor_list('q')")
+    assert (len(queue.read("q:jobs")), offsets) == ((9, []) if "produce" in call else (5, [2, 2]))
+
+
 def test_cursors_are_listed_moved_and_deleted(queue):
     fill(queue, 5)
     queue.sql(TAKE, "g", 2)
