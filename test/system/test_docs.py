@@ -53,6 +53,8 @@ def test_examples(page, request, server):
         with server.create_database(extension=False) as db:
             prepare(db, script)
             db.psql(script)
+            if "broker" in request.fixturenames:
+                db.flush()  # the next page would have to wait for a write that is cut off
     finally:
         server.reset()  # before the topics go
 
