@@ -15,9 +15,7 @@
 #include "miscadmin.h"
 #include "pgstat.h"
 #include "postmaster/bgworker.h"
-#include "postmaster/interrupt.h"
 #include "storage/ipc.h"
-#include "tcop/tcopprot.h"
 #include "utils/guc.h"
 #include "utils/memutils.h"
 
@@ -282,10 +280,9 @@ cdc_launcher_main(Datum arg)
 		AllocSetContextCreate(TopMemoryContext, "cdc round", ALLOCSET_SMALL_SIZES);
 	uint32 wait_event;
 
-	pqsignal(SIGTERM, die);
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	BackgroundWorkerUnblockSignals();
+	worker_handle_signals();
 	BackgroundWorkerInitializeConnection(NULL, NULL, 0);
+	worker_reload_settings();
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 	wait_event = cdc_wait_event_new("CdcLauncherMain");
 	handles = MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(*handles));

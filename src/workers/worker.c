@@ -137,15 +137,24 @@ report_death(void)
 }
 
 void
+worker_handle_signals(void)
+{
+	/* The default handler raises FATAL on the spot, perhaps under a library's lock. */
+	pqsignal(SIGTERM, die);
+	pqsignal(SIGHUP, SignalHandlerForConfigReload);
+	BackgroundWorkerUnblockSignals();
+
+	/* A new background worker ignores SIGHUP at first, which discards a reload since the fork. */
+	ConfigReloadPending = true;
+}
+
+void
 worker_run(WorkerKind kind, Oid database, void (*body)(void))
 {
 	static const char *const wait_events[WORKER_KINDS] pg_attribute_unused() = {
 		"CdcPublisherMain", "CdcCaptureMain", "CdcTaskMain"};
 
-	/* The default handler raises FATAL on the spot, perhaps under a library's lock. */
-	pqsignal(SIGTERM, die);
-	pqsignal(SIGHUP, SignalHandlerForConfigReload);
-	BackgroundWorkerUnblockSignals();
+	worker_handle_signals();
 	if (!join_state(kind, database))
 		proc_exit(0);
 	malloc_keep_freed_blocks();
@@ -155,6 +164,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 		BackgroundWorkerInitializeConnectionByOid(database, InvalidOid, BGWORKER_BYPASS_ALLOWCONN);
 		pgstat_report_appname(MyBgworkerEntry->bgw_type);
 		wait_event = cdc_wait_event_new(wait_events[kind]);
+		worker_reload_settings();
 		pin_settings();
 		MemoryContextSwitchTo(TopMemoryContext);
 		body();

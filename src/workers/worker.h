@@ -33,6 +33,9 @@ extern void worker_accept_request(void);
 /* Forgets the earlier failures. */
 extern void worker_runs_well(void);
 
+/* The first thing that a worker or the launcher does. Once connected, it reloads the settings. */
+extern void worker_handle_signals(void);
+
 /* Reloads the server's settings, if that was asked for. Sleeping does so too. */
 extern void worker_reload_settings(void);
 extern void worker_sleep(Waiter *waiter);

@@ -21,6 +21,14 @@ def capture_orders(db, stream_arguments=""):
     db.flush()
 
 
+def test_a_starting_worker_does_not_depend_on_the_signal_for_a_reload(db, server):
+    server.admin.sql("ALTER SYSTEM SET cdc.max_bucket_size = '1kB'")
+    capture_orders(db)
+    db.sql("SELECT cdc.changelog_pause('orders')")
+    db.sql("INSERT INTO orders SELECT g, md5(g::text) FROM generate_series(1, 100) g")
+    db.wait_for_state("shop:public.orders", "lost")
+
+
 def test_a_rolled_back_stream_leaves_no_slot(db):
     db.sql("BEGIN; SELECT cdc.stream_create('ghost'); ROLLBACK")
     db.sql("SELECT cdc.gateway_create('unused', brokers => 'localhost:1')")  # starts the publisher
