@@ -141,10 +141,14 @@ def test_https_with_a_password_and_no_needless_registering(db, server, kafka, re
     pipe.call("gateway_edit", pipe.name, options=trust | {"basic.auth.user.info": "me:s3cret/@"})
     assert len(rows(pipe, registry)) == 1
 
+    # Apicurio may fail one of two registrations that overlap, which is then sent again.
+    registered = [path for _, path in gate.requests if path.endswith("/versions")]
+    assert len(set(registered)) == 2
+
     url = gate.url.replace("://", "://me:s3cret%2F%40@")
     pipe.call("gateway_edit", pipe.name, schema_registry=url, options=trust)
     pipe.insert(2)
     assert len(rows(pipe, registry)) == 2
     assert pipe.faults() == {}
-    assert len([path for _, path in gate.requests if path.endswith("/versions")]) == 2
+    assert [path for _, path in gate.requests if path.endswith("/versions")] == registered
     assert "s3cret" not in server.log(since)
