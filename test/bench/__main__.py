@@ -30,7 +30,7 @@ CASES: dict[str, Callable[[Lab], None]] = {
         scaling.shapes,
     )
 }
-QUICK = {"BENCH": "backlog", "REPEATS": "1", "DEBEZIUM": "no"}
+QUICK = {"BENCH": "backlog", "REPEATS": "1", "DEBEZIUM": "no", "WARM_UP": "no"}
 DEFAULTS = {"BENCH": ",".join(CASES), "ROWS": "1000000", "REPEATS": "3", "DURATION": "3"}
 
 
@@ -68,6 +68,8 @@ def main() -> None:
 
     directory = CHECKOUT / "build"
     with open_lab(rows, repeats, seconds, options.get("DEBEZIUM") != "no") as lab:
+        if options.get("WARM_UP") != "no":
+            backlogs.warm_up_broker(lab)
         failed = []
         for name in (name for name in CASES if name in names):
             if not run_case(lab, name):

@@ -22,6 +22,9 @@ from .meter import seconds
 PGOUTPUT = "pgoutput, thrown away"
 NOTHING = "a plugin that does nothing"
 
+WARM_UP_ROUNDS = 4
+WARM_UP_ROWS = 250_000
+
 
 def drain(
     contenders: Sequence[Contender], write: Callable[[], object], records: int
@@ -36,6 +39,25 @@ def drain(
 def drain_orders(contenders: Sequence[Contender], rows: int) -> list[Sample]:
     db = contenders[0].db
     return drain(contenders, lambda: write_orders(db, rows), rows)
+
+
+def warm_up_broker(lab: Lab) -> None:
+    """Small writes, to get the broker's code compiled.
+
+    Its JVM compiles by the number of requests, and a backlog takes few.  So the compiler would
+    have a fifth of the machine through the first ten million records.
+    """
+    lab.server.set({"cdc.publisher_memory": "1MB"})
+    with lab.database() as db:
+        contenders = [Cdc(lab, db, delivery=d).start() for d in (EXACTLY_ONCE, AT_LEAST_ONCE)]
+        for _ in range(WARM_UP_ROUNDS):
+            tallies = [contender.tally() for contender in contenders]
+            write_orders(db, WARM_UP_ROWS)
+            for tally in tallies:
+                tally.arrival(WARM_UP_ROWS)
+                tally.verify(WARM_UP_ROWS)
+            db.sql("TRUNCATE orders")
+            contenders[0].quiesce()
 
 
 def rounds(lab: Lab, contenders: Sequence[Contender]) -> Iterator[int]:
