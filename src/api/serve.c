@@ -8,6 +8,7 @@
 #include "utils/guc.h"
 
 #include "api/args.h"
+#include "base/allocator.h"
 #include "base/compat.h"
 #include "log/serve.h"
 
@@ -23,6 +24,9 @@ cdc_serve(PG_FUNCTION_ARGS)
 
 	if (request == NULL)
 		ereport(ERROR, errcode(ERRCODE_PROTOCOL_VIOLATION), errmsg("%s", error));
+
+	/* This session is a gateway's, and will get request after request of a megabyte. */
+	malloc_keep_freed_blocks();
 	if (request->verb >= VERB_OPEN)
 	{
 		require_writable(fcinfo);

@@ -5,7 +5,7 @@
 #ifndef CDC_ALLOCATOR_H
 #define CDC_ALLOCATOR_H
 
-/* For a process of our own: keeps large blocks for reuse when they are freed. */
+/* For a process that works only for us: keeps large blocks for reuse when they are freed. */
 extern void malloc_keep_freed_blocks(void);
 
 /* Gives back what is free. */
