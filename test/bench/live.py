@@ -51,7 +51,7 @@ def delays(contender: Contender, seconds: int) -> list[float]:
 def measure_latency(contender: Contender, delivery: str) -> None:
     lab = contender.lab
     drain_orders([contender], max(lab.rows // 20000, 1) * 1000)  # warms up the JVMs
-    delays(contender, lab.seconds)
+    delays(contender, lab.seconds * 5)
     for _ in range(lab.repeats):
         percentiles = statistics.quantiles(delays(contender, lab.seconds), n=100)
         for rank in (50, 99):
