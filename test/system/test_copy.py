@@ -52,18 +52,17 @@ def test_rows_come_once_in_key_order(db, rows):
 @pytest.mark.parametrize(
     ("columns", "index", "order"),
     [
-        ('a text COLLATE "und-x-icu", b int', "PRIMARY KEY (a, b)", "a, b"),
+        ("a text COLLATE words, b int", "PRIMARY KEY (a, b)", "a, b"),
         ('a text COLLATE "C", b int', "PRIMARY KEY (b, a)", "b, a"),
         ("a varchar(9), b int", "PRIMARY KEY (a, b)", "a, b"),
-        (
-            "a text NOT NULL, b int NOT NULL",
-            '(a COLLATE "und-x-icu" DESC, b)',
-            'a COLLATE "und-x-icu" DESC, b',
-        ),
+        ("a text NOT NULL, b int NOT NULL", "(a COLLATE words DESC, b)", "a COLLATE words DESC, b"),
     ],
 )
 @pytest.mark.parametrize("partitions", [0, 3])
 def test_order_is_that_of_the_index(db, columns, index, order, partitions):
+    # conda-forge builds PostgreSQL 16 without ICU, which leaves only the order of bytes to test.
+    has_icu = "--without-icu" not in db.server.install.postgresql.config("configure")
+    db.sql("CREATE COLLATION words FROM " + ('"und-x-icu"' if has_icu else '"C"'))
     db.server.set({"cdc.copy_chunk_rows": 3})
     db.sql(f"CREATE TABLE t ({columns})" + (" PARTITION BY HASH (b)" if partitions else ""))
     for n in range(partitions):
