@@ -9,7 +9,8 @@
  * Calls are made outside a transaction, in a short-lived memory context. The
  * topics and parts of a job stay valid until it ends or the writer is closed.
  * Their batches do not change and may be read on any thread until then; all
- * else is read and set only during a call.
+ * else is read and set only during a call. Between two calls a topic's stream and
+ * definition may be replaced, and schemas may be added.
  */
 #ifndef CDC_LOG_H
 #define CDC_LOG_H

@@ -27,12 +27,17 @@ typedef struct RemoteWriter
 	List *topics; /* the LogTopic of each of its items */
 } RemoteWriter;
 
+/* The request is sent once there is a connection. By then the configuration may be reloaded. */
 static MessageItem *
 add_topic(RemoteWriter *remote, LogTopic *topic)
 {
 	MessageItem *item = message_add_item(remote->request, topic->topic->name);
 
-	item->stream = *topic->stream;
+	item->stream = (Stream){.name = pstrdup(topic->stream->name),
+							.is_changelog = topic->stream->is_changelog,
+							.default_partitions = topic->stream->default_partitions,
+							.ttl_ms = topic->stream->ttl_ms,
+							.compact = topic->stream->compact};
 	item->partitions = topic->topic->partitions;
 	remote->topics = lappend(remote->topics, topic);
 	return item;
@@ -50,7 +55,7 @@ add_open(RemoteWriter *remote, void *element)
 	LogTopic *topic = element;
 	MessageItem *item = add_topic(remote, topic);
 
-	item->schemas = topic->schemas;
+	item->schemas = list_copy(topic->schemas);
 	item->foreign_writer = unconstify(char *, topic->foreign_writer);
 }
 
@@ -122,7 +127,7 @@ remote_write(LogWriter *writer, List *parts)
 }
 
 static void
-take_answer(LogTopic *topic, Verb verb, const MessageItem *answer)
+take_answer(LogTopic *topic, Verb verb, const MessageItem *sent, const MessageItem *answer)
 {
 	ListCell *cell;
 
@@ -136,7 +141,9 @@ take_answer(LogTopic *topic, Verb verb, const MessageItem *answer)
 	topic->partitions = Max(answer->partitions, 1);
 	topic->max_record_size = RECORD_MAX_BYTES;
 	topic->has_records = answer->has_records;
-	foreach (cell, topic->schemas)
+
+	/* The topic may have got more since. */
+	foreach (cell, sent->schemas)
 		((TopicSchema *) lfirst(cell))->published_id = ((TopicSchema *) lfirst(cell))->id;
 }
 
@@ -155,6 +162,7 @@ remote_poll(LogWriter *writer, Waiter *waiter)
 	}
 	foreach (cell, remote->topics)
 	{
+		const MessageItem *sent = list_nth(remote->request->items, foreach_current_index(cell));
 		const MessageItem *answer = list_nth(reply->items, foreach_current_index(cell));
 
 		if (answer->status == LOG_FENCED)
@@ -162,7 +170,7 @@ remote_poll(LogWriter *writer, Waiter *waiter)
 			strlcpy(writer->error, answer->error, sizeof(writer->error));
 			return LOG_FENCED;
 		}
-		take_answer(lfirst(cell), reply->verb, answer);
+		take_answer(lfirst(cell), reply->verb, sent, answer);
 	}
 	MemoryContextReset(remote->job_context);
 	return LOG_OK;

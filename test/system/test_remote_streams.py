@@ -73,6 +73,42 @@ def test_nothing_is_lost_or_repeated_when_the_other_side_crashes(db, new_server)
     assert sorted(record.key_json["id"] for record in far.read(TOPIC)) == list(range(1, 301))
 
 
+def test_configuration_may_change_while_the_writer_connects(db, new_server):
+    far = new_server().create_database()
+    capture(db, far)
+    insert(db, 1, 1)
+    db.flush()
+
+    far.server.freeze()
+    db.sql("SELECT cdc.gateway_edit('far', conninfo => %s)", far.conninfo)
+    db.wait_for("SELECT bool_or(waiting_on ~ 'far') FROM cdc.status")
+    for name in ("a", "b", "c"):
+        db.sql("SELECT cdc.stream_create(%s), cdc.changelog_add('orders', %s)", name, name)
+        db.wait_for_state(f"{name}:public.orders", "replicating")
+    far.server.thaw()
+
+    insert(db, 2, 2)
+    db.flush()
+    assert replay(far.read(TOPIC)) == db.table("orders")
+
+
+def test_a_schema_that_comes_while_another_is_sent_gets_there_too(db, far):
+    capture(db, far, ", format => 'avro'")
+    db.flush()
+    schemas = "SELECT count(*) FROM cdc.topic_schema"
+    before = db.value(schemas)
+
+    with far.session() as holder:
+        holder.sql("BEGIN; LOCK cdc.topic_schema IN SHARE MODE")
+        db.sql("ALTER TABLE orders ADD a int")
+        far.wait_for("SELECT bool_or(NOT granted) FROM pg_locks")
+        db.sql("ALTER TABLE orders ADD b int")
+        db.wait_for(schemas, equals=before + 2)
+    db.sql("INSERT INTO orders VALUES (1, 'new', 2, 3)")
+    db.flush()
+    assert far.column("SELECT value->'after'->'b' FROM cdc.consume_raw(%s)", TOPIC) == [3]
+
+
 def test_a_topic_has_one_writer(db, far, server):
     capture(db, far)
     insert(db, 1, 3)
