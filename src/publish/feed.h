@@ -40,9 +40,10 @@ typedef struct Feed
 	TopicCounters *counters;
 
 	FeedStage stage;
-	TimestampTz retry_at; /* of opening */
-	Progress delivered;	  /* known from FEED_OPEN on */
-	bool was_open;		  /* in this epoch and process, so all further progress is ours */
+	TimestampTz retry_at;	/* of opening */
+	int32 asked_partitions; /* by the running job of opening */
+	Progress delivered;		/* known from FEED_OPEN on */
+	bool was_open;			/* in this epoch and process, so all further progress is ours */
 
 	Position accepted;
 	List *queue;  /* of Parcel */

@@ -33,6 +33,7 @@ opening_prepare(Feed *feed)
 
 	feed->log.status = LOG_OK;
 	feed->log.progress = NULL;
+	feed->asked_partitions = feed->log.topic->partitions;
 	foreach (cell, feed->log.schemas)
 		((TopicSchema *) lfirst(cell))->refusal = NULL;
 }
@@ -207,8 +208,8 @@ opening_take_open(Feed *feed)
 		return;
 	}
 
-	/* A schema that arrived during the job needs another. */
-	if (!all_answered)
+	/* Schemas and partitions that were added during the job need another. */
+	if (!all_answered || feed->asked_partitions != feed->log.topic->partitions)
 		return;
 	feed->stage = FEED_OPEN;
 	feed->was_open = true;

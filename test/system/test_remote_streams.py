@@ -219,3 +219,18 @@ def test_bad_batches_and_messages_are_refused(db):
 
     damage()
     assert [record.value for record in db.read("s:t")][0] == b"12345678"
+
+
+def test_a_topic_that_grows_while_it_is_opened_grows_there_too(db, far):
+    connect(db, "far", far)
+    db.sql("SELECT cdc.stream_create('events', is_changelog => false, gateway => 'far')")
+    db.flush()
+    with far.session() as holder:
+        holder.sql("BEGIN; LOCK cdc.topic IN SHARE MODE")
+        produce(db, "events:e")
+        far.wait_for("SELECT bool_or(NOT granted) FROM pg_locks")
+        db.sql("SELECT cdc.topic_edit('events:e', 4)")
+        db.sql("SELECT cdc.stream_create('here', is_changelog => false)")
+        produce(db, "here:reloaded", 1)
+        db.wait_for_state("here:reloaded", "replicating")
+    far.wait_for("SELECT max(partitions) FROM cdc.topic_list()", equals=4)
