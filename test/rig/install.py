@@ -25,8 +25,11 @@ BUILD_INPUTS = [
     "src/**/*.[ch]",
     "src/*.map",
     "cdc--*.sql",
+    "test/rig/sanitize.h",
 ]
-SANITIZER_FLAGS = "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all"
+SANITIZER_FLAGS = (
+    "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -include test/rig/sanitize.h"
+)
 CONDA_LIBRARIES = ["librdkafka", "libcurl", "lz4-c"]
 # Newer C libraries than this sysroot's do not link with conda-forge's build of the server.
 CONDA_COMPILER = ["gcc_linux-64", "sysroot_linux-64=2.17"]
