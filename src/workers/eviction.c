@@ -7,6 +7,7 @@
 
 #include "access/htup_details.h"
 #include "catalog/objectaccess.h"
+#include "catalog/pg_authid.h"
 #include "catalog/pg_database.h"
 #include "catalog/pg_extension.h"
 #include "commands/dbcommands.h"
@@ -91,6 +92,20 @@ owned_database(const char *name)
 																					 InvalidOid;
 }
 
+/* The server's have_createdb_privilege() is private in most releases of 15. */
+static bool
+may_create_databases(void)
+{
+	HeapTuple tuple = SearchSysCache1(AUTHOID, ObjectIdGetDatum(GetUserId()));
+	bool has_attribute;
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+	has_attribute = ((Form_pg_authid) GETSTRUCT(tuple))->rolcreatedb;
+	ReleaseSysCache(tuple);
+	return has_attribute || superuser();
+}
+
 static Oid
 copied_database(const CreatedbStmt *command)
 {
@@ -104,7 +119,7 @@ copied_database(const CreatedbStmt *command)
 		return InvalidOid;
 	is_template = ((Form_pg_database) GETSTRUCT(tuple))->datistemplate;
 	ReleaseSysCache(tuple);
-	return is_template && have_createdb_privilege() ? database : owned_database(name);
+	return is_template && may_create_databases() ? database : owned_database(name);
 }
 
 static bool
