@@ -10,7 +10,8 @@ REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
 REGRESS_OPTS = --load-extension=cdc --encoding=UTF8 --no-locale
 
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
-PG_CFLAGS = -Wall -Wextra -Wno-unused-parameter -MMD -MP
+# A function that this server lacks must fail the build, not the server's next start.
+PG_CFLAGS = -Wall -Wextra -Wno-unused-parameter -Werror=implicit-function-declaration -MMD -MP
 SHLIB_LINK = -lrdkafka -llz4 -lcurl $(libpq) -lpthread
 EXTRA_CLEAN = $(OBJS:.o=.d) .built-with .built-from
 

@@ -5,8 +5,9 @@
 #ifndef CDC_COMPAT_H
 #define CDC_COMPAT_H
 
-#if PG_VERSION_NUM < 150000
-#error "cdc needs PostgreSQL 15 or later"
+/* Earlier releases of 15 cannot tell a half-dropped database from a sound one. */
+#if PG_VERSION_NUM < 150004
+#error "cdc needs PostgreSQL 15.4 or later"
 #endif
 
 #if PG_VERSION_NUM >= 160000
