@@ -35,7 +35,7 @@ static shmem_startup_hook_type next_startup_hook;
 typedef struct CrashNote
 {
 	Oid database;
-	Suspect killer;
+	Suspect killers[WORKER_KINDS];
 } CrashNote;
 
 static CrashNote *crash_notes;
@@ -104,7 +104,7 @@ take_entry(Oid database)
 		SpinLockAcquire(&state->mutex);
 		memset(state->workers, 0, sizeof(state->workers));
 		state->confirm_lsn = InvalidXLogRecPtr;
-		state->killer = (Suspect){0};
+		memset(state->killers, 0, sizeof(state->killers));
 		SpinLockRelease(&state->mutex);
 		pg_atomic_write_u64(&state->commit_lsn, 0);
 		pg_atomic_write_u64(&state->decoded_lsn, 0);
@@ -225,13 +225,14 @@ void
 blame_suspect(DatabaseState *state, WorkerKind kind)
 {
 	Suspect suspect = state->encoding[kind];
+	Suspect *killer = &state->killers[kind];
 
 	if (suspect.topic_id == 0)
 		return;
 	suspect.deaths = 1;
-	if (suspect.topic_id == state->killer.topic_id && suspect.place == state->killer.place)
-		suspect.deaths += state->killer.deaths;
-	state->killer = suspect;
+	if (suspect.topic_id == killer->topic_id && suspect.place == killer->place)
+		suspect.deaths += killer->deaths;
+	*killer = suspect;
 	state->encoding[kind].topic_id = 0;
 }
 
@@ -243,9 +244,12 @@ remember_suspects(int code, Datum arg)
 	{
 		DatabaseState *state = &directory->entries[i];
 
+		crash_notes[i].database = state->database;
 		for (int kind = 0; kind < WORKER_KINDS; kind++)
+		{
 			blame_suspect(state, kind);
-		crash_notes[i] = (CrashNote){state->database, state->killer};
+			crash_notes[i].killers[kind] = state->killers[kind];
+		}
 	}
 }
 
@@ -273,10 +277,12 @@ initialize_entry(DatabaseState *state, const CrashNote *note)
 	pg_atomic_init_u64(&state->replica_flush, 0);
 	ConditionVariableInit(&state->progress);
 
-	if (OidIsValid(note->database) && note->killer.deaths > 0)
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
 	{
+		if (!OidIsValid(note->database) || note->killers[kind].deaths == 0)
+			continue;
 		state->database = note->database;
-		state->killer = note->killer;
+		state->killers[kind] = note->killers[kind];
 		state->workers[WORKER_PUBLISHER].due = GetCurrentTimestamp();
 	}
 }

@@ -45,7 +45,7 @@ typedef struct Suspect
 	int deaths;
 } Suspect;
 
-/* Fewer could be chance: the whole server dies with any one of its processes. */
+/* Fewer could be chance: the kernel may kill a worker for memory that others took. */
 #define DEATHS_BEFORE_PARKING 3
 
 typedef struct DatabaseState
@@ -57,7 +57,8 @@ typedef struct DatabaseState
 	int holds;				  /* commands that need the workers to stay away */
 	XLogRecPtr confirm_lsn;	  /* capture may confirm the slot up to here ... */
 	XLogRecPtr confirm_after; /* ... once WAL up to here is on the required standbys */
-	Suspect killer;
+	/* What each worker last died at; apart, or one's death would reset another's count. */
+	Suspect killers[WORKER_KINDS];
 
 	pg_atomic_uint64 config_generation; /* raised by each commit that changes configuration */
 	pg_atomic_uint64 config_applied;	/* the generation that the publisher acts on */

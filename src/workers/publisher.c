@@ -67,13 +67,13 @@ follow_configuration(void)
 
 /* A row that kills a worker each time would have the server restart for ever. */
 static void
-park_killer(void)
+park_killer(WorkerKind kind)
 {
 	Suspect killer;
 	Feed *feed;
 
 	SpinLockAcquire(&state->mutex);
-	killer = state->killer;
+	killer = state->killers[kind];
 	SpinLockRelease(&state->mutex);
 	if (killer.deaths < DEATHS_BEFORE_PARKING || (feed = roster_find(killer.topic_id)) == NULL)
 		return;
@@ -83,8 +83,15 @@ park_killer(void)
 					 "server's log");
 	roster_store_states(false);
 	SpinLockAcquire(&state->mutex);
-	state->killer = (Suspect){0};
+	state->killers[kind] = (Suspect){0};
 	SpinLockRelease(&state->mutex);
+}
+
+static void
+park_killers(void)
+{
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
+		park_killer(kind);
 }
 
 /* Takes frames up to the next point at which a write may start. Returns whether there were any. */
@@ -202,7 +209,7 @@ publish_round(Waiter *waiter)
 	ListCell *cell;
 
 	follow_configuration();
-	park_killer();
+	park_killers();
 	if (publisher_instance->status == INSTANCE_READY)
 		took = take_frames();
 	else
@@ -279,7 +286,7 @@ run_publisher(void)
 	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
 	progress_begin_run();
 	load_configuration();
-	park_killer();
+	park_killers();
 	worker_request(WORKER_CAPTURE, GetCurrentTimestamp());
 	publish_for_ever(round);
 }

@@ -57,6 +57,18 @@ leave_state(int code, Datum arg)
 	launcher_wake();
 }
 
+/*
+ * SIGQUIT means that another process has crashed, so our row is not to blame.
+ * Only we write the note, which therefore takes no lock.
+ */
+static void
+quit_as_bystander(SIGNAL_ARGS)
+{
+	if (self->pid == MyProcPid)
+		state->encoding[my_worker_kind].topic_id = 0;
+	SignalHandlerForCrashExit(postgres_signal_arg);
+}
+
 /* Checks for a hold under the mutex, so that whoever takes one later sees our pid. */
 static bool
 join_state(WorkerKind kind, Oid database)
@@ -157,6 +169,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 	worker_handle_signals();
 	if (!join_state(kind, database))
 		proc_exit(0);
+	pqsignal(SIGQUIT, quit_as_bystander);
 	malloc_keep_freed_blocks();
 
 	PG_TRY();

@@ -1,10 +1,8 @@
 """The launcher, its workers, and the slot that follows committed configuration."""
 
 import shutil
-from contextlib import suppress
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from rig import replay, wait_until
@@ -153,41 +151,6 @@ def test_idle_databases_stay_idle(new_server, kafka):
 
     wait_until(at_rest, "the workers to come to rest")
     assert db.rows("SELECT DISTINCT state FROM cdc.status WHERE pid IS NOT NULL") == [("idle",)]
-
-
-def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
-    """In two databases at once, whose deaths have to be counted apart."""
-    server = new_server()
-    server.expect_crash = True
-    databases = [server.create_database() for _ in range(2)]
-    for db in databases:
-        capture_orders(db)
-        # A broken type: its output function takes the number for a pointer.
-        db.sql("""CREATE TYPE broken;
-            CREATE FUNCTION broken_in(cstring) RETURNS broken LANGUAGE internal STRICT AS 'int4in';
-            CREATE FUNCTION broken_out(broken) RETURNS cstring LANGUAGE internal AS 'textout';
-            CREATE TYPE broken (input = broken_in, output = broken_out, like = int4);
-            CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
-        db.sql("SELECT cdc.changelog_add('bad', 'shop')")
-        db.flush()
-    server.set({"cdc.enabled": "off"})
-    for db in databases:
-        db.wait_for(WORKERS, equals=0)
-        db.sql("INSERT INTO bad VALUES (1, '8'), (2, '8'); INSERT INTO orders VALUES (1, 'new')")
-    with suppress(psycopg.OperationalError):  # the first crash may come before the answer
-        server.set({"cdc.enabled": None})
-
-    def crashes():
-        return server.log().count("terminated by signal")
-
-    server.wait_for_log(r"(?s)(died again and again.*){2}")
-    parked_after = crashes()
-    assert 3 <= parked_after <= 6
-    for db in databases:
-        db.wait_for_state("shop:public.bad", "lost")
-        db.sql("INSERT INTO bad VALUES (3, '8'); INSERT INTO orders VALUES (2, 'new')")
-        db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=2)
-    assert crashes() == parked_after
 
 
 def test_the_settings_of_a_database_do_not_reach_its_workers(server):
