@@ -51,8 +51,9 @@ def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
         create_type(db, "broken", like="int4", output="textout")  # takes the number for a pointer
         db.sql("""CREATE TABLE orders (id int PRIMARY KEY, status text);
                   CREATE TABLE bad (id int PRIMARY KEY, value broken)""")
-        db.sql("SELECT cdc.stream_create('shop')")
-        db.sql("SELECT cdc.changelog_add('orders', 'shop'), cdc.changelog_add('bad', 'shop')")
+        db.sql("SELECT cdc.stream_create(%s)", db.name)
+        for table in ("orders", "bad"):
+            db.sql("SELECT cdc.changelog_add(%s, %s)", table, db.name)
         db.flush()
     server.set({"cdc.enabled": "off"})
     for db in databases:
@@ -64,13 +65,16 @@ def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
     def crashes():
         return server.log().count("terminated by signal")
 
-    server.wait_for_log(rf"(?s)({PARKED}.*){{2}}")
+    # By name: a publisher that the other database's crash catches while parking says it twice.
+    for db in databases:
+        server.wait_for_log(f"{db.name}:public.bad.*{PARKED}")
     parked_after = crashes()
     assert 3 <= parked_after <= 6
     for db in databases:
-        db.wait_for_state("shop:public.bad", "lost")
+        db.wait_for_state(f"{db.name}:public.bad", "lost")
         db.sql("INSERT INTO bad VALUES (3, '8'); INSERT INTO orders VALUES (2, 'new')")
-        db.wait_for("SELECT count(*) FROM cdc.topic_read('shop:public.orders')", equals=2)
+        orders = f"{db.name}:public.orders"
+        db.wait_for("SELECT count(*) FROM cdc.topic_read(%s)", orders, equals=2)
     assert crashes() == parked_after
 
 
