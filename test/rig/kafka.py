@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import struct
 import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -45,6 +46,11 @@ SINGLE_NODE: Mapping[str, object] = {
     "broker.heartbeat.interval.ms": 500,
     "broker.session.timeout.ms": 3000,
 }
+
+# The head of a record batch in a segment file: its first offset, the bytes after the first
+# twelve, its attributes, its last offset less the first, and its producer's id.
+BATCH_HEAD = struct.Struct(">qi9xhi16xq")
+IS_MARKER = 0x20
 
 _numbers = itertools.count(1)
 
@@ -205,6 +211,26 @@ class Kafka(Service):
         """messages() as records, by partition and offset."""
         records = map(_record, self.messages(topic, committed, settle))
         return sorted(records, key=lambda record: (record.partition, record.offset))
+
+    def transactions(self, topic: str) -> list[list[int]]:
+        """The offsets of each ended transaction in partition 0, from the broker's files.
+
+        No client tells them.  Nor do the gaps that markers leave: the broker writes those
+        after it has answered the commit, so another producer's records may come first.
+        """
+        self.settle(topic)
+        segments = sorted((self.directory / "data" / f"{topic}-0").glob("*.log"))
+        log = b"".join(segment.read_bytes() for segment in segments)
+        unended: dict[int, list[int]] = {}
+        ended, at = [], 0
+        while at < len(log):
+            first, size, attributes, more, producer = BATCH_HEAD.unpack_from(log, at)
+            at += 12 + size
+            if not attributes & IS_MARKER:
+                unended.setdefault(producer, []).extend(range(first, first + more + 1))
+            elif producer in unended:
+                ended.append(unended.pop(producer))
+        return sorted(ended)
 
 
 def _record(message: Message) -> Record:

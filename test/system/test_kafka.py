@@ -86,6 +86,11 @@ def test_produced_records_keep_their_nulls_and_headers_and_their_topic_grows(db,
     assert db.read(topic) == records
 
 
+def keys_by_transaction(kafka, topic):
+    keys = {record.offset: record.key for record in kafka.read(topic)}
+    return [[keys[offset] for offset in offsets] for offsets in kafka.transactions(topic)]
+
+
 def test_a_source_transaction_is_one_kafka_transaction_over_all_its_topics(db, kafka):
     pipe = Pipeline(db, kafka).add("a").add("b")
     db.flush()
@@ -93,9 +98,8 @@ def test_a_source_transaction_is_one_kafka_transaction_over_all_its_topics(db, k
         db.sql(f"INSERT INTO a VALUES ({n}, 'x'); INSERT INTO b VALUES ({n}, 'x')")
     db.flush()
 
-    # Each commit takes an offset, so equal offsets mean that the commits fell alike.
-    a, b = ([(r.offset, r.key) for r in kafka.read(pipe.topic(table))] for table in "ab")
-    assert len(a) == 200
+    a, b = (keys_by_transaction(kafka, pipe.topic(table)) for table in "ab")
+    assert sum(map(len, a)) == 200
     assert a == b
 
 
