@@ -112,8 +112,10 @@ CREATE TABLE cdc.changelog (
     skip_through         text,
     use_existing_topic   boolean NOT NULL,
     take_over            boolean NOT NULL,
+    stale_rows           boolean NOT NULL,
     lost_reason          text,
-    remark               text
+    misfit               text,
+    divergence           text
 ) WITH (user_catalog_table = true, toast_tuple_target = 8160);
 CREATE INDEX changelog_source ON cdc.changelog (source);
 COMMENT ON TABLE cdc.changelog IS 'what feeds each topic';
@@ -596,6 +598,10 @@ CREATE TABLE cdc.cursor (
     moved_at       timestamptz,
     next_offset    bigint NOT NULL,
     position       text,
+    source_time    bigint,
+    source_hash    integer,
+    unbroken_from  text,
+    repeating      boolean,
     PRIMARY KEY (owner_id, topic, consumer_group, partition, moved_at)
 );
 COMMENT ON TABLE cdc.cursor IS 'how far each group, consumer and replica has read';
@@ -712,7 +718,8 @@ CREATE TABLE cdc.consumer (
     truncated_lsn     bigint,
     truncated_ordinal bigint,
     truncated_time    bigint,
-    source_version    integer
+    source_version    integer,
+    patient_since     bigint
 );
 COMMENT ON TABLE cdc.consumer IS 'what keeps each live table in step with its topic';
 SELECT pg_catalog.pg_extension_config_dump('cdc.consumer',

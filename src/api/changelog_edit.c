@@ -13,7 +13,6 @@
 #include "api/selection.h"
 #include "api/setup.h"
 #include "api/source.h"
-#include "ddl/adapt.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
 #include "log/bucket.h"
@@ -127,7 +126,7 @@ edit_changelog(FunctionCallInfo fcinfo, const Report *report)
 						"transaction.",
 						report->address));
 	else
-		forget_misfit(&after);
+		after.misfit = NULL;
 	changelog_store(&after);
 	if (!changelog_options(before)->include_schema_changes)
 		publish_present_version(&after);

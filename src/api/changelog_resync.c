@@ -34,7 +34,8 @@ wants_reset(FunctionCallInfo fcinfo, const Report *report, const Encoding *encod
 	}
 	if (report->state == STATE_LOST && encoding->carries_truncates)
 		return true;
-	if (report->state == STATE_LOST || keys_change || !encoding->is_keyed)
+	if (report->state == STATE_LOST || keys_change || !encoding->is_keyed ||
+		report->changelog->stale_rows)
 		ereport(
 			NOTICE,
 			errmsg("topic \"%s\" may keep rows that the copy does not replace", report->address),

@@ -147,6 +147,7 @@ start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic, con
 	/* What expires after this call is missed. Only an unreachable topic is left to the worker. */
 	consumer->start =
 		from_beginning || from_end || topic.partitions > 0 ? START_BEGINNING : START_EARLIEST;
+	consumer->patient_since = start_of_patience();
 	consumer_store(consumer);
 	if (from_end)
 		move_to_end(consumer, origin, topic);

@@ -10,6 +10,7 @@
 
 #include "api/args.h"
 #include "api/consumer.h"
+#include "api/health.h"
 #include "api/result.h"
 #include "api/source.h"
 
@@ -27,7 +28,7 @@ state_of(const Consumer *consumer)
 		return "paused";
 	if (consumer->failed)
 		return "failed";
-	return consumer->last_error ? "waiting" : "running";
+	return follower_error(consumer->last_error, true) ? "waiting" : "running";
 }
 
 static int64
@@ -69,13 +70,14 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 			TimestampDifferenceExceeds(asked_at, GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS))
 			silent_gateways = lappend_int(silent_gateways, origin.gateway->id);
 
-		result_add(fcinfo, arg_text(source_qualified_name(consumer->target)),
-				   arg_text(origin_name(&origin)), arg_text(state_of(consumer)),
-				   only_if(topic.partitions > 0, arg_int64(lag_of(consumer, topic))),
-				   arg_text(consumer->last_error),
-				   only_if(blames_record, arg_int32(consumer->failed_partition)),
-				   only_if(blames_record, arg_int64(consumer->failed_offset)),
-				   arg_text(origin.gateway ? origin.gateway->name : NULL));
+		result_add(
+			fcinfo, arg_text(source_qualified_name(consumer->target)),
+			arg_text(origin_name(&origin)), arg_text(state_of(consumer)),
+			only_if(topic.partitions > 0, arg_int64(lag_of(consumer, topic))),
+			arg_text(follower_error(consumer->last_error, !consumer->paused && !consumer->failed)),
+			only_if(blames_record, arg_int32(consumer->failed_partition)),
+			only_if(blames_record, arg_int64(consumer->failed_offset)),
+			arg_text(origin.gateway ? origin.gateway->name : NULL));
 	}
 	return (Datum) 0;
 }
@@ -102,6 +104,13 @@ locked_consumer_arg(FunctionCallInfo fcinfo)
 	return consumer;
 }
 
+/* Compaction may have taken half of an older key change while the topic was not being read. */
+int64
+start_of_patience(void)
+{
+	return record_time(GetCurrentTimestamp()) - LONGEST_SEND_MS;
+}
+
 /* Forgets why it stopped. If the table has changed hands, the caller takes the consumer over. */
 static Origin
 revive(Consumer *consumer)
@@ -111,6 +120,8 @@ revive(Consumer *consumer)
 	if (!consumer_creator_owns_target(consumer))
 		consumer->creator = GetUserId();
 	origin_check_right(&origin, consumer->creator);
+	if (consumer->failed || consumer->paused)
+		consumer->patient_since = Max(consumer->patient_since, start_of_patience());
 	consumer->failed = false;
 	consumer->last_error = NULL;
 	consumer->failed_partition = -1;
@@ -138,13 +149,23 @@ cdc_consumer_resume(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+static void
+move_cursor(const Consumer *consumer, int32 partition, int64 next_offset)
+{
+	CursorName name = consumer_cursors(consumer);
+	Cursor cursor = cursor_get(&name, partition);
+
+	cursor.next_offset = next_offset;
+	cursor.moved_at = GetCurrentTimestamp();
+	cursor_adopt(&name, partition, cursor);
+}
+
 /* Returns whether any cursor was among expired records. */
 static bool
 skip_expired(const Consumer *consumer)
 {
 	Origin origin = consumer_origin(consumer);
 	TopicExtents topic = topic_extents(&origin);
-	CursorName name = consumer_cursors(consumer);
 	bool skipped = false;
 
 	for (int32 i = 0; i < topic.partitions; i++)
@@ -154,7 +175,7 @@ skip_expired(const Consumer *consumer)
 
 		if (!consumer_reads(consumer, i) || cursor.next_offset >= first)
 			continue;
-		cursor_set(&name, i, first, cursor.position);
+		move_cursor(consumer, i, first);
 		skipped = true;
 	}
 	return skipped;
@@ -164,18 +185,20 @@ Datum
 cdc_consumer_skip(PG_FUNCTION_ARGS)
 {
 	Consumer *consumer = locked_consumer_arg(fcinfo);
-	CursorName name = consumer_cursors(consumer);
 	int32 partition = consumer->failed_partition;
+	bool waits_with_half = !consumer->failed && consumer->last_error && partition >= 0;
 
 	if (consumer->failed && partition >= 0)
-		cursor_set(&name, partition, consumer->failed_offset + 1,
-				   cursor_get(&name, partition).position);
-	else if (!consumer->failed || !skip_expired(consumer))
+		move_cursor(consumer, partition, consumer->failed_offset + 1);
+	else if (!waits_with_half && (!consumer->failed || !skip_expired(consumer)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the consumer of table %s has not failed on a record",
 					   source_qualified_name(consumer->target)),
 				errhint("See cdc.consumer_list()."));
 	(void) revive(consumer);
+
+	/* What was skipped may be half of a key change. */
+	consumer->patient_since = record_time(GetCurrentTimestamp());
 	consumer_store(consumer);
 	PG_RETURN_VOID();
 }

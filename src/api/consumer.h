@@ -29,6 +29,11 @@ extern int32 first_expired_partition(const Consumer *consumer, TopicExtents topi
 extern void start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic,
 						   const char *start);
 
+/* consumer.c */
+
+/* The patient_since of a consumer that starts to read now. */
+extern int64 start_of_patience(void);
+
 /* consume_table.c */
 
 /* The columns of the spec's value schema, if it names a version of that; else NIL. */

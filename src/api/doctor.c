@@ -16,6 +16,7 @@
 #include "api/health.h"
 #include "api/result.h"
 #include "base/settings.h"
+#include "ipc/crashes.h"
 #include "log/upkeep.h"
 
 /* Left over after a fix, so that the next database needs no restart. */
@@ -241,6 +242,18 @@ check_capture(const Doctor *doctor)
 			 NULL);
 }
 
+/* Trying again may crash the server once more, so it is no fix. */
+static void
+check_halted_workers(const Doctor *doctor)
+{
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
+	{
+		if (doctor->health->workers[kind].is_halted)
+			add_item(doctor, psprintf("%s worker", worker_kind_names[kind]), false, HALTED_ERROR,
+					 NULL);
+	}
+}
+
 static const char *
 remedy_for(const Report *report)
 {
@@ -312,6 +325,7 @@ cdc_doctor(PG_FUNCTION_ARGS)
 
 	result_begin(fcinfo);
 	check_server(&doctor);
+	check_halted_workers(&doctor);
 	check_capture(&doctor);
 	check_changelogs(&doctor);
 	check_followers(&doctor);

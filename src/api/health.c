@@ -14,6 +14,7 @@
 #include "catalog/consumer.h"
 #include "catalog/replica.h"
 #include "catalog/rights.h"
+#include "ipc/crashes.h"
 
 static SlotHealth
 slot_health(const char *name)
@@ -58,10 +59,12 @@ worker_health(const Health *health, WorkerKind kind)
 {
 	WorkerState state = worker_state(my_database_state(), kind);
 	WorkerHealth worker = {.pid = state.pid,
+						   .is_halted = worker_is_halted(my_database_state(), kind),
 						   .last_error = *state.last_error ? pstrdup(state.last_error) : NULL};
 
 	if (state.pid == 0)
-		worker.activity = is_needed(health, kind, &state) ? ACTIVITY_DOWN : ACTIVITY_OFF;
+		worker.activity =
+			worker.is_halted || is_needed(health, kind, &state) ? ACTIVITY_DOWN : ACTIVITY_OFF;
 	else
 		worker.activity = strcmp(state.waiting_on, "idle") == 0 ? ACTIVITY_IDLE : ACTIVITY_WORKING;
 
@@ -140,11 +143,22 @@ add_changelog(Health *health, const Report *report)
 		publisher->last_error = report->last_error;
 }
 
+const char *
+follower_error(const char *own, bool would_run)
+{
+	DatabaseState *shared = my_database_state();
+
+	if (!would_run || !worker_is_halted(shared, WORKER_TASK))
+		return own;
+	return "waiting for the task worker: " HALTED_ERROR;
+}
+
 static void
 add_follower(Health *health, Follower found, bool paused)
 {
 	Follower *follower = palloc(sizeof(Follower));
 
+	found.fault = follower_error(found.fault, !found.is_stopped);
 	*follower = paused ? (Follower){.kind = found.kind, .name = found.name} : found;
 	health->followers = lappend(health->followers, follower);
 }

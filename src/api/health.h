@@ -23,6 +23,7 @@ typedef struct WorkerHealth
 {
 	pid_t pid;
 	Activity activity;
+	bool is_halted; /* after repeated crashes */
 	const char *waiting_on;
 	TimestampTz waiting_since;
 	const char *last_error;
@@ -66,5 +67,8 @@ typedef struct Health
 } Health;
 
 extern Health *health_now(void);
+
+/* A consumer's or replica's own error, unless it "would_run" but for a halted task worker. */
+extern const char *follower_error(const char *own, bool would_run);
 
 #endif

@@ -7,6 +7,7 @@
 #include "miscadmin.h"
 
 #include "api/args.h"
+#include "api/health.h"
 #include "api/report.h"
 #include "api/result.h"
 #include "catalog/instance.h"
@@ -177,10 +178,11 @@ Datum
 cdc_replica_resume(PG_FUNCTION_ARGS)
 {
 	Replica *replica = replica_arg(fcinfo);
+	LinkStatus status = replica_status(replica);
 
 	if (!replica->paused && replica_lost_reason(replica))
 		replica->epoch = instance_new_epoch(replica->epoch);
-	else if (!replica->paused && replica_status(replica).state == LINK_LOST)
+	else if ((!replica->paused && status.state == LINK_LOST) || link_was_parked(&status))
 		replica->attempt++;
 	replica->paused = false;
 	replica_update(replica);
@@ -249,7 +251,8 @@ list_replica(FunctionCallInfo fcinfo, const Stream *stream, const Replica *repli
 			   arg_text(gateway ? gateway->name : NULL),
 			   arg_text(replica->paused ? "paused" : link_state_name(status.state)),
 			   only_if(status.lag >= 0, arg_int64(status.lag)),
-			   arg_text(status.last_error ? status.last_error : server_obstacle()),
+			   arg_text(follower_error(status.last_error ? status.last_error : server_obstacle(),
+									   !replica->paused && status.state < LINK_FAILED)),
 			   arg_bool(replica->multimaster), arg_bool(replica->paused));
 }
 

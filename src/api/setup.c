@@ -120,7 +120,8 @@ begin_epoch(Changelog *changelog)
 {
 	changelog->epoch = instance_new_epoch(changelog->epoch);
 	changelog->lost_reason = NULL;
-	changelog->remark = NULL;
+	changelog->misfit = changelog->divergence = NULL;
+	changelog->stale_rows = false;
 }
 
 static void

@@ -13,6 +13,7 @@
 
 #include "apply/applier.h"
 #include "apply/lines.h"
+#include "apply/order.h"
 #include "format/encoder.h"
 
 /* After how many new rows in a row the next is taken to be new too. */
@@ -230,8 +231,7 @@ take_moving_values(Applier *applier, const Event *event, const List *fields, Tar
 {
 	ListCell *cell;
 
-	if (!applier_is_amid_key_change(applier) ||
-		!record_header(event->record, SPAN(OLD_KEY_HEADER)).data)
+	if (applier->moving_columns == 0 || !record_header(event->record, SPAN(OLD_KEY_HEADER)).data)
 		return;
 	foreach (cell, fields)
 	{
@@ -364,14 +364,8 @@ delete_row(Applier *applier, const Event *event)
 static bool
 is_truncated(const Consumer *consumer, const Event *event, RecordOrder order)
 {
-	RecordOrder truncate = consumer->truncated;
-
-	if (order.position.ordinal == 0 || position_cmp(order.position, truncate.position) > 0 ||
-		(consumer->stream_table && event->op != 't'))
-		return false;
-
-	/* Debezium's LSNs start again if it is pointed at another server. */
-	return order.position.epoch != 0 || order.timestamp <= truncate.timestamp;
+	return (!consumer->stream_table || event->op == 't') &&
+		   order_is_truncated(order, consumer->truncated);
 }
 
 static void
@@ -426,15 +420,9 @@ apply_event(Applier *applier, const Event *event, RecordOrder order)
 	if (event->value.value)
 		applier->has_envelopes = event->op != 0;
 
-	if (event->op == 'd')
-		applier->moving_columns = 0;
 	if (event->op == 'd' || event->value.value == NULL)
-	{
 		delete_row(applier, event);
-		return;
-	}
-
-	if (event->op == 0)
+	else if (event->op == 0)
 		put_plain_record(applier, event);
 	else if (event->op == 't')
 		truncate_table(applier, event, order);
@@ -443,5 +431,4 @@ apply_event(Applier *applier, const Event *event, RecordOrder order)
 	else if (event->op != 'm')
 		bad_record(errmsg("envelope has %s",
 						  strchr("cru", event->op) ? "no \"after\"" : "an unknown \"op\""));
-	applier->moving_columns = 0;
 }

@@ -30,11 +30,11 @@ typedef struct Applier
 /* May allocate in the current memory context, which the caller resets. */
 extern void apply_event(Applier *applier, const Event *event, RecordOrder order);
 
-/* A transaction that ends now would lose the values that the second half does not carry. */
-static inline bool
-applier_is_amid_key_change(const Applier *applier)
+/* Forgets the row of a first half, so that no later key change takes its values. */
+static inline void
+applier_end_change(Applier *applier)
 {
-	return applier->moving_columns > 0;
+	applier->moving_columns = 0;
 }
 
 /* Refuses a plain record with no key where there are several partitions. */

@@ -20,6 +20,7 @@
 
 #include "apply/applier.h"
 #include "apply/consume.h"
+#include "apply/consume_blame.h"
 #include "apply/merge.h"
 
 #define TRANSACTION_MS 200
@@ -36,9 +37,6 @@
 
 #define FIRST_RETRY_MS 50
 #define LAST_RETRY_MS 2000
-
-/* How long the first half of a key change waits for the second. */
-#define KEY_CHANGE_MS 5000
 
 typedef struct Job
 {
@@ -59,7 +57,6 @@ typedef struct Job
 	TimestampTz careful_until;
 	TimestampTz retry_at;
 	long retry_ms;
-	TimestampTz key_change_deadline;
 } Job;
 
 /* One transaction of a job. */
@@ -73,11 +70,11 @@ typedef struct Step
 	int64 changes; /* applied in full */
 	bool is_busy;  /* a user has the consumer */
 	bool opening;  /* the table, so an error is no record's fault */
-	bool postponed;
 	bool committing;
 
 	char *trouble; /* to be noted */
 	bool is_failure;
+	bool is_for_half; /* of a key change, which waits for the other */
 } Step;
 
 static List *jobs;
@@ -137,7 +134,8 @@ begin_applying(Step *step)
 							   .source = &job->source};
 	applier->has_envelopes =
 		job->knows_envelopes ? job->has_envelopes : !applier->intake.options->plain;
-	applier->may_guess = job->limit == 0 && GetCurrentTimestamp() >= job->careful_until;
+	applier->may_guess =
+		job->limit == 0 && GetCurrentTimestamp() >= job->careful_until && !blame_is_sought();
 	intake_open(&applier->intake);
 
 	/* A deferred trigger would run at the commit, with the worker's own rights. */
@@ -150,7 +148,7 @@ has_done_enough(const Step *step, TimestampTz deadline)
 {
 	const Job *job = step->job;
 
-	if (step->changes == 0 || applier_is_amid_key_change(&step->applier))
+	if (step->changes == 0 || merge_is_amid_key_change(job->merge))
 		return false;
 	return step->changes == job->limit || merge_is_full(job->merge) ||
 		   ((step->changes % RECORDS_PER_CLOCK_CHECK == 0 ||
@@ -168,8 +166,10 @@ apply_events(Step *step)
 	const Event *event;
 	RecordOrder order;
 
+	blame_enter_reading(merge_progress(merge));
 	while (!has_done_enough(step, deadline) &&
-		   (step->status = merge_peek(merge, step->waiter, &event, &order)) == MERGE_EVENT)
+		   (step->status = merge_peek(merge, &step->consumer->truncated, step->waiter, &event,
+									  &order)) == MERGE_EVENT)
 	{
 		MemoryContext caller;
 
@@ -179,32 +179,18 @@ apply_events(Step *step)
 		step->opening = false;
 		step->applier.partitions = merge_partitions(merge);
 		caller = MemoryContextSwitchTo(scratch);
+		blame_enter_record(merge_current(merge));
 		if (event)
 			apply_event(&step->applier, event, order);
+		blame_leave_record();
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 		merge_advance(merge);
-		step->changes += !applier_is_amid_key_change(&step->applier);
+		if (merge_is_amid_key_change(merge))
+			continue;
+		applier_end_change(&step->applier);
+		step->changes++;
 	}
-}
-
-/* The second half may be on a partition that is not read, or filtered out. */
-static void
-postpone_key_change(Step *step)
-{
-	Job *job = step->job;
-	TimestampTz now = GetCurrentTimestamp();
-
-	if (job->key_change_deadline == 0)
-		job->key_change_deadline = TimestampTzPlusMilliseconds(now, KEY_CHANGE_MS);
-	if (step->status == MERGE_IDLE &&
-		(step->consumer->partitions != NIL || now >= job->key_change_deadline))
-		return;
-	step->postponed = true;
-	waiter_wake_at(step->waiter,
-				   Max(job->key_change_deadline, TimestampTzPlusMilliseconds(now, FIRST_RETRY_MS)));
-	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
-			errmsg("waiting for the rest of a key change"));
 }
 
 /* Takes the consumer, unless a user has it or has changed it. */
@@ -231,6 +217,7 @@ run_transaction(void *arg)
 							 GUC_ACTION_LOCAL, true, 0, false);
 	if (!take_consumer(step))
 		return;
+	blame_begin_turn(job->id);
 	if (job->must_check)
 	{
 		Origin origin = consumer_origin(step->consumer);
@@ -242,8 +229,6 @@ run_transaction(void *arg)
 		start_merge(job);
 
 	apply_events(step);
-	if (applier_is_amid_key_change(&step->applier))
-		postpone_key_change(step);
 
 	step->committing = true;
 	if (step->applier.intake.target)
@@ -293,13 +278,21 @@ describe_error(const ErrorData *error, const char *column)
 	return text.data;
 }
 
+static const Record *
+record_in_trouble(const Step *step)
+{
+	const Merge *merge = step->job->merge;
+
+	if (step->is_for_half)
+		return merge_lone_half(merge);
+	return step->is_failure && !step->opening && merge ? merge_current(merge) : NULL;
+}
+
 static void
 note_trouble(void *arg)
 {
 	Step *step = arg;
-	const Record *record = step->is_failure && !step->opening && step->job->merge ?
-							   merge_current(step->job->merge) :
-							   NULL;
+	const Record *record = record_in_trouble(step);
 	Consumer *consumer;
 	Origin origin;
 	char *text;
@@ -354,18 +347,18 @@ after_error(Step *step, const ErrorData *error)
 	/* An error at the commit names no record, so the transaction is halved. */
 	int64 innocent = step->committing ? step->changes / 2 : step->changes;
 
-	if (step->applier.has_guessed && !step->postponed)
+	if (step->applier.has_guessed)
 		job->careful_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CAREFUL_MS);
 	else if (innocent > 0)
 		job->limit = innocent;
-	else if (!step->postponed)
+	else
 		report_trouble(step, describe_error(error, step->applier.intake.reading),
 					   !passes_by_itself(error));
 	if (step->changes > 0)
 		waiter_wake_in(step->waiter, 0);
 
 	/* An error from within the reader may have left it past records that were not kept. */
-	if (job->merge && (step->postponed || step->committing || merge_current(job->merge)) &&
+	if (job->merge && (step->committing || merge_current(job->merge)) &&
 		step->status < MERGE_UNAVAILABLE)
 		merge_rewind(job->merge);
 	else
@@ -383,12 +376,19 @@ after_commit(Step *step)
 		job->knows_envelopes = true;
 	}
 	job->limit = 0;
-	job->key_change_deadline = 0;
 	merge_commit(job->merge);
 	if (step->status >= MERGE_UNAVAILABLE)
 	{
 		report_trouble(step, pstrdup(merge_error(job->merge)), step->status == MERGE_REFUSED);
 		drop_merge(job);
+	}
+	else if (step->status == MERGE_HALF)
+	{
+		step->is_for_half = true;
+		report_trouble(step,
+					   "waiting for the other half of this key change; if that will not come, "
+					   "call cdc.consumer_skip()",
+					   false);
 	}
 	else if (step->status != MERGE_PENDING)
 		job->retry_ms = 0;
@@ -413,6 +413,7 @@ run_job(Job *job, Waiter *waiter)
 		else if (!job->stopped)
 			after_commit(&step);
 	}
+	blame_end_turn(job->id, job->stopped);
 	if (job->stopped)
 		drop_merge(job);
 	else if (job->retry_at != 0)

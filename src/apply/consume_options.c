@@ -10,10 +10,10 @@
 #include "catalog/names.h"
 #include "format/encoder.h"
 
-/* Those of a changelog's options that say how it writes values. */
-static const char *const dialect_options[] = {"decimal.handling.mode", "time.precision.mode",
-											  "interval.handling.mode", "binary.handling.mode",
-											  "unavailable.value.placeholder"};
+/* Those of a changelog's options that say what it writes. */
+static const char *const dialect_options[] = {
+	"decimal.handling.mode", "time.precision.mode",			  "interval.handling.mode",
+	"binary.handling.mode",	 "unavailable.value.placeholder", "skipped.operations"};
 
 static void
 refuse_value(const Setting *setting, const char *wanted)
@@ -71,11 +71,13 @@ read_option(ConsumeOptions *options, const Setting *setting)
 
 	if (!for_delimited && strcmp(setting->name, "op.column") != 0 &&
 		strcmp(setting->name, "timestamp.column") != 0 && !is_dialect_option(setting->name))
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("unknown option \"%s\"", abbreviated(setting->name)),
-				errhint("The options are separator, header, op.column, timestamp.column, "
-						"unavailable.value.placeholder, and Debezium's modes for decimals, times, "
-						"intervals and binary values."));
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("unknown option \"%s\"", abbreviated(setting->name)),
+			errhint(
+				"The options are separator, header, op.column, timestamp.column, "
+				"unavailable.value.placeholder, skipped.operations, and Debezium's modes for decimals, times, "
+				"intervals and binary values."));
 	if (setting->is_null)
 		return;
 	if (setting->value == NULL)
@@ -154,6 +156,9 @@ consume_options(const Consumer *consumer, const Changelog *changelog)
 		options->readable = options->debezium;
 	else if (written)
 		options->debezium = options->readable;
+	options->awaits_halves = !consumer->stream_table && consumer->partitions == NIL &&
+							 !operation_is_skipped(options->debezium, 'c') &&
+							 !operation_is_skipped(options->debezium, 'd');
 	return options;
 }
 

@@ -27,6 +27,9 @@ typedef struct ConsumeOptions
 	/* Whether the records are known to have no envelope, before any is seen. */
 	bool plain;
 
+	/* Whether both halves of each key change are to be read, and needed together. */
+	bool awaits_halves;
+
 	/* How values are written in format json or a plain record, and by Debezium. */
 	const ChangelogOptions *readable;
 	const ChangelogOptions *debezium;

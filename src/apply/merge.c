@@ -8,15 +8,19 @@
  * has been read as far as the second.
  *
  * On Kafka that is not enough, since a producer's partitions do not receive its
- * records in step. Where order matters, the descriptions are also a while apart.
+ * records in step. Most records may overtake those of other keys. The halves of a
+ * key change wait for each other (key_change.c). Our truncates are on every
+ * partition, and Debezium's may have the others read again (reread.c).
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
+#include "apply/key_change.h"
 #include "apply/merge.h"
-#include "format/encoder.h"
+#include "apply/reread.h"
 
 /* What all partitions may read ahead together, and what one transaction may take. */
 #define READ_AHEAD_BYTES (32 * 1024 * 1024)
@@ -25,32 +29,11 @@
 /* How often a topic is asked whether it has more partitions. */
 #define DESCRIBE_INTERVAL_MS 5000
 
-/* How far a Kafka producer's partitions may lag behind each other. */
+/* How far a Kafka producer's partitions usually lag behind each other, at most. */
 #define SETTLE_MS 1000
 
-/* Holds a usual event without a call of malloc(). */
-#define EVENT_CONTEXT_BYTES (16 * 1024)
-
-typedef struct Lane
-{
-	int32 partition;
-	Batch records;		/* those not yet committed */
-	int place;			/* of the next to take */
-	int64 fetched;		/* the offset after them */
-	bool held;			/* it is far ahead, so the reader passes it over */
-	int64 seen_end;		/* by the description before the last */
-	int64 end;			/* by the last */
-	int64 settling_end; /* by one that is not yet SETTLE_MS older than the last */
-	int64 settled_end;	/* by one that is */
-
-	Cursor committed;
-	Position position; /* of the last record taken */
-
-	bool decoded; /* the next record */
-	Event event;
-	RecordOrder order;
-	MemoryContext event_context;
-} Lane;
+/* How long half of a key change waits before the user is told. */
+#define QUIET_WAIT_MS 5000
 
 struct Merge
 {
@@ -59,6 +42,8 @@ struct Merge
 	LogReader *reader;
 	Decoder *decoder;
 	bool is_on_kafka;
+	bool may_be_disordered;
+	Patience patience;
 
 	List *lanes;
 	Lane *by_partition[MAX_PARTITIONS];
@@ -67,10 +52,24 @@ struct Merge
 	TimestampTz describe_at;
 	TimestampTz settle_at;
 
+	Run run; /* what is left of it, with the current record */
+	bool is_amid_run;
 	Lane *current;
+	Lane *searching;	   /* for where to read again, or NULL */
+	const Lane *lone_half; /* the lane that waits with one, or NULL */
+	TimestampTz report_half_at;
 	Batch incoming;
 	int64 taken_bytes;
 };
+
+/* Kafka's transactions leave gaps too, also in a replica, so there a gap alone proves nothing. */
+static int64
+gap_wait_ms(const Origin *origin, bool is_on_kafka)
+{
+	if (is_on_kafka)
+		return LONGEST_SEND_MS;
+	return origin->stream && origin->stream->compact ? 0 : -1;
+}
 
 Merge *
 merge_create(const Consumer *consumer, const Origin *origin, const ConsumeOptions *options)
@@ -82,6 +81,12 @@ merge_create(const Consumer *consumer, const Origin *origin, const ConsumeOption
 	merge->reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
 	merge->decoder = decoder_create(options->format, options->separator);
 	merge->is_on_kafka = origin->gateway && origin->gateway->brokers;
+
+	/* A changelog writes to a topic in PostgreSQL exactly once, and to all partitions at once. */
+	merge->may_be_disordered = merge->is_on_kafka || origin_changelog(origin) == NULL;
+	merge->patience.waits = options->awaits_halves && merge->may_be_disordered;
+	merge->patience.gap_wait_ms = gap_wait_ms(origin, merge->is_on_kafka);
+	merge->patience.since = consumer->patient_since;
 	merge->describing = true;
 	initStringInfo(&merge->incoming);
 	return merge;
@@ -114,23 +119,14 @@ add_lane(Merge *merge, int32 partition, LogExtent extent)
 			partition, (long long) extent.next_offset, (long long) cursor.next_offset);
 
 	caller = MemoryContextSwitchTo(merge->context);
-	lane = palloc0(sizeof(Lane));
-	lane->partition = partition;
-	initStringInfo(&lane->records);
-	lane->fetched = cursor.next_offset;
-	lane->committed = cursor;
+	lane = lane_create(merge->reader, merge->decoder, partition, cursor);
 
 	/* Has the earliest offset stored, or it would move on with the records that expire. */
 	if (cursor.moved_at == 0 && merge->consumer->start == START_EARLIEST)
 		lane->committed.next_offset = -1;
-	lane->position = cursor.position;
-	lane->event_context = AllocSetContextCreate(merge->context, "cdc event", EVENT_CONTEXT_BYTES,
-												EVENT_CONTEXT_BYTES, ALLOCSET_DEFAULT_MAXSIZE);
 	merge->lanes = lappend(merge->lanes, lane);
 	merge->by_partition[partition] = lane;
 	MemoryContextSwitchTo(caller);
-
-	merge->reader->methods->seek(merge->reader, partition, lane->fetched);
 	return LOG_OK;
 }
 
@@ -176,6 +172,7 @@ describe(Merge *merge, Waiter *waiter)
 		{
 			merge->by_partition[i]->seen_end = merge->by_partition[i]->end;
 			merge->by_partition[i]->end = extents[i].next_offset;
+			merge->by_partition[i]->start = extents[i].first_offset;
 		}
 	}
 	settle_lanes(merge);
@@ -183,26 +180,6 @@ describe(Merge *merge, Waiter *waiter)
 	merge->describing = false;
 	merge->describe_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DESCRIBE_INTERVAL_MS);
 	return status;
-}
-
-static bool
-lane_is_empty(const Lane *lane)
-{
-	return lane->place == lane->records.len;
-}
-
-static Record *
-lane_head(const Lane *lane)
-{
-	return record_at(&lane->records, lane->place);
-}
-
-static void
-hold_lane(Merge *merge, Lane *lane, bool held)
-{
-	if (lane->held != held)
-		merge->reader->methods->seek(merge->reader, lane->partition, held ? -1 : lane->fetched);
-	lane->held = held;
 }
 
 static LogStatus
@@ -225,53 +202,19 @@ fetch(Merge *merge, Waiter *waiter)
 	lane->decoded = false; /* the records may have moved */
 	lane->fetched = next_offset;
 	if (lane->records.len - lane->place > share)
-		hold_lane(merge, lane, true);
+		lane_hold(lane, true);
 	return LOG_OK;
-}
-
-/* Debezium's "sequence" is the JSON text of the previous commit's LSN and the change's own. */
-static Position
-debezium_position(const Event *event)
-{
-	const Value *sequence = value_member(event->source, SPAN("sequence"));
-	const Value *pair =
-		value_is(sequence, VALUE_STRING) ? json_read(value_text(sequence), true) : NULL;
-	int64 previous_commit = 0;
-	int64 lsn;
-
-	if (!value_to_int64(value_member(event->source, SPAN("lsn")), &lsn))
-		return (Position){0};
-	if (pair && !value_to_int64(pair->first, &previous_commit))
-		previous_commit = 0;
-	return (Position){0, previous_commit, lsn};
 }
 
 static LogStatus
 decode_head(Merge *merge, Lane *lane, Waiter *waiter)
 {
-	const Record *record = lane_head(lane);
-	MemoryContext caller;
-	int32 id;
+	LogStatus status = lane_load_schemas(lane, lane_head(lane), waiter);
 
-	while (decoder_lacks_schema(merge->decoder, record, &id))
-	{
-		char *text = NULL;
-		LogStatus status = merge->reader->methods->schema(merge->reader, waiter, id, &text);
-
-		if (status != LOG_OK && status != LOG_REFUSED)
-			return status;
-		decoder_add_schema(merge->decoder, id, status == LOG_OK ? text : NULL);
-	}
-
+	if (status != LOG_OK)
+		return status;
 	merge->current = lane;
-	MemoryContextReset(lane->event_context);
-	caller = MemoryContextSwitchTo(lane->event_context);
-	decode_event(merge->decoder, record, &lane->event);
-	lane->order = (RecordOrder){record_position(record), record->timestamp};
-	if (lane->order.position.epoch == 0)
-		lane->order.position = debezium_position(&lane->event);
-	MemoryContextSwitchTo(caller);
-	lane->decoded = true;
+	lane_decode_head(lane);
 	merge->current = NULL;
 	return LOG_OK;
 }
@@ -283,19 +226,18 @@ goes_before(const Lane *a, const Lane *b)
 	int by_position = position_cmp(a->order.position, b->order.position);
 
 	if ((a->order.position.epoch == 0 || b->order.position.epoch == 0) &&
-		a->order.timestamp != b->order.timestamp)
-		return a->order.timestamp < b->order.timestamp;
+		lane_head(a)->timestamp != lane_head(b)->timestamp)
+		return lane_head(a)->timestamp < lane_head(b)->timestamp;
 	return by_position != 0 ? by_position < 0 : a->event.op == 'd';
 }
 
-/* A changelog that delivers at least once sends a record again with the same position. */
+/* A stream table shows all that Debezium has sent. */
 static bool
 is_repeat(const Merge *merge, const Lane *lane)
 {
-	Position position = lane->order.position;
-
-	return merge->is_on_kafka && position.epoch != 0 && position.epoch == lane->position.epoch &&
-		   position_cmp(position, lane->position) <= 0;
+	return merge->may_be_disordered &&
+		   (lane->order.position.epoch != 0 || !merge->consumer->stream_table) &&
+		   lane_has_repeat(lane, merge->patience.truncated, merge->is_amid_run);
 }
 
 /* What the partitions have at hand. */
@@ -306,9 +248,27 @@ typedef struct Survey
 	bool some_behind; /* an empty one is known to have more */
 } Survey;
 
+/* One that was sent again is timed after records that follow it. Taking those would undo a
+ * rereading. */
+static void
+put_truncates_first(const Merge *merge, Survey *survey)
+{
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+
+		if (!lane_is_empty(lane) && lane->event.op == 't' &&
+			order_survives(survey->earliest->order, lane->order))
+			survey->earliest = lane;
+	}
+}
+
 static LogStatus
 survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
 {
+	bool has_truncate = false;
 	ListCell *cell;
 
 	*survey = (Survey){0};
@@ -319,7 +279,7 @@ survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
 
 		if (lane_is_empty(lane))
 		{
-			hold_lane(merge, lane, false);
+			lane_hold(lane, false);
 			survey->some_empty = true;
 			survey->some_behind |= lane->fetched < lane->end;
 		}
@@ -327,31 +287,116 @@ survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
 			return status;
 		else if (survey->earliest == NULL || goes_before(lane, survey->earliest))
 			survey->earliest = lane;
+		if (!lane_is_empty(lane) && lane->event.op == 't')
+			has_truncate = true;
 	}
+	if (has_truncate)
+		put_truncates_first(merge, survey);
 	return LOG_OK;
 }
 
-/* Any of Debezium's events may follow a truncate, which it sends to one partition only. */
+/* Spares most of Debezium's truncates a rereading, and unique constraints a false alarm. */
 static bool
 must_settle(const Merge *merge, const Lane *lane)
 {
-	const Record *record = lane_head(lane);
-
-	if (!merge->is_on_kafka || record->offset < lane->settled_end)
-		return false;
-	return (lane->event.op != 0 && lane->order.position.epoch == 0) ||
-		   record_header(record, SPAN(NEW_KEY_HEADER)).data ||
-		   record_header(record, SPAN(OLD_KEY_HEADER)).data;
+	return merge->is_on_kafka && lane_head(lane)->offset >= lane->settled_end &&
+		   lane->event.op != 0 && lane->order.position.epoch == 0;
 }
 
-/* One step towards an event, which becomes the current one. */
 static LogStatus
-seek_event(Merge *merge, Waiter *waiter, bool *idle)
+settle(Merge *merge, Waiter *waiter)
+{
+	merge->describing = GetCurrentTimestamp() >= merge->settle_at;
+	if (merge->describing)
+		return LOG_OK;
+	waiter_wake_at(waiter, merge->settle_at);
+	return LOG_PENDING;
+}
+
+/* Takes a truncate, once the lanes that have overtaken it have gone back. */
+static LogStatus
+plan_truncate(Merge *merge, Lane *truncating, Waiter *waiter)
+{
+	RecordOrder truncate = truncating->order;
+	ListCell *cell;
+
+	if (order_is_debeziums(truncate) && merge->may_be_disordered &&
+		!merge->consumer->stream_table && !order_is_truncated(truncate, merge->patience.truncated))
+	{
+		foreach (cell, merge->lanes)
+		{
+			Lane *lane = lfirst(cell);
+
+			if (lane == truncating || !order_survives(lane->latest, truncate))
+				continue;
+			if (merge->taken_bytes == 0)
+			{
+				reread_begin(lane, truncate);
+				merge->lone_half = NULL;
+				merge->searching = lane;
+				return LOG_OK;
+			}
+
+			/* What was taken must be committed first. */
+			waiter_wake_in(waiter, 0);
+			return LOG_PENDING;
+		}
+	}
+	merge->run = run_of_head(truncating);
+	return LOG_OK;
+}
+
+static LogStatus
+go_on_searching(Merge *merge, Waiter *waiter)
+{
+	LogStatus status = reread_search(merge->searching, waiter);
+
+	if (status != LOG_OK)
+		return status;
+	if (lane_is_searching(merge->searching))
+		return fetch(merge, waiter);
+	merge->searching = NULL;
+	return LOG_OK;
+}
+
+static LogStatus
+plan_key_change(Merge *merge, Lane *lane, Waiter *waiter)
+{
+	Run run;
+	LogStatus status = key_change_plan(merge->lanes, lane, &merge->patience, waiter, &run);
+
+	if (status != LOG_OK)
+		return status;
+	if (run.lane == NULL)
+	{
+		if (merge->lone_half == NULL)
+			merge->report_half_at =
+				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), QUIET_WAIT_MS);
+		merge->lone_half = lane;
+		return fetch(merge, waiter);
+	}
+
+	if (run.count == 1 && run.then == NULL && run.lane->event.op == 't')
+		return plan_truncate(merge, run.lane, waiter);
+
+	/* A half that goes alone may yet have the other behind it, if its lane is not read out. */
+	if (run.then == NULL && lane_head(run.lane)->offset >= run.lane->seen_end)
+		merge->describing = true;
+	else
+		merge->run = run;
+	return LOG_OK;
+}
+
+/* One step towards a run of records to take. */
+static LogStatus
+seek_run(Merge *merge, Waiter *waiter, bool *idle)
 {
 	Survey survey;
 	LogStatus status = merge->describing ? describe(merge, waiter) : LOG_OK;
 	Lane *lane;
 
+	if (status == LOG_OK && merge->searching)
+		return go_on_searching(merge, waiter);
 	if (status != LOG_OK || (status = survey_lanes(merge, waiter, &survey)) != LOG_OK)
 		return status;
 
@@ -363,60 +408,113 @@ seek_event(Merge *merge, Waiter *waiter, bool *idle)
 	}
 	if (survey.some_empty && lane_head(lane)->offset >= lane->seen_end)
 		merge->describing = true;
-	else if (!survey.some_empty || !must_settle(merge, lane))
-		merge->current = lane;
-	else if (GetCurrentTimestamp() >= merge->settle_at)
-		merge->describing = true;
+	else if (survey.some_empty && must_settle(merge, lane))
+		return settle(merge, waiter);
+	else if (lane->event.op == 't')
+		return plan_truncate(merge, lane, waiter);
+	else if (lane_has_half(lane))
+		return plan_key_change(merge, lane, waiter);
 	else
-	{
-		waiter_wake_at(waiter, merge->settle_at);
-		return LOG_PENDING;
-	}
+		merge->run = run_of_head(lane);
 	return LOG_OK;
 }
 
-MergeStatus
-merge_peek(Merge *merge, Waiter *waiter, const Event **event, RecordOrder *order)
+/* Makes the run's next record the current one. */
+static LogStatus
+step_in_run(Merge *merge, Waiter *waiter)
 {
+	Lane *lane = merge->run.lane;
+	LogStatus status = lane->decoded ? LOG_OK : decode_head(merge, lane, waiter);
+
+	if (status == LOG_OK)
+		merge->current = lane;
+	merge->lone_half = NULL;
+	return status;
+}
+
+static MergeStatus
+pause_merge(const Merge *merge, Waiter *waiter, bool idle)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (idle)
+	{
+		waiter_wake_at(waiter, merge->describe_at);
+		return MERGE_IDLE;
+	}
+	waiter_wake_at(waiter, TimestampTzPlusMilliseconds(now, DESCRIBE_INTERVAL_MS));
+	if (merge->lone_half == NULL)
+		return MERGE_PENDING;
+	if (now >= merge->report_half_at)
+		return MERGE_HALF;
+	waiter_wake_at(waiter, merge->report_half_at);
+	return MERGE_PENDING;
+}
+
+MergeStatus
+merge_peek(Merge *merge, const RecordOrder *truncated, Waiter *waiter, const Event **event,
+		   RecordOrder *order)
+{
+	merge->patience.truncated = *truncated;
 	while (merge->current == NULL)
 	{
 		bool idle = false;
-		LogStatus status = seek_event(merge, waiter, &idle);
+		LogStatus status =
+			merge->run.lane ? step_in_run(merge, waiter) : seek_run(merge, waiter, &idle);
 
 		CHECK_FOR_INTERRUPTS();
 		if (status == LOG_PENDING)
-		{
-			waiter_wake_at(waiter, idle ? merge->describe_at :
-										  TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-																	  DESCRIBE_INTERVAL_MS));
-			return idle ? MERGE_IDLE : MERGE_PENDING;
-		}
+			return pause_merge(merge, waiter, idle);
 		if (status != LOG_OK)
 			return status == LOG_REFUSED ? MERGE_REFUSED : MERGE_UNAVAILABLE;
 	}
-	*event = is_repeat(merge, merge->current) ? NULL : &merge->current->event;
+	*event = merge->run.is_void || is_repeat(merge, merge->current) ? NULL : &merge->current->event;
 	*order = merge->current->order;
 	return MERGE_EVENT;
+}
+
+/* The second half of a change shares the LSN of Debezium's first, and may yet come. */
+static Taking
+taking_of(const Merge *merge, const Lane *lane)
+{
+	if (is_repeat(merge, lane))
+		return TAKEN_AS_REPEAT;
+	if (merge->run.then == NULL && order_is_debeziums(lane->order) &&
+		is_first_half(lane_head(lane)))
+		return TAKEN_FOR_NOW;
+	return merge->run.is_void ? TAKEN_FOR_NOW : TAKEN_AS_NEWS;
 }
 
 void
 merge_advance(Merge *merge)
 {
 	Lane *lane = merge->current;
-	int size = (int) lane_head(lane)->size;
+	Run *run = &merge->run;
 
-	if (merge->is_on_kafka && lane->order.position.epoch != 0 && !is_repeat(merge, lane))
-		lane->position = lane->order.position;
-	lane->place += size;
-	lane->decoded = false;
-	merge->taken_bytes += size;
+	merge->taken_bytes += lane_head(lane)->size;
+	lane_take(lane, taking_of(merge, lane));
 	merge->current = NULL;
+	merge->is_amid_run = --run->count > 0 || run->then != NULL;
+	if (run->count == 0)
+		*run = run_of_head(run->then);
+}
+
+bool
+merge_is_amid_key_change(const Merge *merge)
+{
+	return merge->is_amid_run;
 }
 
 const Record *
 merge_current(const Merge *merge)
 {
 	return merge->current ? lane_head(merge->current) : NULL;
+}
+
+const Record *
+merge_lone_half(const Merge *merge)
+{
+	return lane_head(merge->lone_half);
 }
 
 const char *
@@ -431,16 +529,21 @@ merge_partitions(const Merge *merge)
 	return list_length(merge->lanes);
 }
 
+uint64
+merge_progress(const Merge *merge)
+{
+	uint64 hash = 0;
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+		hash = hash_combine64(hash, ((const Lane *) lfirst(cell))->committed.next_offset);
+	return hash;
+}
+
 bool
 merge_is_full(const Merge *merge)
 {
 	return merge->taken_bytes >= TRANSACTION_BYTES;
-}
-
-static int64
-lane_offset(const Lane *lane)
-{
-	return lane_is_empty(lane) ? lane->fetched : lane_head(lane)->offset;
 }
 
 void
@@ -452,9 +555,12 @@ merge_store(const Merge *merge)
 	foreach (cell, merge->lanes)
 	{
 		const Lane *lane = lfirst(cell);
+		Cursor cursor = lane_cursor(lane);
 
-		if (lane_offset(lane) != lane->committed.next_offset)
-			cursor_set(&name, lane->partition, lane_offset(lane), lane->position);
+		if (cursor.next_offset == lane->committed.next_offset)
+			continue;
+		cursor.moved_at = GetCurrentTimestamp();
+		cursor_adopt(&name, lane->partition, cursor);
 	}
 }
 
@@ -478,13 +584,11 @@ merge_commit(Merge *merge)
 	foreach (cell, merge->lanes)
 	{
 		Lane *lane = lfirst(cell);
-		Batch *records = &lane->records;
 
-		lane->committed = (Cursor){lane_offset(lane), lane->position, 0};
-		records->len -= lane->place;
-		memmove(records->data, records->data + lane->place, records->len);
+		lane->committed = lane_cursor(lane);
+		lane_drop_taken(lane);
 		if (idle)
-			shrink(records);
+			shrink(&lane->records);
 	}
 	if (idle)
 	{
@@ -502,14 +606,9 @@ merge_rewind(Merge *merge)
 	ListCell *cell;
 
 	foreach (cell, merge->lanes)
-	{
-		Lane *lane = lfirst(cell);
-
-		lane->place = 0;
-		lane->position = lane->committed.position;
-		lane->decoded = false;
-		MemoryContextReset(lane->event_context);
-	}
+		lane_rewind(lfirst(cell));
+	merge->run = (Run){0};
+	merge->is_amid_run = false;
 	merge->current = NULL;
 	merge->taken_bytes = 0;
 	decoder_trim(merge->decoder);

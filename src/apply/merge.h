@@ -19,6 +19,7 @@ typedef enum MergeStatus
 	MERGE_EVENT,
 	MERGE_IDLE,		   /* there is nothing new */
 	MERGE_PENDING,	   /* there may be, but an answer is outstanding */
+	MERGE_HALF,		   /* half of a key change has been waiting a while for the other */
 	MERGE_UNAVAILABLE, /* after these two, the merge is of no more use */
 	MERGE_REFUSED
 } MergeStatus;
@@ -29,17 +30,27 @@ extern Merge *merge_create(const Consumer *consumer, const Origin *origin,
 
 /*
  * Gives the same event until merge_advance(), or NULL for a record that repeats
- * an earlier one. Raises an error if a record cannot be decoded.
+ * another. Raises an error if a record cannot be decoded. "truncated" is the
+ * last truncate that was applied.
  */
-extern MergeStatus merge_peek(Merge *merge, Waiter *waiter, const Event **event,
-							  RecordOrder *order);
+extern MergeStatus merge_peek(Merge *merge, const RecordOrder *truncated, Waiter *waiter,
+							  const Event **event, RecordOrder *order);
 extern void merge_advance(Merge *merge);
+
+/* If so, the rest of it is at hand, and must be taken in the same transaction. */
+extern bool merge_is_amid_key_change(const Merge *merge);
+
+/* After MERGE_HALF: the record that waits. */
+extern const Record *merge_lone_half(const Merge *merge);
 
 /* The record that is being decoded, or was given and not yet passed; else NULL. */
 extern const Record *merge_current(const Merge *merge);
 
 extern const char *merge_error(const Merge *merge);
 extern int merge_partitions(const Merge *merge);
+
+/* A hash of the committed offsets. */
+extern uint64 merge_progress(const Merge *merge);
 
 /* Whether as much was taken since the last commit as should be kept in memory. */
 extern bool merge_is_full(const Merge *merge);

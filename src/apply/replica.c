@@ -9,7 +9,7 @@
 #include "apply/replica.h"
 #include "apply/replica_link.h"
 #include "catalog/sql.h"
-#include "ipc/shared.h"
+#include "ipc/crashes.h"
 
 static List *links;
 static uint64 loaded_generation;
@@ -99,6 +99,32 @@ ensure_link(const Replica *replica, bool inbound)
 }
 
 static void
+park_link(const Replica *replica, bool inbound)
+{
+	LinkStatus status = link_status_get(replica->id, inbound);
+
+	status.state = LINK_FAILED;
+	status.last_error = LINK_PARKED_ERROR;
+	status.attempt = replica->attempt;
+	link_status_store(replica->id, inbound, &status);
+}
+
+/* A culprit appears only with a crash, so it has no link yet. */
+static void
+park_if_culprit(const Replica *replica)
+{
+	if (!is_culprit(WORKER_TASK, replica->id, NULL))
+		return;
+	transaction_begin();
+	park_link(replica, false);
+	if (replica->multimaster)
+		park_link(replica, true);
+	transaction_commit();
+	culprit_forget(WORKER_TASK, replica->id);
+	ereport(WARNING, errmsg("cdc replica \"%s\" has failed: %s", replica->name, LINK_PARKED_ERROR));
+}
+
+static void
 load_links(void)
 {
 	List *outdated = NIL;
@@ -120,6 +146,8 @@ load_links(void)
 		links = list_delete_ptr(links, link);
 		link_destroy(link);
 	}
+	foreach (cell, replicas)
+		park_if_culprit(lfirst(cell));
 
 	transaction_begin();
 	foreach (cell, replicas)

@@ -63,6 +63,13 @@ link_create(Replica *replica, bool inbound, LinkEnd source, LinkEnd target)
 	link->status = link->stored;
 	link->is_new = link->stored.attempt == 0;
 	link->copied = link->stored.state == LINK_REPLICATING;
+
+	/* The attempt that ends a parking accepts no loss, since the user has been shown none. */
+	if (link_was_parked(&link->stored))
+	{
+		link->is_parked = link->stored.attempt == replica->attempt;
+		link->status.attempt = replica->attempt;
+	}
 	return link;
 }
 
@@ -225,7 +232,8 @@ begin_leaving(Link *link)
 	char *uid = link->inbound ? link->stored.source_uid : link->replica->stream_uid;
 
 	link->phase = LINK_LEFT;
-	if (uid && is_admitted(link) && !(link->target.gateway && link->target.gateway->brokers))
+	if (uid && !link->is_parked && is_admitted(link) &&
+		!(link->target.gateway && link->target.gateway->brokers))
 		begin_request(link, LINK_LEAVING, VERB_LEAVE)->sender = uid;
 }
 
@@ -256,6 +264,11 @@ begin_round(Link *link, TimestampTz now)
 		return;
 	}
 	link->round_began = now;
+	if (link->is_parked)
+	{
+		fail_link(link, LOG_REFUSED, LINK_PARKED_ERROR);
+		return;
+	}
 	link->with_cursors =
 		now >= link->next_cursors || (TimestampTz) flush_request > link->status.synced_at;
 	if (link->with_cursors)
@@ -481,6 +494,21 @@ round_due(const Link *link)
 	return link->next_round;
 }
 
+/* While records are moved: where their topic's copy ends. */
+static uint64
+place_of(const Link *link)
+{
+	const Route *route = link->route;
+	uint64 place;
+
+	if (link->phase != LINK_FETCHING && link->phase != LINK_APPENDING)
+		return PLACE_NOWHERE;
+	place = string_hash(route->name, sizeof(route->name));
+	for (int32 i = 0; i < route->partitions; i++)
+		place = hash_combine64(place, route->ends[i].next_offset);
+	return place;
+}
+
 /* Returns false if the link has to wait. */
 static bool
 step(Link *link, Waiter *waiter)
@@ -490,6 +518,7 @@ step(Link *link, Waiter *waiter)
 	LogStatus status;
 	Peer *peer;
 
+	trail_note(link->replica->id, place_of(link));
 	if (link->phase == LINK_IDLE)
 	{
 		if (link->replica->removed)
@@ -550,6 +579,7 @@ step_or_fail(Link *link, Waiter *waiter)
 				  error_summary(error->message, error->hint));
 	}
 	PG_END_TRY();
+	trail_note(0, PLACE_NOWHERE);
 	MemoryContextSwitchTo(caller);
 	return goes_on;
 }

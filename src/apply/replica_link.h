@@ -69,6 +69,7 @@ typedef struct Link
 	LinkEnd target;
 	HTAB *routes;
 	bool is_new; /* it is to make the target's stream, even if it is paused */
+	bool is_parked;
 
 	LinkPhase phase;
 	MemoryContext request_context;

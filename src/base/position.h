@@ -30,6 +30,12 @@ position_cmp(Position a, Position b)
 	return 0;
 }
 
+static inline bool
+position_is_zero(Position position)
+{
+	return position_cmp(position, (Position){0}) == 0;
+}
+
 static inline Position
 position_max(Position a, Position b)
 {

@@ -33,10 +33,11 @@
 	"(topic_id, kind, source, source_name, epoch, removed, format, server_name, external_name, " \
 	"compact, columns, exclude_columns, key_columns, once_nullable, filter, mask, options, " \
 	"mask_salt, key_signature, table_version, transaction_topic_id, copy_id, copy_reset, " \
-	"paused, attempt, use_existing_topic, take_over, skip_through, lost_reason, remark)"
+	"paused, attempt, use_existing_topic, take_over, stale_rows, skip_through, lost_reason, " \
+	"misfit, divergence)"
 #define PARAMETERS \
 	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
-	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30)"
+	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)"
 
 Changelog *
 changelog_from_row(const Row *row)
@@ -76,7 +77,9 @@ changelog_from_row(const Row *row)
 							 .use_existing_topic = row_bool(row, "use_existing_topic"),
 							 .take_over = row_bool(row, "take_over"),
 							 .lost_reason = row_text(row, "lost_reason"),
-							 .remark = row_text(row, "remark")};
+							 .misfit = row_text(row, "misfit"),
+							 .divergence = row_text(row, "divergence"),
+							 .stale_rows = row_bool(row, "stale_rows")};
 	return changelog;
 }
 
@@ -208,20 +211,21 @@ clipped_text(const char *text, Size room)
 						   NULL);
 }
 
-/* The last arguments are not the user's. They get the rest of the page, so DDL can always add them.
- */
+/* The last arguments are not the user's. They share the rest of the page, so DDL can add them. */
 static void
 fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
 {
-	Size size = size_of(args, nargs - 3);
+	const char *notes[] = {changelog->lost_reason, changelog->misfit, changelog->divergence};
+	int first_note = nargs - (int) lengthof(notes);
+	Size size = size_of(args, first_note - 1);
 
 	if (size > CHANGELOG_MAX_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", size,
 					   CHANGELOG_MAX_BYTES),
 				errhint("Shorten its filter, mask or lists of columns."));
-	args[nargs - 2] = clipped_text(changelog->lost_reason, (MAX_ROW_BYTES - size) / 2);
-	args[nargs - 1] = clipped_text(changelog->remark, (MAX_ROW_BYTES - size) / 2);
+	for (int i = first_note; i < nargs; i++)
+		args[i] = clipped_text(notes[i - first_note], (MAX_ROW_BYTES - size) / lengthof(notes));
 }
 
 static void
@@ -263,9 +267,11 @@ changelog_store(const Changelog *changelog)
 		arg_int32(changelog->attempt),
 		arg_bool(changelog->use_existing_topic),
 		arg_bool(changelog->take_over),
+		arg_bool(changelog->stale_rows),
 		arg_text(changelog->skip_through.epoch ? position_to_text(changelog->skip_through) : NULL),
 		arg_text(changelog->lost_reason),
-		arg_text(changelog->remark)};
+		arg_text(changelog->misfit),
+		arg_text(changelog->divergence)};
 
 	fit_in_line(changelog, args, lengthof(args));
 	if (former && former->epoch != changelog->epoch)

@@ -3,8 +3,9 @@
  *		Changelogs: what feeds each topic.
  *
  * A topic has at most one, so a changelog is known by its topic's id. Capture
- * reads the row as of each change, so it holds all that encoding needs. Only
- * users' transactions write it; what the workers find is in topic_state.h.
+ * reads the row as of each change, so it holds all that encoding needs. Users'
+ * transactions write it, and workers/departures.c in the stead of one; what the
+ * workers find is in topic_state.h.
  *
  * Removing a changelog only marks the row, so that what was captured before is
  * still delivered. The row goes with its topic, and a later add takes it over.
@@ -62,7 +63,11 @@ typedef struct Changelog
 	bool take_over;
 
 	char *lost_reason; /* set by DDL that makes a gap; cleared by a resync */
-	char *remark;	   /* shown as last_error while nothing else is wrong */
+
+	/* Remarks, shown as last_error while nothing else is wrong. */
+	char *misfit;	  /* why the table does not fit, until DDL or an edit mends that */
+	char *divergence; /* why the topic differs from the table, until a resync */
+	bool stale_rows;  /* and it may hold rows that no copied row would replace */
 } Changelog;
 
 /* These two also work under a historic snapshot, and include removed changelogs. */

@@ -69,6 +69,7 @@ consumer_from_row(const Row *row)
 		.compare = row_text(row, "compare"),
 		.options = row_jsonb(row, "options"),
 		.paused = row_bool(row, "paused"),
+		.patient_since = row_int64(row, "patient_since"),
 		.failed = row_bool(row, "failed"),
 		.last_error = row_text(row, "last_error"),
 		.failed_partition = row_int32(row, "failed_partition"),
@@ -186,10 +187,10 @@ consumer_store(Consumer *consumer)
 	if (consumer->id == 0)
 		insert_consumer(consumer);
 	sql_execute("UPDATE cdc.consumer SET revision = revision + 1, creator = $2, from_earliest = $3,"
-				" paused = $4, began_empty = $5 WHERE id = $1",
+				" paused = $4, began_empty = $5, patient_since = $6 WHERE id = $1",
 				arg_int32(consumer->id), arg_oid(consumer->creator),
 				arg_bool(consumer->start == START_EARLIEST), arg_bool(consumer->paused),
-				arg_bool(consumer->began_empty));
+				arg_bool(consumer->began_empty), arg_int64(consumer->patient_since));
 	sql_execute("INSERT INTO cdc.started_consumer VALUES ($1) ON CONFLICT DO NOTHING",
 				arg_int32(consumer->id));
 	consumer_store_notes(consumer);
@@ -208,7 +209,7 @@ consumer_store_notes(const Consumer *consumer)
 				arg_int32(consumer->failed_partition), arg_int64(consumer->failed_offset),
 				arg_text_list(consumer->header), arg_int64(truncated.epoch),
 				arg_int64((int64) truncated.lsn), arg_int64((int64) truncated.ordinal),
-				arg_int64(consumer->truncated.timestamp), arg_int32(consumer->source_version));
+				arg_int64(consumer->truncated.source_time), arg_int32(consumer->source_version));
 }
 
 void

@@ -11,6 +11,9 @@
 #include "catalog/cursor.h"
 #include "catalog/origin.h"
 
+/* Kafka's longest transaction by default, and more than a producer tries to send a record. */
+#define LONGEST_SEND_MS (INT64CONST(15) * 60 * 1000)
+
 typedef enum ConsumerStart
 {
 	START_BEGINNING = 'b', /* a partition without a cursor is read from 0 */
@@ -21,7 +24,10 @@ typedef enum ConsumerStart
 typedef struct RecordOrder
 {
 	Position position; /* ours, or with epoch 0 Debezium's pair of LSNs, or zero */
-	int64 timestamp;
+
+	/* Of Debezium's records. */
+	int64 source_time; /* of the commit */
+	int32 source_hash; /* tells connectors apart */
 } RecordOrder;
 
 typedef struct Consumer
@@ -49,11 +55,12 @@ typedef struct Consumer
 	char *compare;
 	Jsonb *options;
 	bool paused;
+	int64 patient_since; /* half of a key change that is no newer does not wait for the other */
 
 	/* Why it stopped or waits. */
 	bool failed;
 	char *last_error;
-	int32 failed_partition; /* -1 if no record is to blame */
+	int32 failed_partition; /* -1 if no record is to blame, or waits */
 	int64 failed_offset;
 
 	/* What it must remember of the records so far. */

@@ -34,6 +34,10 @@ enum
 	COLUMN_MOVED_AT,
 	COLUMN_NEXT_OFFSET,
 	COLUMN_POSITION,
+	COLUMN_SOURCE_TIME,
+	COLUMN_SOURCE_HASH,
+	COLUMN_UNBROKEN_FROM,
+	COLUMN_REPEATING,
 	COLUMNS
 };
 
@@ -80,6 +84,10 @@ find_cursor(Relation table, const CursorName *name, int32 partition, ItemPointer
 		cursor.next_offset = row_int64(&row, "next_offset");
 		cursor.position = position_from_text(row_text(&row, "position"));
 		cursor.moved_at = row_int64(&row, "moved_at");
+		cursor.source_time = row_int64(&row, "source_time");
+		cursor.source_hash = row_int32(&row, "source_hash");
+		cursor.unbroken_from = position_from_text(row_text(&row, "unbroken_from"));
+		cursor.repeating = row_bool(&row, "repeating");
 		*tid = tuple->t_self;
 	}
 	systable_endscan_ordered(scan);
@@ -113,8 +121,15 @@ cursor_adopt(const CursorName *name, int32 partition, Cursor cursor)
 		[COLUMN_MOVED_AT] = TimestampTzGetDatum(Max(cursor.moved_at, previous.moved_at + 1)),
 		[COLUMN_NEXT_OFFSET] = Int64GetDatum(cursor.next_offset),
 		[COLUMN_POSITION] = CStringGetTextDatum(position_to_text(cursor.position)),
+		[COLUMN_SOURCE_TIME] = Int64GetDatum(cursor.source_time),
+		[COLUMN_SOURCE_HASH] = Int32GetDatum(cursor.source_hash),
+		[COLUMN_UNBROKEN_FROM] = CStringGetTextDatum(position_to_text(cursor.unbroken_from)),
+		[COLUMN_REPEATING] = BoolGetDatum(cursor.repeating),
 	};
-	bool nulls[COLUMNS] = {[COLUMN_POSITION] = cursor.position.epoch == 0};
+	bool nulls[COLUMNS] = {
+		[COLUMN_POSITION] = position_is_zero(cursor.position),
+		[COLUMN_UNBROKEN_FROM] = position_is_zero(cursor.unbroken_from),
+	};
 
 	if (previous.next_offset >= 0)
 		CatalogTupleDelete(table, &tid);
@@ -126,7 +141,10 @@ cursor_adopt(const CursorName *name, int32 partition, Cursor cursor)
 void
 cursor_set(const CursorName *name, int32 partition, int64 next_offset, Position position)
 {
-	cursor_adopt(name, partition, (Cursor){next_offset, position, GetCurrentTimestamp()});
+	cursor_adopt(name, partition,
+				 (Cursor){.next_offset = next_offset,
+						  .position = position,
+						  .moved_at = GetCurrentTimestamp()});
 }
 
 /* Two names with the same hash only take turns where they need not. */

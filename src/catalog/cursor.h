@@ -25,15 +25,21 @@ typedef struct CursorName
 typedef struct Cursor
 {
 	int64 next_offset; /* -1 if there is no cursor */
-	Position position; /* of the last record taken, for a reader that drops repeats */
+	Position position; /* of the latest record taken, for a reader that needs it */
 	TimestampTz moved_at;
+
+	/* A consumer's: see Lane and RecordOrder. */
+	int64 source_time;
+	int32 source_hash;
+	Position unbroken_from;
+	bool repeating;
 } Cursor;
 
 extern Cursor cursor_get(const CursorName *name, int32 partition);
 extern void cursor_set(const CursorName *name, int32 partition, int64 next_offset,
 					   Position position);
 
-/* The same for a move that was made elsewhere, at a time after the present cursor's. */
+/* The same with all of a cursor, as for a move that was made elsewhere. */
 extern void cursor_adopt(const CursorName *name, int32 partition, Cursor cursor);
 
 /* Takes a partition until the transaction ends. Without "wait", false if another has it. */

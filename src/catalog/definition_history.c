@@ -292,9 +292,11 @@ name_remark(const Changelog *changelog)
 char *
 changelog_remarks(const Changelog *changelog)
 {
-	char *of_name = name_remark(changelog);
+	char *remarks[] = {name_remark(changelog), changelog->misfit, changelog->divergence};
+	char *joined = NULL;
 
-	if (of_name && changelog->remark)
-		return psprintf("%s; also, %s", of_name, changelog->remark);
-	return of_name ? of_name : changelog->remark;
+	for (Size i = 0; i < lengthof(remarks); i++)
+		if (remarks[i])
+			joined = joined ? psprintf("%s; also, %s", joined, remarks[i]) : remarks[i];
+	return joined;
 }

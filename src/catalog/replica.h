@@ -76,6 +76,17 @@ typedef struct LinkStatus
 	char *source_uid;	   /* storing NULL keeps it */
 } LinkStatus;
 
+/* The error of a link that has failed and is not retried until the replica's attempt is raised. */
+#define LINK_PARKED_ERROR \
+	"the task worker died again and again while running this replica; see the server's log, " \
+	"mend the cause and call cdc.replica_resume()"
+
+static inline bool
+link_was_parked(const LinkStatus *status)
+{
+	return status->last_error && strcmp(status->last_error, LINK_PARKED_ERROR) == 0;
+}
+
 extern LinkStatus link_status_get(int32 replica_id, bool inbound);
 extern void link_status_store(int32 replica_id, bool inbound, const LinkStatus *status);
 

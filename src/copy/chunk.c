@@ -384,7 +384,7 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), Attempt *attempt)
 		.next_phase = job->phase,
 	};
 	error = transaction_try(body, attempt);
-	my_database_state()->encoding[WORKER_TASK].topic_id = 0;
+	trail_note(0, PLACE_NOWHERE);
 	if (error && attempt->took_snapshot)
 		copy_let_go_of_snapshot(job);
 	else if (!error && attempt->is_obsolete)

@@ -13,7 +13,7 @@
 
 #include "base/settings.h"
 #include "copy/rows.h"
-#include "ipc/shared.h"
+#include "ipc/trail.h"
 
 /* Small enough to stay in the processor's cache, large enough to wake the publisher rarely. */
 #define PIECE_BYTES (256 * 1024)
@@ -112,7 +112,6 @@ encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContex
 	BadRow *bad = &chunk->job->bad_row;
 	RowImage row = copy_table_row(chunk->table, scan->leaf, slot);
 	Change change = {.op = 'r', .after = &row, .source = &chunk->source};
-	Suspect *suspect = &my_database_state()->encoding[WORKER_TASK];
 	MemoryContext caller;
 
 	chunk->suspect.leaf = RelationGetRelid(scan->leaf->relation);
@@ -132,9 +131,9 @@ encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContex
 
 	caller = MemoryContextSwitchTo(scratch);
 	chunk->was_encoding = true;
-	*suspect = (Suspect){.topic_id = chunk->job->topic_id, .place = chunk->cursor.rows};
+	trail_note(chunk->job->topic_id, chunk->cursor.rows);
 	encoder_encode(chunk->encoder, &change, &chunk->piece);
-	suspect->topic_id = 0;
+	trail_clear_suspect();
 	chunk->was_encoding = false;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scratch);

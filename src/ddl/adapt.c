@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "utils/guc.h"
 
 #include "catalog/instance.h"
@@ -17,9 +18,6 @@
 #include "ddl/rewrite.h"
 #include "format/filter.h"
 #include "format/options.h"
-
-/* How a remark begins that later DDL may clear. */
-#define MISFIT "the table no longer fits the changelog: "
 
 typedef struct Fitting
 {
@@ -167,19 +165,6 @@ lose(Changelog *changelog, char *reason, const char *remedy)
 			errhint("%s, then call cdc.changelog_resync().", remedy));
 }
 
-static bool
-is_misfit(const Changelog *changelog)
-{
-	return changelog->remark && strncmp(changelog->remark, MISFIT, strlen(MISFIT)) == 0;
-}
-
-void
-forget_misfit(Changelog *changelog)
-{
-	if (is_misfit(changelog))
-		changelog->remark = NULL;
-}
-
 /* Raises what keeps capture from going on. */
 static void
 check_fit(void *argument)
@@ -195,12 +180,12 @@ check_fit(void *argument)
 					   changelog->source_name),
 				errhint("Undo the change, or call cdc.changelog_resync() to send the table again "
 						"under its new key."));
-	if (fitting->event->keys_changed || is_misfit(changelog))
+	if (fitting->event->keys_changed || changelog->misfit)
 		encoder_check_table(fitting->encoder, fitting->event->table, ERROR);
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* Sets or clears the remark, and returns the encoder if one can be built. */
+/* Sets or clears the misfit, and returns the encoder if one can be built. */
 static Encoder *
 fit_to_table(Changelog *changelog, const TableEvent *event)
 {
@@ -209,7 +194,7 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 
 	if (error)
 	{
-		changelog->remark = psprintf(MISFIT "%s", error->message);
+		changelog->misfit = psprintf("the table no longer fits the changelog: %s", error->message);
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("changelog \"%s\" cannot follow its table: %s", address_of(changelog),
 					   error->message),
@@ -218,7 +203,7 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 											"Undo the change, or call cdc.changelog_edit()."));
 	}
 	else
-		forget_misfit(changelog);
+		changelog->misfit = NULL;
 	return fitting.encoder;
 }
 
@@ -229,7 +214,8 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 
 	if (event->table == NULL)
 	{
-		changelog->remark = NULL;
+		changelog->misfit = changelog->divergence = NULL;
+		changelog->stale_rows = false;
 		ereport(NOTICE, errmsg("changelog \"%s\" ends with its table", address_of(changelog)),
 				errhint("Call cdc.changelog_move() to go on with another table, or "
 						"cdc.changelog_remove()."));
@@ -331,6 +317,32 @@ adapt_changelogs(const TableEvent *event)
 	changelogs = lock_changelogs(event->affected->table);
 	foreach (cell, changelogs)
 		adapt_changelog(lfirst(cell), event, rewrite);
+}
+
+/* Only a copy that empties the topic first removes the rows that have left. */
+static bool
+was_settled_since(const Changelog *changelog, int64 copy_id)
+{
+	return changelog->copy_id > copy_id && changelog->copy_reset;
+}
+
+void
+adapt_to_unseen_departure(int32 topic_id, int64 copy_id)
+{
+	Changelog *changelog = changelog_lock(topic_id);
+	Affected affected = {0};
+	TableEvent event = {.affected = &affected};
+	Rewrite rewrite = {.affected = &affected, .rows_left = true, .left_unseen = true};
+
+	if (changelog == NULL || changelog->removed || !OidIsValid(changelog->source) ||
+		awaits_resync(changelog) || was_settled_since(changelog, copy_id))
+		return;
+	affected.table = changelog->source;
+	event.table = table_open(affected.table, AccessShareLock);
+	event.version = table_version_get(followed_table_of_changelog(changelog), 0);
+	event.before = event.version->definition;
+	adapt_changelog(changelog, &event, &rewrite);
+	table_close(event.table, NoLock);
 }
 
 void

@@ -30,13 +30,16 @@ extern void adapt_changelogs(const TableEvent *event);
 extern bool leave_changelogs_as_they_are(const TableEvent *event);
 
 /*
+ * The same for one changelog, some time after rows have left its table with no
+ * hook to see it. "copy_id" is the changelog's as of that moment.
+ */
+extern void adapt_to_unseen_departure(int32 topic_id, int64 copy_id);
+
+/*
  * Whether only a resync, which checks and copies the table, can make it send
  * again. So it is during a restore, whose own DDL is then left in peace.
  */
 extern bool awaits_resync(const Changelog *changelog);
-
-/* Clears the remark that the table does not fit, once it has been found to. */
-extern void forget_misfit(Changelog *changelog);
 
 /* Makes the changelogs lost, when that has failed. */
 extern void abandon_changelogs(const Affected *affected, const ErrorData *error);

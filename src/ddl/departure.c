@@ -15,7 +15,12 @@
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "pgstat.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -92,6 +97,28 @@ count_rows(const List *leaves, int64 enough)
 		table_close(leaf, NoLock);
 	}
 	return rows;
+}
+
+/* The transaction's own counts are exact, and only grow until a truncate. -1 if it keeps none. */
+static int64
+count_writes(const List *leaves)
+{
+	int64 writes = 0;
+	const ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+		const PgStat_TableStatus *status =
+			pgstat_should_count_relation(leaf) ? leaf->pgstat_info : NULL;
+
+		table_close(leaf, NoLock);
+		if (status == NULL)
+			return -1;
+		for (const PgStat_TableXactStatus *level = status->trans; level; level = level->upper)
+			writes += level->tuples_inserted + level->tuples_updated + level->tuples_deleted;
+	}
+	return writes;
 }
 
 bool
@@ -268,9 +295,16 @@ examine(void *argument)
 	if (changelogs == NIL)
 		return;
 	*departure = (Departure){.leaves = leaves_of(leaving->partitions)};
+	departure->writes = count_writes(departure->leaves);
 	departure->rows = count_rows(departure->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (departure->rows > 0 && departure->rows <= cdc_max_partition_deletes)
 		send_to_changelogs(leaving->affected, changelogs);
+}
+
+static void
+leave_to_copy(Affected *affected)
+{
+	affected->departure = (Departure){.rows = PG_INT64_MAX};
 }
 
 static void
@@ -279,7 +313,7 @@ depart(Affected *affected, const List *partitions)
 	Leaving leaving = {affected, partitions};
 
 	if (try_for_ddl(examine, &leaving) != NULL)
-		affected->departure = (Departure){.rows = PG_INT64_MAX};
+		leave_to_copy(affected);
 }
 
 void
@@ -346,4 +380,76 @@ departure_before_truncate(Statement *statement)
 		tables = lappend_oid(tables, table);
 	}
 	depart_before(statement, tables);
+}
+
+void
+departure_after_trigger(Statement *statement)
+{
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+		int64 writes = count_writes(affected->departure.leaves);
+
+		if (writes < 0 || writes != affected->departure.writes)
+			leave_to_copy(affected);
+	}
+}
+
+/* A stable function can call a volatile one, so only the server's own are taken at their word. */
+static bool
+function_may_write(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId || func_volatile(function) == PROVOLATILE_VOLATILE;
+}
+
+static bool
+expression_may_write(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, function_may_write, context) ||
+							expression_tree_walker(node, expression_may_write, context));
+}
+
+static bool
+is_enabled(const Trigger *trigger)
+{
+	bool is_replica = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
+
+	return trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
+		   trigger->tgenabled == (is_replica ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ON_ORIGIN);
+}
+
+/* A condition may write too, and if it is false no trigger is called to tell us so. */
+static bool
+has_condition_that_may_write(Oid table)
+{
+	Relation relation = table_open(table, AccessShareLock);
+	const TriggerDesc *triggers = relation->trigdesc;
+	bool may_write = false;
+
+	for (int i = 0; triggers && i < triggers->numtriggers; i++)
+	{
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (TRIGGER_FOR_TRUNCATE(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype) &&
+			trigger->tgqual && is_enabled(trigger))
+			may_write |= expression_may_write(stringToNode(trigger->tgqual), NULL);
+	}
+	table_close(relation, AccessShareLock);
+	return may_write;
+}
+
+void
+departure_check_triggers(Statement *statement, Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+
+		if (affected->departure.leaves && has_condition_that_may_write(table))
+			leave_to_copy(affected);
+	}
 }

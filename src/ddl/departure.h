@@ -2,7 +2,7 @@
  * departure.h
  *		Sending the rows that leave a table with a partition as deletes.
  *
- * The first three functions fill in Affected.departure. What they could not
+ * The functions departure_*() fill in Affected.departure. What they could not
  * send is left to a copy that starts with a truncate record.
  */
 #ifndef CDC_DEPARTURE_H
@@ -12,6 +12,12 @@
 
 /* Before a TruncateStmt runs that names a partition of a followed table. Takes its locks. */
 extern void departure_before_truncate(Statement *statement);
+
+/* After each of its BEFORE triggers, which may have made those deletes incomplete. */
+extern void departure_after_trigger(Statement *statement);
+
+/* For each table that it truncates, before any trigger runs. */
+extern void departure_check_triggers(Statement *statement, Oid table);
 
 /* When a DropStmt has checked and locked what it names, and has dropped nothing yet. */
 extern void departure_before_drop(Statement *statement);

@@ -4,13 +4,22 @@
  *
  * Event triggers would miss TRUNCATE, could be switched off, and come too late
  * to read the rows of a partition that is being dropped.
+ *
+ * Users' triggers run inside the statement and may write to its tables, so
+ * their calls are hooked too.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "commands/event_trigger.h"
+#include "commands/trigger.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
+#include "utils/guc.h"
 #include "utils/memutils.h"
+#include "utils/syscache.h"
 
 #include "catalog/definition_history.h"
 #include "catalog/sql.h"
@@ -21,9 +30,14 @@
 
 static ProcessUtility_hook_type run_utility;
 static object_access_hook_type next_access_hook;
+static needs_fmgr_hook_type next_needs_call_hook;
+static fmgr_hook_type next_call_hook;
 
 /* The innermost statement that is running, or NULL if that one cannot matter. */
 static Statement *current;
+
+/* What call_trigger() is about to be called in place of. */
+static PGFunction trigger_function;
 
 static bool
 can_matter(const Node *tree)
@@ -58,6 +72,8 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 		if (IsA(current->tree, DropStmt))
 			departure_before_drop(current);
 	}
+	if (access == OAT_TRUNCATE)
+		departure_check_triggers(current, object_id);
 	statement_note(current, access, class_id, object_id, sub_id, argument);
 }
 
@@ -69,6 +85,9 @@ before_statement(Statement *statement)
 
 	if (XactReadOnly || IsInParallelMode())
 		return NIL;
+	if (IsA(statement->tree, AlterTableStmt))
+		statement->search_path =
+			MemoryContextStrdup(statement_context(statement), namespace_search_path);
 	locked = lock_ancestors(statement->tree);
 	if (locked && IsA(statement->tree, TruncateStmt))
 		departure_before_truncate(statement);
@@ -76,13 +95,13 @@ before_statement(Statement *statement)
 }
 
 static void
-after_statement(Statement *statement)
+follow_statement(Statement *statement)
 {
 	MemoryContext caller;
+	List *affected;
 	ListCell *cell;
 
-	if (statement->notes == NIL && statement->affected == NIL &&
-		!IsA(statement->tree, AlterTableStmt))
+	if (!statement_has_news(statement))
 		return;
 
 	/* Asked only now: the statement may have waited for the first changelog_add. */
@@ -91,10 +110,98 @@ after_statement(Statement *statement)
 		return;
 
 	caller = MemoryContextSwitchTo(statement_context(statement));
-	statement_trace(statement);
-	foreach (cell, statement->affected)
+	affected = statement_trace(statement);
+	foreach (cell, affected)
 		follow_ddl(lfirst(cell));
 	MemoryContextSwitchTo(caller);
+}
+
+static void
+set_for_now(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
+}
+
+/* The function's SECURITY DEFINER and SET clauses are in force already. */
+static void
+follow_before_event_trigger(Statement *statement)
+{
+	SavedUser saved = {.guc_level = NewGUCNestLevel()};
+
+	GetUserIdAndSecContext(&saved.user, &saved.security_context);
+	SetUserIdAndSecContext(statement->user, saved.security_context | SECURITY_LOCAL_USERID_CHANGE);
+	if (statement->search_path)
+		set_for_now("search_path", statement->search_path);
+	if (client_min_messages > statement->min_messages)
+		set_for_now("client_min_messages", statement->min_messages > NOTICE ? "warning" : "notice");
+	follow_statement(statement);
+	restore_user(saved);
+}
+
+/* The other events come while the table is unaltered or half altered. */
+static bool
+comes_after_the_work(const EventTriggerData *trigger)
+{
+	return strcmp(trigger->event, "sql_drop") == 0 ||
+		   strcmp(trigger->event, "ddl_command_end") == 0;
+}
+
+static bool
+comes_before_truncate(const TriggerData *trigger)
+{
+	return TRIGGER_FIRED_BY_TRUNCATE(trigger->tg_event) && TRIGGER_FIRED_BEFORE(trigger->tg_event);
+}
+
+static Datum
+call_trigger(PG_FUNCTION_ARGS)
+{
+	Datum result;
+
+	fcinfo->flinfo->fn_addr = trigger_function;
+	if (CALLED_AS_EVENT_TRIGGER(fcinfo) &&
+		comes_after_the_work((EventTriggerData *) fcinfo->context))
+		follow_before_event_trigger(current);
+	result = FunctionCallInvoke(fcinfo);
+	if (CALLED_AS_TRIGGER(fcinfo) && comes_before_truncate((TriggerData *) fcinfo->context))
+		departure_after_trigger(current);
+	return result;
+}
+
+static bool
+is_watched_trigger(Oid function)
+{
+	Oid result_type;
+
+	if (current == NULL || !statement_has_news(current))
+		return false;
+
+	/* No error if it has been dropped: the server goes on calling it. */
+	result_type = GetSysCacheOid1(PROCOID, Anum_pg_proc_prorettype, ObjectIdGetDatum(function));
+	return result_type == (IsA(current->tree, TruncateStmt) ? TRIGGEROID : EVENT_TRIGGEROID);
+}
+
+static bool
+needs_call_hook(Oid function)
+{
+	return (next_needs_call_hook && next_needs_call_hook(function)) || is_watched_trigger(function);
+}
+
+/*
+ * One function may serve several events, and only its arguments say which has
+ * fired. This hook is not shown them, so it diverts the call that follows it.
+ */
+static void
+on_call(FmgrHookEventType event, FmgrInfo *function, Datum *argument)
+{
+	if (next_call_hook)
+		next_call_hook(event, function, argument);
+
+	if (event == FHET_START && is_watched_trigger(function->fn_oid))
+	{
+		trigger_function = function->fn_addr;
+		function->fn_addr = call_trigger;
+	}
 }
 
 /* Capture finds our tables by name, also as of the past, and would miss changes. */
@@ -116,7 +223,8 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   DestReceiver *receiver, QueryCompletion *completion)
 {
 	Statement *outer = current;
-	Statement statement = {.tree = planned->utilityStmt};
+	Statement statement = {
+		.tree = planned->utilityStmt, .user = GetUserId(), .min_messages = client_min_messages};
 
 	/* A part of another statement may leave a table half altered. */
 	if (context == PROCESS_UTILITY_SUBCOMMAND)
@@ -135,7 +243,7 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		run_utility(planned, query, read_only_tree, context, params, environment, receiver,
 					completion);
 		if (current)
-			after_statement(current);
+			follow_statement(current);
 		unlock_ancestors(locked);
 	}
 	PG_CATCH();
@@ -160,4 +268,8 @@ ddl_init(void)
 	ProcessUtility_hook = on_utility;
 	next_access_hook = object_access_hook;
 	object_access_hook = on_object_access;
+	next_needs_call_hook = needs_fmgr_hook;
+	needs_fmgr_hook = needs_call_hook;
+	next_call_hook = fmgr_hook;
+	fmgr_hook = on_call;
 }

@@ -97,6 +97,29 @@ rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
 	return find_divergence(rewrite, changelog, NULL).cause == NULL;
 }
 
+/* The first remark stays, unless its remedy would no longer do. */
+static void
+leave_remark(Changelog *changelog, Divergence divergence, char *remark)
+{
+	if (changelog->divergence == NULL || (divergence.stale_rows && !changelog->stale_rows))
+		changelog->divergence = remark;
+	changelog->stale_rows |= divergence.stale_rows;
+}
+
+/* The remark is for what a subscription did, which has no session to be warned. */
+static void
+warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *address)
+{
+	leave_remark(changelog, divergence,
+				 psprintf("%s and the format has no truncate record, so the topic may keep rows "
+						  "that the table no longer has; empty its consumers' copies, then call "
+						  "cdc.changelog_resync()",
+						  divergence.cause));
+	ereport(WARNING, errmsg("topic \"%s\" may keep rows that the table no longer has", address),
+			errdetail("Its format has no truncate record."),
+			errhint("Empty its consumers' copies, or send the table to a new topic."));
+}
+
 static RowsOutcome
 copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
@@ -105,24 +128,22 @@ copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const ch
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),
 			changelog->copy_reset ? errdetail("The copy starts with a truncate record.") : 0);
-	if (divergence.stale_rows && !can_reset)
-		ereport(WARNING, errmsg("topic \"%s\" may keep rows that the table no longer has", address),
-				errdetail("Its format has no truncate record."),
-				errhint("Empty its consumers' copies, or send the table to a new topic."));
 	return changelog->copy_reset ? ROWS_TRUNCATE_AND_COPY : ROWS_COPY;
 }
 
 static RowsOutcome
-announce(Changelog *changelog, Divergence divergence, const char *address)
+announce(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
-	if (changelog->remark == NULL)
-		changelog->remark = psprintf("%s and on.rewrite is \"announce\", so the topic differs from "
-									 "the table until cdc.changelog_resync()",
-									 divergence.cause);
+	const char *how = divergence.stale_rows && can_reset ? " with reset => true" : "";
+
+	leave_remark(changelog, divergence,
+				 psprintf("%s and on.rewrite is \"announce\", so the topic differs from "
+						  "the table until cdc.changelog_resync()%s",
+						  divergence.cause, how));
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will only announce that %s", address, divergence.cause),
 			errdetail("Its option on.rewrite is \"announce\", so no records are sent for them."),
-			errhint("To bring the topic into line, call cdc.changelog_resync()."));
+			errhint("To bring the topic into line, call cdc.changelog_resync()%s.", how));
 	return ROWS_ANNOUNCED;
 }
 
@@ -131,12 +152,14 @@ settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *enco
 			   const char *address)
 {
 	Divergence divergence = find_divergence(rewrite, changelog, encoder);
+	bool can_reset = encoder == NULL || encoder_carries_truncates(encoder);
 
+	if (divergence.cause && divergence.stale_rows && !can_reset)
+		warn_of_stale_rows(changelog, divergence, address);
 	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
-		return copy_again(changelog, divergence,
-						  encoder == NULL || encoder_carries_truncates(encoder), address);
+		return copy_again(changelog, divergence, can_reset, address);
 	if (divergence.cause)
-		return announce(changelog, divergence, address);
+		return announce(changelog, divergence, can_reset, address);
 	if (!rewrite->rows_left)
 		return ROWS_UNCHANGED;
 

@@ -368,16 +368,29 @@ compare_tables(const ListCell *a, const ListCell *b)
 	return (left > right) - (left < right);
 }
 
-void
+/* Some commands of ALTER TABLE call no hook. */
+static bool
+may_lack_notes(const Statement *statement)
+{
+	return IsA(statement->tree, AlterTableStmt) && !statement->was_traced;
+}
+
+bool
+statement_has_news(const Statement *statement)
+{
+	return statement->notes != NIL || statement->affected != NIL || may_lack_notes(statement);
+}
+
+List *
 statement_trace(Statement *statement)
 {
 	List *objects = NIL;
 	List *types = NIL;
 	List *relations;
+	List *entries;
 	ListCell *cell;
 
-	/* Some of its commands call no hook. */
-	if (IsA(statement->tree, AlterTableStmt))
+	if (may_lack_notes(statement))
 		add_note(
 			statement, NOTE_OBJECT, RelationRelationId,
 			RangeVarGetRelid(((const AlterTableStmt *) statement->tree)->relation, NoLock, true));
@@ -406,6 +419,11 @@ statement_trace(Statement *statement)
 		affected->may_lose_key |= gives_up_identity_index(statement);
 	}
 
+	entries = statement->affected;
+	statement->notes = statement->affected = NIL;
+	statement->was_traced = true;
+
 	/* So that all statements lock the tables' rows in the catalog in one order. */
-	list_sort(statement->affected, compare_tables);
+	list_sort(entries, compare_tables);
+	return entries;
 }

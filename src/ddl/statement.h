@@ -2,8 +2,8 @@
  * statement.h
  *		What one utility statement does to the tables that are followed.
  *
- * While it runs, the hooks only take notes. When it has ended, the notes are
- * traced to the followed tables that they bear on.
+ * While it runs, the hooks only take notes. When its work is done, the notes
+ * are traced to the followed tables that they bear on.
  */
 #ifndef CDC_STATEMENT_H
 #define CDC_STATEMENT_H
@@ -17,6 +17,7 @@ typedef struct Departure
 	List *leaves;	 /* OIDs */
 	int64 rows;		 /* counted no further than one past the limit for deletes */
 	List *topic_ids; /* the changelogs that were sent their deletes */
+	int64 writes;	 /* how many of their rows the transaction had written by then */
 } Departure;
 
 /* What became of one followed table. Lists of columns hold C strings. */
@@ -50,6 +51,12 @@ typedef struct Statement
 	List *notes;
 	List *affected;
 	bool has_dropped; /* anything, so far */
+	bool was_traced;  /* before an event trigger */
+
+	/* As the statement began. A trigger's function may run with others. */
+	Oid user;
+	int min_messages;
+	char *search_path; /* only of an AlterTableStmt */
 } Statement;
 
 extern MemoryContext statement_context(Statement *statement);
@@ -58,8 +65,11 @@ extern MemoryContext statement_context(Statement *statement);
 extern void statement_note(Statement *statement, ObjectAccessType access, Oid class_id,
 						   Oid object_id, int sub_id, const void *argument);
 
-/* Completes statement->affected, once the statement has run. */
-extern void statement_trace(Statement *statement);
+/* Whether statement_trace() could find anything. */
+extern bool statement_has_news(const Statement *statement);
+
+/* Once its work is done: returns statement->affected, completed, and forgets it and the notes. */
+extern List *statement_trace(Statement *statement);
 
 /* The table's entry in statement->affected, added if need be. */
 extern Affected *statement_affected(Statement *statement, Oid table);

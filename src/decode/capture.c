@@ -23,7 +23,6 @@
 #include "decode/frame.h"
 #include "decode/guard.h"
 #include "decode/wal.h"
-#include "format/options.h"
 
 /* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
 typedef struct Outlet
@@ -107,6 +106,14 @@ await_visibility(void)
 	worker_report_wait("%s", "");
 }
 
+/* Where the next records will start. The wait comes first, since it may send the frame. */
+static int
+begin_records(void)
+{
+	await_visibility();
+	return frame.len;
+}
+
 /* Schemas take no position, since a replay may build its encoders at other moments. */
 static void
 stamp_records(Outlet *outlet, int64 epoch, int start)
@@ -170,7 +177,7 @@ open_sinks(Relation table)
 		sink->output = find_outlet(changelog->topic_id);
 		sinks = lappend(sinks, sink);
 
-		start = frame.len;
+		start = begin_records();
 		if (sink->encoder)
 			encoder_append_schemas(sink->encoder, &frame);
 		stamp_records(sink->output, changelog->epoch, start);
@@ -183,10 +190,11 @@ static void
 send_transaction_event(Outlet *outlet)
 {
 	const Changelog *changelog = changelog_of(outlet);
-	int start = frame.len;
+	int start;
 
 	if (changelog == NULL || changelog->removed)
 		return;
+	start = begin_records();
 	if (outlet->collections == NIL)
 		encode_transaction_schemas(changelog, &frame);
 	encode_transaction_event(changelog, &current.source, outlet->collections, &frame);
@@ -224,10 +232,9 @@ take_change(Sink *sink, Change *change)
 	int events;
 	int start;
 
-	await_visibility();
 	change->total_order = reporter ? reporter->count.events : 0;
 	change->collection_order = outlet->count.events;
-	start = frame.len;
+	start = begin_records();
 	events = guarded_encode(sink, change, &frame);
 	stamp_records(outlet, sink->changelog->epoch, start);
 	tag_for_copy(sink, start);
@@ -246,8 +253,7 @@ take_outbox_row(const Row *row)
 
 	if (changelog == NULL || row_bool(row, "kept"))
 		return;
-	await_visibility();
-	start = frame.len;
+	start = begin_records();
 	outbox_read_records(row_datum(row, "records", &isnull), &frame);
 	stamp_records(outlet, changelog->epoch, start);
 	frame_after_change();
@@ -325,15 +331,18 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation tabl
 static void
 report_departed_rows(const Sink *sink)
 {
-	static const char reason[] = "a subscription has truncated one of its table's partitions; call "
-								 "cdc.changelog_resync() with reset => true";
-	int start = frame.len;
+	/* Read afresh: the sink may not have heard of a copy that another transaction asked for. */
+	const Changelog *changelog = changelog_by_topic(sink->changelog->topic_id);
+	int start;
 
-	if (!changelog_options(sink->changelog)->copy_on_rewrite)
+	if (changelog == NULL)
 		return;
-	await_visibility();
-	(void) record_append(&frame, RECORD_GAP, NULL, 0, reason, (int) strlen(reason));
+	start = begin_records();
+	record_append(&frame, RECORD_DEPARTURE, NULL, 0, NULL, 0)->offset = changelog->copy_id;
 	stamp_records(use_outlet(sink->output), sink->changelog->epoch, start);
+
+	/* So that a restart is unlikely to bring it again. */
+	frame_want_confirm();
 }
 
 /* The DDL hooks see to a truncated partition's rows, but a subscription runs no statement. */

@@ -15,7 +15,7 @@
 
 #include "catalog/sql.h"
 #include "decode/guard.h"
-#include "ipc/shared.h"
+#include "ipc/trail.h"
 
 typedef struct Opening
 {
@@ -46,16 +46,15 @@ create_encoder(void *arg)
 Sink *
 guarded_open_sink(Relation table, Changelog *changelog, XLogRecPtr commit_lsn)
 {
-	Suspect *suspect = &my_database_state()->encoding[WORKER_CAPTURE];
 	Sink *sink = palloc0(sizeof(Sink));
 	ErrorData *error;
 
 	sink->changelog = changelog;
-	*suspect = (Suspect){.topic_id = changelog->topic_id, .place = commit_lsn};
+	trail_note(changelog->topic_id, commit_lsn);
 	error = transaction_try(create_encoder, &(Opening){table, sink});
 	if (error && is_transient(error->sqlerrcode))
 		ReThrowError(error);
-	suspect->topic_id = 0;
+	trail_clear_suspect();
 
 	if (error)
 		sink->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);
@@ -101,7 +100,6 @@ append_gap(Batch *out, const char *reason)
 int
 guarded_encode(const Sink *sink, const Change *change, Batch *out)
 {
-	Suspect *suspect = &my_database_state()->encoding[WORKER_CAPTURE];
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	int start = out->len;
@@ -112,8 +110,7 @@ guarded_encode(const Sink *sink, const Change *change, Batch *out)
 	if (encoding_owner == NULL)
 		encoding_owner = ResourceOwnerCreate(NULL, "cdc encoding");
 
-	suspect->place = change->lsn;
-	suspect->topic_id = sink->changelog->topic_id;
+	trail_note(sink->changelog->topic_id, change->lsn);
 	CurrentResourceOwner = encoding_owner;
 	PG_TRY();
 	{
@@ -128,6 +125,6 @@ guarded_encode(const Sink *sink, const Change *change, Batch *out)
 	}
 	PG_END_TRY();
 	CurrentResourceOwner = owner;
-	suspect->topic_id = 0;
+	trail_clear_suspect();
 	return events;
 }

@@ -14,6 +14,7 @@
 #include "utils/memutils.h"
 
 #include "ipc/commit.h"
+#include "ipc/crashes.h"
 #include "ipc/directory.h"
 
 /* Both are in TopTransactionContext. A rolled-back savepoint only leaves a needless entry. */
@@ -75,6 +76,14 @@ stop_workers_for_transaction(Oid database)
 		ResetLatch(MyLatch);
 		CHECK_FOR_INTERRUPTS();
 	}
+}
+
+void
+stop_workers_for_drop(Oid database)
+{
+	stop_workers_for_transaction(database);
+	if (llast(held_states))
+		crashes_allow_retry(llast(held_states));
 }
 
 /* Flushing WAL sets no latch, so this is what wakes capture. Every commit pays for it. */

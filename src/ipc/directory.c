@@ -15,6 +15,7 @@
 #include "utils/memutils.h"
 
 #include "ipc/counters.h"
+#include "ipc/crashes.h"
 #include "ipc/directory.h"
 
 typedef struct Directory
@@ -31,11 +32,11 @@ static Directory *directory;
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
 
-/* In the postmaster, for each entry: what was being encoded when the server crashed. */
+/* In the postmaster, for each entry: what must outlast the shared memory. */
 typedef struct CrashNote
 {
 	Oid database;
-	Suspect killers[WORKER_KINDS];
+	CrashRecord crashes[WORKER_KINDS];
 } CrashNote;
 
 static CrashNote *crash_notes;
@@ -104,7 +105,8 @@ take_entry(Oid database)
 		SpinLockAcquire(&state->mutex);
 		memset(state->workers, 0, sizeof(state->workers));
 		state->confirm_lsn = InvalidXLogRecPtr;
-		memset(state->killers, 0, sizeof(state->killers));
+		memset(state->crashes, 0, sizeof(state->crashes));
+		memset(state->trails, 0, sizeof(state->trails));
 		SpinLockRelease(&state->mutex);
 		pg_atomic_write_u64(&state->commit_lsn, 0);
 		pg_atomic_write_u64(&state->decoded_lsn, 0);
@@ -192,7 +194,8 @@ directory_leave(DatabaseState *state)
 	SpinLockAcquire(&state->mutex);
 	in_use = state->holds > 0;
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
-		in_use |= state->workers[kind].pid != 0 || state->workers[kind].due != 0;
+		in_use |= state->workers[kind].pid != 0 || state->workers[kind].due != 0 ||
+				  state->crashes[kind].is_halted;
 	if (!in_use)
 		state->database = InvalidOid;
 	SpinLockRelease(&state->mutex);
@@ -220,25 +223,9 @@ launcher_wake(void)
 		SetLatch(latch);
 }
 
-/* Takes no lock, since the postmaster calls it too, on memory that a crash left behind. */
-void
-blame_suspect(DatabaseState *state, WorkerKind kind)
-{
-	Suspect suspect = state->encoding[kind];
-	Suspect *killer = &state->killers[kind];
-
-	if (suspect.topic_id == 0)
-		return;
-	suspect.deaths = 1;
-	if (suspect.topic_id == killer->topic_id && suspect.place == killer->place)
-		suspect.deaths += killer->deaths;
-	*killer = suspect;
-	state->encoding[kind].topic_id = 0;
-}
-
 /* Runs in the postmaster just before a crash has shared memory made anew. */
 static void
-remember_suspects(int code, Datum arg)
+remember_crashes(int code, Datum arg)
 {
 	for (int i = 0; i < directory_size(); i++)
 	{
@@ -247,8 +234,11 @@ remember_suspects(int code, Datum arg)
 		crash_notes[i].database = state->database;
 		for (int kind = 0; kind < WORKER_KINDS; kind++)
 		{
-			blame_suspect(state, kind);
-			crash_notes[i].killers[kind] = state->killers[kind];
+			if (crashes_are_spoilt(&state->crashes[kind], &crash_notes[i].crashes[kind]))
+				state->crashes[kind] = (CrashRecord){0};
+			else
+				crashes_count(state, kind);
+			crash_notes[i].crashes[kind] = state->crashes[kind];
 		}
 	}
 }
@@ -279,10 +269,10 @@ initialize_entry(DatabaseState *state, const CrashNote *note)
 
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
 	{
-		if (!OidIsValid(note->database) || note->killers[kind].deaths == 0)
+		if (!OidIsValid(note->database) || !crashes_are_on_record(&note->crashes[kind]))
 			continue;
 		state->database = note->database;
-		state->killers[kind] = note->killers[kind];
+		state->crashes[kind] = note->crashes[kind];
 		state->workers[WORKER_PUBLISHER].due = GetCurrentTimestamp();
 	}
 }
@@ -298,7 +288,7 @@ initialize_directory(void)
 			MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(CrashNote));
 	for (int i = 0; i < directory_size(); i++)
 		initialize_entry(&directory->entries[i], &crash_notes[i]);
-	on_shmem_exit(remember_suspects, 0);
+	on_shmem_exit(remember_crashes, 0);
 }
 
 static void

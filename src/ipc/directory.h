@@ -23,7 +23,7 @@ extern bool directory_request(Oid database);
 extern DatabaseState *directory_hold(Oid database);
 extern void directory_unhold(DatabaseState *state);
 
-/* For the launcher: frees the entry, unless something runs, is due or holds it. */
+/* For the launcher: frees the entry, unless something runs, is due, is halted or holds it. */
 extern void directory_leave(DatabaseState *state);
 
 /* For the launcher: whether a request was turned away since the last call. */
@@ -31,8 +31,5 @@ extern bool directory_overflowed(void);
 
 extern void launcher_announce(Latch *latch);
 extern void launcher_wake(void);
-
-/* Counts a death against what the worker was encoding, if anything. */
-extern void blame_suspect(DatabaseState *state, WorkerKind kind);
 
 #endif

@@ -13,6 +13,8 @@
 #include "storage/spin.h"
 #include "utils/timestamp.h"
 
+#include "ipc/trail.h"
+
 typedef enum WorkerKind
 {
 	WORKER_PUBLISHER,
@@ -37,16 +39,26 @@ typedef struct WorkerState
 	char last_error[256]; /* why it last died or could not start; cleared once it runs well */
 } WorkerState;
 
-/* What a worker is encoding, so that a row that kills it again and again can be told. */
-typedef struct Suspect
+typedef struct Killer
 {
-	int32 topic_id; /* 0 for none */
-	uint64 place;	/* tells its rows apart: the LSN of a change, or how far a copy is */
+	Suspect suspect;
 	int deaths;
-} Suspect;
+	bool is_culprit;
+	bool was_announced;
+} Killer;
 
-/* Fewer could be chance: the kernel may kill a worker for memory that others took. */
-#define DEATHS_BEFORE_PARKING 3
+#define MAX_KILLERS 8
+
+/* A worker's latest run of crashes. The postmaster carries it over each; see crashes.c. */
+typedef struct CrashRecord
+{
+	int crashes;
+	uint64 place;			  /* of the last; for capture, of the furthest */
+	TimestampTz restarted_at; /* first after the last; 0 until then */
+	bool needs_care;
+	bool is_halted;
+	Killer killers[MAX_KILLERS];
+} CrashRecord;
 
 typedef struct DatabaseState
 {
@@ -57,8 +69,7 @@ typedef struct DatabaseState
 	int holds;				  /* commands that need the workers to stay away */
 	XLogRecPtr confirm_lsn;	  /* capture may confirm the slot up to here ... */
 	XLogRecPtr confirm_after; /* ... once WAL up to here is on the required standbys */
-	/* What each worker last died at; apart, or one's death would reset another's count. */
-	Suspect killers[WORKER_KINDS];
+	CrashRecord crashes[WORKER_KINDS];
 
 	pg_atomic_uint64 config_generation; /* raised by each commit that changes configuration */
 	pg_atomic_uint64 config_applied;	/* the generation that the publisher acts on */
@@ -73,7 +84,7 @@ typedef struct DatabaseState
 	pg_atomic_uint64 storage_writes;	/* counts those changes, for replicas */
 	pg_atomic_uint64 replica_flush;		/* when a backend last asked the replicas to catch up */
 
-	Suspect encoding[WORKER_KINDS]; /* each written by its worker, and read after its death */
+	Trail trails[WORKER_KINDS];
 
 	ConditionVariable progress; /* broadcast when a worker has got further */
 } DatabaseState;
@@ -96,7 +107,7 @@ extern void worker_request(WorkerKind kind, TimestampTz due);
 /* For a worker: which one it is. */
 extern WorkerKind my_worker_kind;
 
-/* For a worker: says what it waits on, in cdc.status. */
+/* For a worker: says what it waits on, in cdc.status. A kill while it waits is not counted. */
 extern void worker_report_wait(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* For a worker: whether the configuration has changed since "seen", which it updates. */

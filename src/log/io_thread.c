@@ -16,6 +16,7 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 
+#include "ipc/trail.h"
 #include "log/io_thread.h"
 
 #define IDLE_SECONDS 5
@@ -39,6 +40,7 @@ struct IoThread
 	pthread_t id;
 	int pipe[2];
 	slist_node node; /* in abandoned_threads */
+	Suspect suspect; /* read only if a thread crashes */
 
 	atomic_bool abandoned;
 	atomic_bool ended;
@@ -143,6 +145,7 @@ run_jobs(void *arg)
 {
 	IoThread *thread = arg;
 
+	io_thread_adopt(thread);
 	while (!thread->abandoned)
 	{
 		IoJob job = await_job(thread);
@@ -283,6 +286,7 @@ io_thread_prepare(IoThread *thread)
 void
 io_thread_submit(IoThread *thread, IoJob job)
 {
+	trail_begin_job(&thread->suspect);
 	if (!thread->started)
 		start_thread(thread);
 
@@ -314,7 +318,9 @@ io_thread_poll(IoThread *thread, Waiter *waiter)
 
 	for (int i = 0; i < nlines; i++)
 		ereport(lines[i].elevel, errmsg_internal("cdc: %s", lines[i].text), errhidestmt(true));
-	if (!done)
+	if (done)
+		trail_end_job(&thread->suspect);
+	else
 		waiter_add_socket(waiter, thread->pipe[0], WL_SOCKET_READABLE);
 	return done;
 }
@@ -343,6 +349,12 @@ io_thread_set_cause(IoThread *thread, const char *cause)
 		wake_owner(thread);
 	}
 	pthread_mutex_unlock(&thread->lock);
+}
+
+void
+io_thread_adopt(IoThread *thread)
+{
+	trail_adopt(&thread->suspect);
 }
 
 void

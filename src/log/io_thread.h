@@ -2,8 +2,8 @@
  * io_thread.h
  *		A thread for library calls that block.
  *
- * It runs one job at a time, with every signal blocked. A job is plain C: it
- * may read and write memory of the thread's context, and read a List, but it
+ * It runs one job at a time, with the server's signals blocked. A job is plain C:
+ * it may read and write memory of the thread's context, and read a List, but it
  * never calls palloc, ereport or anything else that belongs to the server.
  * The state is the job's from submitting it until a poll finds it done.
  */
@@ -49,6 +49,9 @@ extern void copy_printable(char *out, const char *text, size_t size);
 
 extern bool io_thread_is_abandoned(IoThread *thread);
 extern void io_thread_set_cause(IoThread *thread, const char *cause);
+
+/* Has a crash of the calling thread, one of a library's, count as one of this thread. */
+extern void io_thread_adopt(IoThread *thread);
 
 /* Queues a line for the server's log. Safe on a library's threads too. */
 extern void io_thread_log(IoThread *thread, int elevel, const char *line);

@@ -57,6 +57,7 @@ run_progress(void *arg)
 	KafkaSession *session = &state->session;
 	KafkaTopic *progress = &state->producer.progress.topic;
 	KafkaTopics none = {NULL, 0};
+	int64 end;
 
 	if (!kafka_find_topic(session, progress) || progress->status != LOG_OK)
 		return;
@@ -64,7 +65,7 @@ run_progress(void *arg)
 		kafka_create_topics(session, kafka_topics_of_one(progress), true);
 	else if (kafka_read_configs(session, kafka_topics_of_one(progress)) &&
 			 kafka_probe_writing(session, progress, state->topics))
-		kafka_read_progress(session, progress->name, none, false);
+		kafka_read_progress(session, progress->name, none, false, &end);
 
 	if (progress->expires)
 		kafka_topic_fail(progress, LOG_REFUSED,

@@ -12,8 +12,13 @@ void
 kafka_producer_init(KafkaProducer *producer, KafkaSession *session, const Gateway *gateway,
 					const char *name)
 {
-	MemoryContext caller = MemoryContextSwitchTo(io_thread_context(session->thread));
+	MemoryContext caller;
+	uint64 signature;
 
+	if (!pg_strong_random(&signature, sizeof(signature)))
+		elog(ERROR, "could not generate a random number");
+
+	caller = MemoryContextSwitchTo(io_thread_context(session->thread));
 	producer->session = session;
 	producer->id_prefix = pstrdup(kafka_option(gateway, "transactional.id.prefix"));
 	producer->gateway_name = pstrdup(gateway->name);
@@ -22,6 +27,9 @@ kafka_producer_init(KafkaProducer *producer, KafkaSession *session, const Gatewa
 	producer->idempotent = true;
 	producer->batch_bytes = (int32) strtol(kafka_option(gateway, "batch.size"), NULL, 0);
 	producer->progress.producer = producer;
+	producer->watched_to = -1;
+	snprintf(producer->signature, sizeof(producer->signature), "%016llx",
+			 (unsigned long long) signature);
 	kafka_topic_define_progress(&producer->progress.topic, gateway);
 	MemoryContextSwitchTo(caller);
 }

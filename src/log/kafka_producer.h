@@ -60,6 +60,12 @@ struct KafkaProducer
 	int64 bytes_in_flight;
 	int64 looked_at;			 /* for missing topics */
 	rd_kafka_resp_err_t failure; /* the first of this write */
+
+	/* Without transactions: see kafka_watch.c. */
+	char signature[2 * sizeof(uint64) + 1];
+	int64 watched_at;
+	int64 watched_to;		/* an offset in the progress topic, or -1 */
+	int64 progress_written; /* records of ours since then */
 };
 
 extern void kafka_producer_init(KafkaProducer *producer, KafkaSession *session,

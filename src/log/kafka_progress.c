@@ -19,7 +19,8 @@ typedef struct Scan
 	KafkaSession *session;
 	const char *name;
 	KafkaTopics topics;
-	int64 newest; /* the offset of the last record that was found, or -1 */
+	const char *signature; /* if it looks for the progress of others than this writer */
+	int64 newest;		   /* the offset of the last record that was found, or -1 */
 } Scan;
 
 void
@@ -28,6 +29,13 @@ kafka_forget_progress(KafkaTopic *topic)
 	free(topic->progress);
 	topic->progress = NULL;
 	topic->progress_follows_records = false;
+}
+
+void
+kafka_forget_rival(KafkaTopic *topic)
+{
+	free(topic->rival);
+	topic->rival = NULL;
 }
 
 static bool
@@ -43,11 +51,44 @@ get_offset(Scan *scan, bool committed, int64 which, int64 *offset)
 	return answered;
 }
 
+static bool
+find_header(const rd_kafka_message_t *message, const char *name, const void **value, size_t *size)
+{
+	rd_kafka_headers_t *headers;
+
+	return !rd_kafka_message_headers(message, &headers) &&
+		   !rd_kafka_header_get_last(headers, name, value, size);
+}
+
+static char *
+copy_payload(Scan *scan, const rd_kafka_message_t *message)
+{
+	char *copy = kafka_alloc(scan->session, message->len, 1);
+
+	return copy ? memcpy(copy, message->payload, message->len) : NULL;
+}
+
+static void
+note_rival(Scan *scan, const rd_kafka_message_t *message)
+{
+	KafkaTopic *topic = kafka_topics_find(scan->topics, message->key, message->key_len);
+	const void *value;
+	size_t size;
+
+	if (topic == NULL || message->payload == NULL || message->offset < topic->rivals_from)
+		return;
+	if (find_header(message, SIGNATURE_HEADER, &value, &size) && size == strlen(scan->signature) &&
+		memcmp(value, scan->signature, size) == 0)
+		return;
+	kafka_forget_rival(topic);
+	topic->rival = copy_payload(scan, message);
+	topic->rival_len = (int32) message->len;
+}
+
 static void
 note_record(Scan *scan, const rd_kafka_message_t *message)
 {
 	KafkaTopic *topic = kafka_topics_find(scan->topics, message->key, message->key_len);
-	rd_kafka_headers_t *headers;
 	const void *value;
 	size_t size;
 
@@ -59,14 +100,9 @@ note_record(Scan *scan, const rd_kafka_message_t *message)
 	if (message->payload == NULL)
 		return;
 
-	topic->progress = kafka_alloc(scan->session, message->len, 1);
-	if (topic->progress == NULL)
-		return;
-	memcpy(topic->progress, message->payload, message->len);
+	topic->progress = copy_payload(scan, message);
 	topic->progress_len = (int32) message->len;
-	topic->progress_follows_records =
-		!rd_kafka_message_headers(message, &headers) &&
-		!rd_kafka_header_get_last(headers, FOLLOWS_RECORDS_HEADER, &value, &size);
+	topic->progress_follows_records = find_header(message, FOLLOWS_RECORDS_HEADER, &value, &size);
 }
 
 /* Returns whether the message ends the window. */
@@ -77,7 +113,9 @@ note_message(Scan *scan, const rd_kafka_message_t *message, int64 end)
 	{
 		case RD_KAFKA_RESP_ERR_NO_ERROR:
 			kafka_got_answer(scan->session);
-			if (message->offset < end)
+			if (message->offset < end && scan->signature)
+				note_rival(scan, message);
+			else if (message->offset < end)
 				note_record(scan, message);
 			return message->offset + 1 >= end;
 		case RD_KAFKA_RESP_ERR__PARTITION_EOF:
@@ -166,20 +204,19 @@ await_stable(Scan *scan, int64 *stable)
 
 bool
 kafka_read_progress(KafkaSession *session, const char *progress_topic, KafkaTopics topics,
-					bool settled)
+					bool settled, int64 *end)
 {
-	Scan scan = {session, progress_topic, topics, -1};
+	Scan scan = {session, progress_topic, topics, NULL, -1};
 	int64 first;
 	int64 stable;
-	int64 end;
 
 	for (int i = 0; i < topics.count; i++)
 		topics.items[i]->progress_offset = -1;
 
 	if (!get_offset(&scan, false, RD_KAFKA_OFFSET_BEGINNING, &first) ||
 		!get_offset(&scan, true, RD_KAFKA_OFFSET_END, &stable) ||
-		!get_offset(&scan, false, RD_KAFKA_OFFSET_END, &end) ||
-		!read_window(&scan, false, stable, end) || (settled && !await_stable(&scan, &stable)))
+		!get_offset(&scan, false, RD_KAFKA_OFFSET_END, end) ||
+		!read_window(&scan, false, stable, *end) || (settled && !await_stable(&scan, &stable)))
 		return false;
 
 	/*
@@ -192,4 +229,27 @@ kafka_read_progress(KafkaSession *session, const char *progress_topic, KafkaTopi
 		kafka_forget_progress(topics.items[i]);
 	}
 	return read_backwards(&scan, first, stable);
+}
+
+bool
+kafka_read_rivals(KafkaSession *session, const char *progress_topic, KafkaTopics topics,
+				  const char *signature, int64 *offset)
+{
+	Scan scan = {session, progress_topic, topics, signature, -1};
+	int64 end;
+
+	if (!get_offset(&scan, false, RD_KAFKA_OFFSET_END, &end))
+		return false;
+
+	/* The progress topic has been made anew. */
+	if (end < *offset)
+	{
+		for (int i = 0; i < topics.count; i++)
+			topics.items[i]->rivals_from = 0;
+		*offset = 0;
+	}
+	if (*offset < end && !read_window(&scan, false, *offset, end))
+		return false;
+	*offset = end;
+	return true;
 }

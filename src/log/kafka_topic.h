@@ -38,6 +38,11 @@ typedef struct KafkaTopic
 	int32 progress_len;
 	int64 progress_offset;
 	bool progress_follows_records;
+
+	/* Progress that another writer has stored since, until it is reported. */
+	char *rival; /* from malloc(), or NULL */
+	int32 rival_len;
+	int64 rivals_from; /* the offset after the progress that peeking has found */
 } KafkaTopic;
 
 /* In order of name. */

@@ -69,6 +69,8 @@ report_record(KafkaDelivery *delivery, const rd_kafka_message_t *message)
 	producer->bytes_in_flight -= (int64) (message->key_len + message->len + RECORD_OVERHEAD);
 	if (unlikely(message->err))
 		note_failure(target, message->err);
+	else if (target == &producer->progress)
+		producer->progress_written++;
 	ticket_return(&producer->tickets, ticket, message);
 
 	/* Ends the flush, since this partition can have its next batch. */
@@ -137,6 +139,8 @@ produce_progress(KafkaProducer *producer, const KafkaWrite *write)
 		ticket->headers = rd_kafka_headers_new(1);
 		if (topic->was_written || write->has_records[i])
 			rd_kafka_header_add(ticket->headers, FOLLOWS_RECORDS_HEADER, -1, "", 0);
+		if (!producer->transactional)
+			rd_kafka_header_add(ticket->headers, SIGNATURE_HEADER, -1, producer->signature, -1);
 		produce(ticket, PROGRESS_PARTITION, topic->name, (int32) strlen(topic->name),
 				VARDATA_ANY(progress), (int32) VARSIZE_ANY_EXHDR(progress), 0);
 	}

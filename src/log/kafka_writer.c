@@ -15,6 +15,7 @@
 #include "log/kafka_admin.h"
 #include "log/kafka_producer.h"
 #include "log/kafka_progress.h"
+#include "log/kafka_watch.h"
 #include "log/registry.h"
 
 /* What Kafka counts against a limit besides the bytes of a record. */
@@ -26,6 +27,7 @@ typedef struct WriterState
 	KafkaSession session;
 	KafkaProducer producer;
 	HTAB *targets;
+	KafkaTopics all_topics; /* of those, as of the last opening */
 	int32 client_max_bytes; /* 0 unless the gateway sets it */
 
 	/* The arguments of the job. */
@@ -70,10 +72,16 @@ batch_limit(const WriterState *state, const KafkaTopic *topic)
 static bool
 read_progress(WriterState *state, bool settled)
 {
+	int64 end;
+
 	if (!kafka_read_extents(&state->session, state->topics) ||
 		!kafka_read_progress(&state->session, state->producer.progress.topic.name, state->topics,
-							 settled))
+							 settled, &end))
 		return false;
+	if (settled)
+		kafka_watch_begin(&state->producer, end);
+	else
+		kafka_watch_anew(state->topics);
 
 	for (int i = 0; i < state->topics.count; i++)
 	{
@@ -207,7 +215,8 @@ run_write(void *arg)
 {
 	WriterState *state = arg;
 
-	kafka_producer_write(&state->producer, &state->write);
+	if (kafka_watch(&state->producer, state->all_topics, &state->write))
+		kafka_producer_write(&state->producer, &state->write);
 }
 
 static void
@@ -230,6 +239,8 @@ run_cleanup(void *arg)
 
 	for (int i = 0; i < state->topics.count; i++)
 		kafka_forget_progress(state->topics.items[i]);
+	for (int i = 0; i < state->all_topics.count; i++)
+		kafka_forget_rival(state->all_topics.items[i]);
 	kafka_producer_stop(&state->producer);
 	kafka_close_consumers(&state->session);
 }
@@ -287,6 +298,29 @@ add_foreign_writer(KafkaWriter *writer, const char *name)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Targets are never removed, so an unchanged count means that none was added. */
+static void
+list_all_topics(WriterState *state)
+{
+	List *topics = NIL;
+	HASH_SEQ_STATUS scan;
+	KafkaTarget *target;
+	KafkaTopics former = state->all_topics;
+	MemoryContext caller;
+
+	if (hash_get_num_entries(state->targets) == former.count)
+		return;
+	hash_seq_init(&scan, state->targets);
+	while ((target = hash_seq_search(&scan)) != NULL)
+		topics = lappend(topics, &target->topic);
+
+	caller = MemoryContextSwitchTo(io_thread_context(state->session.thread));
+	state->all_topics = kafka_topics_from_list(topics);
+	MemoryContextSwitchTo(caller);
+	if (former.items)
+		pfree(former.items);
+}
+
 static void
 start_inspection(KafkaWriter *writer, JobKind job, List *topics)
 {
@@ -307,6 +341,7 @@ start_inspection(KafkaWriter *writer, JobKind job, List *topics)
 			add_foreign_writer(writer, topic->foreign_writer);
 	}
 	state->topics = kafka_topics_from_list(found);
+	list_all_topics(state);
 	MemoryContextSwitchTo(caller);
 	kafka_session_submit(&state->session, job == JOB_OPEN ? run_open : run_peek);
 }
@@ -359,7 +394,7 @@ kafka_write(LogWriter *base, List *parts)
 		found = lappend(found, &write->targets[i]->topic);
 		writer->topics = lappend(writer->topics, part->topic);
 	}
-	write->topics = kafka_topics_from_list(found);
+	state->topics = write->topics = kafka_topics_from_list(found);
 	MemoryContextSwitchTo(caller);
 	kafka_session_submit(&state->session, run_write);
 }
@@ -371,7 +406,7 @@ set_results(KafkaWriter *writer, LogTopic *topic)
 
 	topic->status = found->status;
 	topic->error = found->status == LOG_OK ? NULL : pstrdup(found->error);
-	if (writer->job == JOB_WRITE)
+	if (writer->job == JOB_WRITE && found->status != LOG_FENCED)
 		return;
 
 	topic->progress = NULL;

@@ -26,7 +26,7 @@ typedef enum LogStatus
 	LOG_OK,
 	LOG_UNAVAILABLE, /* may pass by itself: down, frozen, no access, no such topic */
 	LOG_REFUSED,	 /* will not pass by itself: a rejected record or definition */
-	LOG_FENCED		 /* another writer has taken our name */
+	LOG_FENCED		 /* another writer has taken our name, or has written to the topic */
 } LogStatus;
 
 /* What a job sets in these is allocated in the context of the call that returns its end. */
@@ -41,7 +41,7 @@ typedef struct LogTopic
 	LogStatus status;
 	char *error;
 
-	/* Set by peeking and opening, if the status is LOG_OK. */
+	/* Set by peeking and opening if the status is LOG_OK, and by a write if it is LOG_FENCED. */
 	bytea *progress; /* as last written with records, or NULL */
 
 	/* Set by opening. */

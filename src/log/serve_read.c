@@ -26,9 +26,9 @@ serve_cursors(int32 topic_id)
 
 		*cursor = (GroupCursor){row_text(row, "consumer_group"),
 								row_int32(row, "partition"),
-								{row_int64(row, "next_offset"),
-								 position_from_text(row_text(row, "position")),
-								 row_int64(row, "moved_at")}};
+								{.next_offset = row_int64(row, "next_offset"),
+								 .position = position_from_text(row_text(row, "position")),
+								 .moved_at = row_int64(row, "moved_at")}};
 		lfirst(cell) = cursor;
 	}
 	return cursors;

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "utils/memutils.h"
 
 #include "base/settings.h"
@@ -191,25 +192,53 @@ watch_job(Destination *destination, Waiter *waiter)
 static bool
 poll_job(Destination *destination, Waiter *waiter)
 {
-	LogStatus status = destination->writer->methods->poll(destination->writer, waiter);
+	LogStatus status;
 
+	trail_note(destination->suspect.id, destination->suspect.place);
+	status = destination->writer->methods->poll(destination->writer, waiter);
 	if (status == LOG_PENDING)
 		watch_job(destination, waiter);
 	else if (status == LOG_OK)
 		take_success(destination);
 	else
 		take_failure(destination, status);
+	trail_note(0, PLACE_NOWHERE);
 	return status != LOG_PENDING;
+}
+
+/* Differs once anything more has been delivered to these. */
+static uint64
+place_of(const List *feeds)
+{
+	uint64 place = 0;
+	ListCell *cell;
+
+	foreach (cell, feeds)
+	{
+		Position delivered = ((const Feed *) lfirst(cell))->delivered.position;
+
+		place = hash_combine64(hash_combine64(place, delivered.lsn), delivered.ordinal);
+	}
+	return place;
+}
+
+/* Opening has no place: it comes with each start, and lasts while a destination is down. */
+static void
+suspect_job(Destination *destination, const Feed *feed, uint64 place)
+{
+	destination->suspect = (Suspect){destination->is_careful ? feed->topic_id : 0, place};
+	trail_note(destination->suspect.id, place);
 }
 
 /* The LogTopic of each feed at this stage that is due to be opened. */
 static List *
-gather_topics(Destination *destination, FeedStage stage, TimestampTz now, Waiter *waiter)
+gather_topics(Destination *destination, List *feeds, FeedStage stage, TimestampTz now,
+			  Waiter *waiter)
 {
 	List *topics = NIL;
 	ListCell *cell;
 
-	foreach (cell, destination->feeds)
+	foreach (cell, feeds)
 	{
 		Feed *feed = lfirst(cell);
 
@@ -220,6 +249,7 @@ gather_topics(Destination *destination, FeedStage stage, TimestampTz now, Waiter
 			waiter_wake_at(waiter, feed->retry_at);
 			continue;
 		}
+		suspect_job(destination, feed, PLACE_NOWHERE);
 		opening_prepare(feed);
 		topics = lappend(topics, &feed->log);
 		destination->job_feeds = lappend(destination->job_feeds, feed);
@@ -268,19 +298,23 @@ schedule_next_write(Destination *destination, TimestampTz now)
 }
 
 static List *
-gather_parts(Destination *destination)
+gather_parts(Destination *destination, List *feeds)
 {
 	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
+	uint64 place = PLACE_NOWHERE;
 	List *parts = NIL;
 	ListCell *cell;
 
-	foreach (cell, destination->feeds)
+	foreach (cell, feeds)
 	{
 		Feed *feed = lfirst(cell);
 		LogPart *part;
 
 		if (!is_ready_to_write(feed))
 			continue;
+		if (place == PLACE_NOWHERE)
+			place = place_of(feeds);
+		suspect_job(destination, feed, place);
 		if ((part = shipment_pack(feed, &room)) != NULL)
 		{
 			parts = lappend(parts, part);
@@ -294,18 +328,48 @@ gather_parts(Destination *destination)
 
 /* Opening comes first, so that a transaction reaches all of its topics in one write. */
 static List *
+gather_from(Destination *destination, List *feeds, WriteDemand demand, TimestampTz now,
+			Waiter *waiter)
+{
+	List *items;
+
+	if ((items = gather_topics(destination, feeds, FEED_CLOSED, now, waiter)) != NIL)
+		destination->job = JOB_PEEK;
+	else if ((items = gather_topics(destination, feeds, FEED_PEEKED, now, waiter)) != NIL)
+		destination->job = JOB_OPEN;
+	else if (write_is_due(destination, demand, now, waiter) &&
+			 (items = gather_parts(destination, feeds)) != NIL)
+		destination->job = JOB_WRITE;
+	return items;
+}
+
+/* The feeds take turns, and unpaced, since each has to wait for all the others. */
+static List *
+gather_from_one(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
+{
+	int count = list_length(destination->feeds);
+	List *items = NIL;
+
+	if (demand == WRITE_WHEN_DUE)
+		demand = WRITE_AT_ONCE;
+	for (int i = 0; i < count && items == NIL; i++)
+	{
+		Feed *feed = list_nth(destination->feeds, destination->next_feed % count);
+
+		destination->next_feed = (destination->next_feed + 1) % count;
+		items = gather_from(destination, list_make1(feed), demand, now, waiter);
+	}
+	return items;
+}
+
+static List *
 gather_job(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
-	List *items;
+	List *items = destination->is_careful ?
+					  gather_from_one(destination, demand, now, waiter) :
+					  gather_from(destination, destination->feeds, demand, now, waiter);
 
-	if ((items = gather_topics(destination, FEED_CLOSED, now, waiter)) != NIL)
-		destination->job = JOB_PEEK;
-	else if ((items = gather_topics(destination, FEED_PEEKED, now, waiter)) != NIL)
-		destination->job = JOB_OPEN;
-	else if (write_is_due(destination, demand, now, waiter) &&
-			 (items = gather_parts(destination)) != NIL)
-		destination->job = JOB_WRITE;
 	MemoryContextSwitchTo(caller);
 	return items;
 }
@@ -327,6 +391,7 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	if (items == NIL)
 	{
 		end_job(destination);
+		trail_note(0, PLACE_NOWHERE);
 		return;
 	}
 
@@ -343,6 +408,7 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	else
 	{
 		schedule_next_write(destination, now);
+		trail_note_meanwhile(destination->suspect);
 		writer->methods->write(writer, items);
 	}
 }

@@ -6,6 +6,7 @@
 #define CDC_DESTINATION_H
 
 #include "base/pace.h"
+#include "ipc/trail.h"
 #include "publish/feed.h"
 
 typedef enum Job
@@ -35,6 +36,10 @@ typedef struct Destination
 	List *job_feeds;
 	TimestampTz job_start;
 	bool job_overdue;
+	Suspect suspect; /* if the job should crash us */
+
+	bool is_careful; /* each job is for one feed; see blame.c */
+	int next_feed;	 /* the index at which the search for that one begins */
 } Destination;
 
 typedef enum WriteDemand

@@ -6,6 +6,8 @@
 #define CDC_INTAKE_H
 
 #include "access/xlogdefs.h"
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
 
 typedef enum IntakeResult
 {
@@ -14,11 +16,21 @@ typedef enum IntakeResult
 	INTAKE_ENDED /* capture has exited */
 } IntakeResult;
 
+/* The RECORD_DEPARTUREs of one topic that its changelog has not been adapted to. */
+typedef struct UnseenDeparture
+{
+	int32 topic_id;
+	XLogRecPtr lsn; /* of the first one's commit */
+	int64 copy_id;	/* of the changelog, as of the last one */
+	TimestampTz retry_at;
+} UnseenDeparture;
+
 typedef struct Intake
 {
 	XLogRecPtr decoded_lsn;	   /* every commit that starts before it has been taken */
 	XLogRecPtr confirm_wanted; /* capture would like the slot confirmed up to here */
 	bool mid_transaction;
+	List *departures; /* of UnseenDeparture */
 } Intake;
 
 extern Intake intake;
@@ -28,6 +40,9 @@ extern Intake intake;
  * frame may need configuration that has only just been announced.
  */
 extern IntakeResult intake_frame(void (*catch_up)(void));
+
+/* Where a replay would have to start, were all records in the feeds safe. */
+extern XLogRecPtr intake_safe_lsn(void);
 
 /* Whether memory is so full that no frame is taken. */
 extern bool intake_is_stalled(void);

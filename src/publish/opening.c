@@ -11,6 +11,11 @@
 
 #define TOPIC_RETRY_MS 2000
 
+#define FOREIGN_PROGRESS "the destination's progress was written by someone else"
+#define TAKEN_OVER "another database has taken over the topic"
+#define COPY_IS_WRITING \
+	"a copy of this server is writing to the topic; start copies with cdc.enabled = off"
+
 bool
 feed_needs_opening(const Feed *feed)
 {
@@ -38,9 +43,45 @@ opening_prepare(Feed *feed)
 		((TopicSchema *) lfirst(cell))->refusal = NULL;
 }
 
+static bool
+is_taken_over(const Feed *feed, const Progress *progress)
+{
+	return progress->position.epoch > feed->changelog->epoch ||
+		   strcmp(NameStr(progress->writer), publisher_instance->slot_name) != 0;
+}
+
+/* Its writer stops only on seeing progress of our epoch, so our first write must go ahead. */
+static bool
+is_yet_to_be_replaced(const Feed *feed, const Progress *progress)
+{
+	return progress->position.epoch < feed->changelog->epoch &&
+		   feed->state.delivered_epoch < feed->changelog->epoch;
+}
+
+/* A write that an earlier run of ours had under way may arrive after we have opened the topic. */
+static void
+judge_rival(Feed *feed)
+{
+	Progress progress;
+
+	if (!progress_decode(feed->log.progress, &progress))
+		feed_set_trouble(feed, TROUBLE_LOST, FOREIGN_PROGRESS);
+	else if (is_yet_to_be_replaced(feed, &progress))
+		return;
+	else if (is_taken_over(feed, &progress))
+		feed_set_trouble(feed, TROUBLE_LOST, TAKEN_OVER);
+	else if (!progress_is_in_our_history(&progress))
+		feed_set_trouble(feed, TROUBLE_LOST, COPY_IS_WRITING);
+}
+
 void
 opening_take_fault(Feed *feed)
 {
+	if (feed->log.status == LOG_FENCED && feed->changelog)
+	{
+		judge_rival(feed);
+		return;
+	}
 	feed->stage = FEED_CLOSED;
 	feed->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TOPIC_RETRY_MS);
 	if (feed->log.status == LOG_REFUSED && feed->changelog)
@@ -77,15 +118,14 @@ fault_of_progress(const Feed *feed, const Progress *progress)
 	/* An add or resync takes the topic over from whatever came before. */
 	if (progress->position.epoch < feed->changelog->epoch)
 		return has_gone_back(feed, progress) ? gone_back : NULL;
-	if (progress->position.epoch > feed->changelog->epoch ||
-		strcmp(NameStr(progress->writer), publisher_instance->slot_name) != 0)
-		return "another database has taken over the topic";
+	if (is_taken_over(feed, progress))
+		return TAKEN_OVER;
 	if (!progress_is_in_our_history(progress))
 		return "the destination holds changes that this server does not have, as after a restore "
 			   "or a failover, or on a copy of the server";
 	if (feed->was_open && !progress_is_of_this_run(progress) &&
 		position_cmp(progress->position, feed->delivered.position) > 0)
-		return "a copy of this server is writing to the topic; start copies with cdc.enabled = off";
+		return COPY_IS_WRITING;
 	return has_gone_back(feed, progress) ? gone_back : NULL;
 }
 
@@ -109,8 +149,7 @@ judge_progress(Feed *feed, Progress *progress)
 	else if (progress_decode(feed->log.progress, progress))
 		fault = fault_of_progress(feed, progress);
 	else
-		fault =
-			feed->state.opened ? "the destination's progress was written by someone else" : NULL;
+		fault = feed->state.opened ? FOREIGN_PROGRESS : NULL;
 
 	if (fault)
 		feed_set_trouble(feed, TROUBLE_LOST, fault);

@@ -17,7 +17,7 @@ extern void opening_prepare(Feed *feed);
 extern void opening_take_peek(Feed *feed);
 extern void opening_take_open(Feed *feed);
 
-/* The topic's own status is not LOG_OK: has it buffer and try again, or fail. */
+/* The topic's own status is not LOG_OK: has it buffer and try again, fail, or be lost. */
 extern void opening_take_fault(Feed *feed);
 
 /* Fails a feed that has nothing left to send if its present definition was refused. */

@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "ipc/crashes.h"
 #include "publish/changed_keys.h"
 #include "publish/copy_session.h"
 #include "publish/roster.h"
@@ -231,6 +232,8 @@ accept_chunk(Feed *feed, const ChunkMark *mark, const List *pieces, const Record
 	seam->outstanding[seam->noutstanding++] = seam->placed;
 
 	seam->keeps_snapshot = (mark->flags & CHUNK_ONE_SNAPSHOT) != 0;
+	if (seam->keeps_snapshot)
+		crashes_note_repeating();
 	if (seam->keeps_snapshot || !seam->state.begun)
 		note_keyless_start(feed, seam->state.begun ? seam->state.copy_id : 0);
 }

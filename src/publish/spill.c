@@ -4,11 +4,13 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "base/settings.h"
 #include "catalog/outbox.h"
+#include "ipc/trail.h"
 #include "publish/roster.h"
 #include "publish/spill.h"
 
@@ -54,11 +56,15 @@ store_parcels(const Feed *feed, List *parcels)
 static void
 spill_feed(Feed *feed)
 {
+	Position stored = position_max(feed->bucket.last, feed->delivered.position);
+
+	trail_note(feed->topic_id, hash_combine64(stored.lsn, stored.ordinal));
 	store_parcels(feed, feed->flight);
 	store_parcels(feed, feed->queue);
 	feed_drop_queue(feed);
 	feed->bucket = bucket_summary(feed->topic_id);
 	feed_release_bucket(feed, feed_floor(feed));
+	trail_clear_suspect();
 }
 
 static void
@@ -134,6 +140,7 @@ spill_turn(bool urgent, Waiter *waiter)
 		spill_feed(lfirst(cell));
 	enforce_bucket_limit();
 	transaction_commit();
+	trail_note(0, PLACE_NOWHERE);
 	return true;
 }
 

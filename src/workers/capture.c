@@ -30,8 +30,8 @@ before_sleep(void)
 	if (XLogRecPtrIsInvalid(decoded_lsn))
 		return;
 	slot_keep_up(decoded_lsn);
-	frame_flush();
 	worker_runs_well();
+	frame_flush();
 }
 
 static void
@@ -46,6 +46,7 @@ decode_for_ever(LogicalDecodingContext *decoding)
 
 		if (XLogReadRecord(decoding->reader, &error) == NULL)
 			elog(ERROR, "could not read WAL for logical decoding: %s", error ? error : "");
+		trail_note(0, decoding->reader->ReadRecPtr);
 		LogicalDecodingProcessRecord(decoding, decoding->reader);
 		decoded_lsn = decoding->reader->EndRecPtr;
 		slot_note_record(decoding->reader);

@@ -55,13 +55,13 @@ on_object_access(ObjectAccessType access, Oid class, Oid object, int sub_id, voi
 		next_access_hook(access, class, object, sub_id, arg);
 
 	if (class == DatabaseRelationId && access == OAT_DROP)
-		stop_workers_for_transaction(object);
+		stop_workers_for_drop(object);
 	else if (class == DatabaseRelationId && (access == OAT_POST_CREATE || access == OAT_POST_ALTER))
 		look_at_database_at_commit(object);
 	else if (class == ExtensionRelationId && access == OAT_DROP &&
 			 object == get_extension_oid("cdc", true))
 	{
-		stop_workers_for_transaction(MyDatabaseId);
+		stop_workers_for_drop(MyDatabaseId);
 		config_changed_at_commit();
 		if (!cdc_enabled)
 			warn_of_slots_left();

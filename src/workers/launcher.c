@@ -23,6 +23,7 @@
 #include "base/settings.h"
 #include "catalog/instance.h"
 #include "catalog/sql.h"
+#include "ipc/crashes.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"
 
@@ -149,18 +150,24 @@ delay_next_start(DatabaseState *state, WorkerKind kind, TimestampTz until)
 	SpinLockRelease(&state->mutex);
 }
 
-static void
-report_no_slot(DatabaseState *state, WorkerKind kind, const char *database)
+/* Returns whether that is news. */
+static bool
+set_last_error(DatabaseState *state, WorkerKind kind, const char *text)
 {
 	WorkerState *worker = &state->workers[kind];
 	bool is_new;
 
 	SpinLockAcquire(&state->mutex);
-	is_new = strcmp(worker->last_error, NO_SLOT_ERROR) != 0;
-	strlcpy(worker->last_error, NO_SLOT_ERROR, sizeof(worker->last_error));
+	is_new = strcmp(worker->last_error, text) != 0;
+	strlcpy(worker->last_error, text, sizeof(worker->last_error));
 	SpinLockRelease(&state->mutex);
+	return is_new;
+}
 
-	if (is_new)
+static void
+report_no_slot(DatabaseState *state, WorkerKind kind, const char *database)
+{
+	if (set_last_error(state, kind, NO_SLOT_ERROR))
 		ereport(LOG, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("cdc %s for database \"%s\" waits for a background worker slot",
 					   worker_kind_names[kind], database),
@@ -237,6 +244,48 @@ start_if_due(int index, WorkerKind kind, Waiter *waiter)
 }
 
 static void
+report_halt(DatabaseState *state, WorkerKind kind)
+{
+	const char *database;
+
+	if (!set_last_error(state, kind, HALTED_ERROR) || !(database = database_name(state->database)))
+		return;
+	ereport(
+		WARNING,
+		errmsg("cdc %s for database \"%s\" crashed again and again, and is no longer started",
+			   worker_kind_names[kind], database),
+		kind != WORKER_TASK ? errdetail("The database's replication slot holds WAL meanwhile.") : 0,
+		errhint("Mend the cause, and call pg_reload_conf() to try again."));
+}
+
+/* It is the publisher that asks for the task worker, but consumers and replicas can do without. */
+static void
+pass_request_to_task(DatabaseState *state)
+{
+	TimestampTz due;
+	Latch *task;
+
+	SpinLockAcquire(&state->mutex);
+	due = state->crashes[WORKER_PUBLISHER].is_halted ? state->workers[WORKER_PUBLISHER].due : 0;
+	if (due != 0)
+	{
+		state->workers[WORKER_PUBLISHER].due = 0;
+		state->workers[WORKER_TASK].due = due;
+	}
+	task = state->workers[WORKER_TASK].latch;
+	SpinLockRelease(&state->mutex);
+	if (due != 0 && task)
+		SetLatch(task);
+}
+
+static void
+retry_halted_workers(void)
+{
+	for (int i = 0; i < directory_size(); i++)
+		crashes_allow_retry(directory_entry(i));
+}
+
+static void
 supervise(int index, Waiter *waiter)
 {
 	DatabaseState *state = directory_entry(index);
@@ -251,6 +300,7 @@ supervise(int index, Waiter *waiter)
 	{
 		cancel_request(state, WORKER_CAPTURE);
 		stop_worker(index, WORKER_CAPTURE);
+		pass_request_to_task(state);
 	}
 
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
@@ -259,6 +309,8 @@ supervise(int index, Waiter *waiter)
 
 		if (!cdc_enabled)
 			stop_worker(index, kind);
+		else if (worker_is_halted(state, kind))
+			report_halt(state, kind);
 		else if (!running[kind] && !blocked)
 			start_if_due(index, kind, waiter);
 		any_running |= is_running(index, kind);
@@ -305,7 +357,8 @@ cdc_launcher_main(Datum arg)
 		request_visits();
 
 		waiter_sleep(&waiter, wait_event);
-		worker_reload_settings();
+		if (worker_reload_settings())
+			retry_halted_workers();
 		MemoryContextReset(round);
 	}
 }

@@ -14,11 +14,13 @@
 #include "utils/memutils.h"
 
 #include "base/allocator.h"
+#include "publish/blame.h"
 #include "publish/intake.h"
 #include "publish/roster.h"
 #include "publish/seam.h"
 #include "publish/slot_keeper.h"
 #include "publish/spill.h"
+#include "workers/departures.h"
 #include "workers/worker.h"
 
 /* How stale the counts of records may be after a restart of the server. */
@@ -52,6 +54,7 @@ load_configuration(void)
 	roster_load();
 	if (!has_slot(publisher_instance) || strcmp(publisher_instance->slot_name, slot_name) != 0)
 		restart();
+	park_culprits();
 	if (publisher_instance->status == INSTANCE_READY)
 		spill_kept_records();
 	roster_store_states(false);
@@ -63,35 +66,6 @@ follow_configuration(void)
 {
 	if (pg_atomic_read_u64(&state->config_generation) != generation)
 		load_configuration();
-}
-
-/* A row that kills a worker each time would have the server restart for ever. */
-static void
-park_killer(WorkerKind kind)
-{
-	Suspect killer;
-	Feed *feed;
-
-	SpinLockAcquire(&state->mutex);
-	killer = state->killers[kind];
-	SpinLockRelease(&state->mutex);
-	if (killer.deaths < DEATHS_BEFORE_PARKING || (feed = roster_find(killer.topic_id)) == NULL)
-		return;
-
-	feed_set_trouble(feed, TROUBLE_LOST,
-					 "a worker died again and again while encoding one of its rows; see the "
-					 "server's log");
-	roster_store_states(false);
-	SpinLockAcquire(&state->mutex);
-	state->killers[kind] = (Suspect){0};
-	SpinLockRelease(&state->mutex);
-}
-
-static void
-park_killers(void)
-{
-	for (int kind = 0; kind < WORKER_KINDS; kind++)
-		park_killer(kind);
 }
 
 /* Takes frames up to the next point at which a write may start. Returns whether there were any. */
@@ -123,7 +97,7 @@ take_frames(void)
 static XLogRecPtr
 find_safe_lsn(void)
 {
-	XLogRecPtr safe_lsn = intake.decoded_lsn;
+	XLogRecPtr safe_lsn = intake_safe_lsn();
 	int64 oldest = 0;
 	ListCell *cell;
 
@@ -208,20 +182,23 @@ publish_round(Waiter *waiter)
 	bool ended = false;
 	ListCell *cell;
 
+	trail_note(0, PLACE_NOWHERE);
 	follow_configuration();
-	park_killers();
 	if (publisher_instance->status == INSTANCE_READY)
 		took = take_frames();
 	else
 		slot_keeper_await_slot(publisher_instance, waiter);
 
+	departures_turn(waiter);
 	seams_before_writes();
 	foreach (cell, all_destinations)
 		ended |= destination_turn(lfirst(cell), write_demand(), waiter);
+	note_running_write();
 
 	ended |= spill_turn(is_urgent(), waiter);
 	ended |= seams_turn(waiter);
 	report_progress(ended, waiter);
+	care_review();
 	return took || ended;
 }
 
@@ -286,7 +263,7 @@ run_publisher(void)
 	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
 	progress_begin_run();
 	load_configuration();
-	park_killers();
+	care_begin();
 	worker_request(WORKER_CAPTURE, GetCurrentTimestamp());
 	publish_for_ever(round);
 }

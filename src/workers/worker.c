@@ -19,6 +19,7 @@
 #include "base/allocator.h"
 #include "base/compat.h"
 #include "format/encoder.h"
+#include "ipc/crashes.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"
 
@@ -40,12 +41,12 @@ leave_state(int code, Datum arg)
 	TimestampTz now = GetCurrentTimestamp();
 	bool lived_long = TimestampDifferenceExceeds(MyStartTimestamp, now, HEALTHY_LIFE_MS);
 
+	trail_end(code);
 	SpinLockAcquire(&state->mutex);
 	self->pid = 0;
 	self->latch = NULL;
 	self->queue = DSM_HANDLE_INVALID;
 	self->waiting_on[0] = '\0';
-	state->encoding[my_worker_kind].topic_id = 0;
 	self->failures = finished || lived_long ? 0 : Min(self->failures + 1, MAX_BACKOFF_DOUBLINGS);
 	self->not_before = 0;
 	if (!finished)
@@ -55,18 +56,6 @@ leave_state(int code, Datum arg)
 	}
 	SpinLockRelease(&state->mutex);
 	launcher_wake();
-}
-
-/*
- * SIGQUIT means that another process has crashed, so our row is not to blame.
- * Only we write the note, which therefore takes no lock.
- */
-static void
-quit_as_bystander(SIGNAL_ARGS)
-{
-	if (self->pid == MyProcPid)
-		state->encoding[my_worker_kind].topic_id = 0;
-	SignalHandlerForCrashExit(postgres_signal_arg);
 }
 
 /* Checks for a hold under the mutex, so that whoever takes one later sees our pid. */
@@ -140,9 +129,11 @@ report_death(void)
 	SpinLockAcquire(&state->mutex);
 	is_new = strcmp(text, self->last_error) != 0;
 	memcpy(self->last_error, text, sizeof(text));
-	if (error->sqlerrcode != ERRCODE_QUERY_CANCELED)
-		blame_suspect(state, my_worker_kind);
 	SpinLockRelease(&state->mutex);
+
+	/* An error that ends another worker is the server's, such as a full disk, and no row's. */
+	if (my_worker_kind == WORKER_CAPTURE && error->sqlerrcode != ERRCODE_QUERY_CANCELED)
+		crashes_blame_error();
 
 	if (is_new)
 		EmitErrorReport();
@@ -169,7 +160,8 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 	worker_handle_signals();
 	if (!join_state(kind, database))
 		proc_exit(0);
-	pqsignal(SIGQUIT, quit_as_bystander);
+	trail_begin(&state->trails[kind]);
+	crashes_note_start(state, kind);
 	malloc_keep_freed_blocks();
 
 	PG_TRY();
@@ -215,6 +207,7 @@ worker_accept_request(void)
 void
 worker_runs_well(void)
 {
+	crashes_note_running_well();
 	if (self->last_error[0] == '\0' && self->failures == 0)
 		return;
 	SpinLockAcquire(&state->mutex);
@@ -248,12 +241,12 @@ worker_sleep(Waiter *waiter)
 	worker_reload_settings();
 }
 
-void
+bool
 worker_reload_settings(void)
 {
-	if (ConfigReloadPending)
-	{
-		ConfigReloadPending = false;
-		ProcessConfigFile(PGC_SIGHUP);
-	}
+	if (!ConfigReloadPending)
+		return false;
+	ConfigReloadPending = false;
+	ProcessConfigFile(PGC_SIGHUP);
+	return true;
 }

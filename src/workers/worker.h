@@ -36,8 +36,8 @@ extern void worker_runs_well(void);
 /* The first thing that a worker or the launcher does. Once connected, it reloads the settings. */
 extern void worker_handle_signals(void);
 
-/* Reloads the server's settings, if that was asked for. Sleeping does so too. */
-extern void worker_reload_settings(void);
+/* Reloads the server's settings, if that was asked for, and says whether. Sleeping does so too. */
+extern bool worker_reload_settings(void);
 extern void worker_sleep(Waiter *waiter);
 
 #endif

@@ -5,6 +5,7 @@ from test_debezium_equality import ARRAYS, EDGES, SCALARS, SETUP
 
 from rig import wait_until
 from rig.connect import JSON_CONVERTER
+from rig.lag import change_keys_around_a_truncate, deliver_by_partition
 
 LARGE = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
 
@@ -122,3 +123,27 @@ def test_a_live_table_equals_the_source_of_debezium(db, kafka, connect, registry
                 "point": "point",
             }.items()
         )
+
+
+def test_the_records_of_debezium_come_out_right_however_partitions_lag(db, kafka, connect):
+    name, lagging = kafka.unique(), kafka.unique()
+    db.sql("CREATE TABLE source (id int PRIMARY KEY, body text)")
+    connect.add(db, name, {"topic.creation.default.partitions": 3, "skipped.operations": "none"})
+    change_keys_around_a_truncate(db)
+    db.sql("INSERT INTO source SELECT g, 'last' FROM generate_series(100, 119) g")
+
+    def all_messages():
+        connect.check(name)
+        topic = f"{name}.public.source"
+        messages = list(kafka.messages(topic)) if topic in kafka.topics() else []
+        return sum(b'"last"' in (each.value() or b"") for each in messages) == 20 and messages
+
+    messages = wait_until(all_messages, "Debezium to send the last change")
+    (truncated,) = (each.partition() for each in messages if each.key() is None)
+    kafka.create_topic(lagging, 3)
+    db.sql("CREATE TABLE live (LIKE source)")
+    db.sql("SELECT cdc.gateway_create('k', %s)", kafka.brokers)
+    db.sql("SELECT cdc.consume(cdc.long_spec(%s), 'live', gateway => 'k')", lagging)
+    deliver_by_partition(db, kafka, messages, lagging, sorted(range(3), key=truncated.__eq__))
+    digest = "SELECT id, md5(body) FROM {} ORDER BY id"
+    assert db.rows(digest.format("live")) == db.rows(digest.format("source"))

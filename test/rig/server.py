@@ -98,6 +98,11 @@ class Server(Service):
                 self.admin.sql(f"ALTER SYSTEM SET {name} = %s", str(value))
         self.reload()
 
+    def require_absent_standby(self) -> None:
+        """Holds up each commit that asks for synchronous_commit = on."""
+        self.set({"synchronous_commit": "local", "synchronous_standby_names": "absent"})
+        self.admin.sql("CHECKPOINT")  # Sessions learn of the standby from the checkpointer.
+
     def reload(self) -> None:
         before = self.admin.value("SELECT pg_conf_load_time()")
         self.admin.sql("SELECT pg_reload_conf()")

@@ -303,7 +303,7 @@ def test_a_commit_that_is_not_visible_yet(db):
     db.server.set({"cdc.copy_chunk_rows": 10})
     db.sql("SELECT cdc.changelog_add('t', 's', pause => true)")
     db.flush()
-    db.server.set({"synchronous_commit": "local", "synchronous_standby_names": "absent"})
+    db.server.require_absent_standby()
     waiting = "SELECT pid FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND query ~ '^SET'"
     with db.spawn("psql", "-Xqc", "SET synchronous_commit = on; UPDATE t SET v = 1"):
         wait_until(lambda: db.value(waiting))

@@ -229,7 +229,7 @@ def test_restore_adds_no_version_and_does_not_unmask(db, server, tmp_path, jobs)
         assert not done.stderr
         for query in (
             "SELECT * FROM cdc.catalog_list()",
-            "SELECT copy_id, remark, lost_reason FROM cdc.changelog ORDER BY topic_id",
+            "SELECT copy_id, misfit, divergence, lost_reason FROM cdc.changelog ORDER BY topic_id",
         ):
             assert copy.rows(query) == db.rows(query)
         assert not faults(copy)

@@ -1,5 +1,7 @@
 """DDL that changes rows without logging them."""
 
+import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -95,9 +97,48 @@ def test_announce_only_records(db, arguments):
         notices, ops = ops_after(db, statement)
         assert "only announce" in notices and ops == ""
     assert state(db)[0] == "replicating" and "differs from the table" in state(db)[1]
-    db.sql("SELECT cdc.changelog_resync('t')")
+    assert "may keep rows" in said(db, "SELECT cdc.changelog_resync('t')")
     db.flush()
     assert state(db) == ("replicating", None)
+
+
+def test_an_announcement_outlasts_a_misfit(db):
+    partitioned(db, options={"on.rewrite": "announce"})
+    db.sql("TRUNCATE a")
+    announced = state(db)
+    db.sql("ALTER TABLE t RENAME id TO key")
+    assert "no longer fits" in state(db)[1] and announced[1] in state(db)[1]
+    db.sql("ALTER TABLE t RENAME key TO id")
+    assert state(db) == announced
+
+
+def test_the_largest_definition_leaves_room_for_all_that_ddl_remarks(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, v text); ALTER TABLE t REPLICA IDENTITY FULL")
+    add(db, options={"on.rewrite": "announce"})
+    db.sql("INSERT INTO t VALUES (1, 'a')")
+    noise = random.Random(1).randbytes(3740).hex()
+    edit = "SELECT cdc.changelog_edit('t', filter => %s)"
+    with db.raises("54000", "too large") as refusal:
+        db.sql(edit, f"v <> '{noise}'")
+    size, limit = map(int, re.findall(r"\d+", refusal.value.diag.message_primary))
+    db.sql(edit, f"v <> '{noise[size - limit :]}'")
+
+    db.sql("ALTER TABLE t ADD n int DEFAULT 1; ALTER TABLE t RENAME id TO key")
+    assert "no longer fits" in state(db)[1] and "topic differs" in state(db)[1]
+    db.sql("ALTER TABLE t SET UNLOGGED")
+    assert state(db)[0] == "lost" and "unlogged" in state(db)[1]
+    toast = "SELECT pg_relation_size(reltoastrelid) FROM pg_class WHERE oid = %s::regclass"
+    assert db.value(toast, "cdc.changelog") == 0
+
+
+@pytest.mark.parametrize("statements", ["{truncate}", "{add}; {truncate}", "{truncate}; {add}"])
+def test_announce_names_the_resync_that_removes_rows(db, statements):
+    partitioned(db, options={"on.rewrite": "announce"})
+    db.sql(statements.format(truncate="TRUNCATE a", add="ALTER TABLE t ADD n int DEFAULT 1"))
+    assert state(db)[1].endswith("cdc.changelog_resync() with reset => true")
+    db.sql("SELECT cdc.changelog_resync('t', reset => true)")
+    db.flush()
+    assert replay(db.read("s:t")) == db.table("t")
 
 
 def partitioned(db, **arguments):

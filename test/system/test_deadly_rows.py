@@ -65,7 +65,6 @@ def test_a_row_that_crashes_capture_parks_its_changelog_alone(new_server):
     def crashes():
         return server.log().count("terminated by signal")
 
-    # By name: a publisher that the other database's crash catches while parking says it twice.
     for db in databases:
         server.wait_for_log(f"{db.name}:public.bad.*{PARKED}")
     parked_after = crashes()
@@ -84,7 +83,7 @@ def test_a_row_is_not_blamed_for_the_crash_of_another_process(new_server, worker
     db = server.create_database()
     stall(db, worker)
 
-    for _ in range(3):
+    for _ in range(8):  # enough to halt a worker, if they were its own
         stalled(db, worker)
         server.kill_backend(db.value("SELECT pg_backend_pid()"))
 
@@ -105,3 +104,18 @@ def test_deaths_of_capture_and_of_the_copy_are_counted_apart(new_server):
 
     server.kill_backend(stalled(db, "capture"))
     db.wait_for_state("shop:public.changed", "lost")
+
+
+def test_a_parking_that_a_crash_interrupts_is_logged_once(new_server):
+    server = new_server()
+    db = server.create_database()
+    stall(db, "capture")
+    db.sql("BEGIN; SELECT FROM cdc.topic_state FOR UPDATE; PREPARE TRANSACTION 'obstacle'")
+    for _ in range(3):
+        server.kill_backend(stalled(db, "capture"))
+
+    db.wait_for("SELECT blocked_by = '{0}' FROM cdc.status WHERE worker = 'publisher'")
+    server.kill_backend(db.value("SELECT pg_backend_pid()"))
+    db.sql("ROLLBACK PREPARED 'obstacle'")
+    db.wait_for_state("shop:public.changed", "lost")
+    assert server.log().count(PARKED) == 1

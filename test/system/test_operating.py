@@ -1,15 +1,13 @@
 """doctor, status, metrics and flush: what a DBA sees when things go wrong."""
 
-import os
 import re
-import signal
 import socket
 
 import psycopg
 import pytest
 
 from rig.cache import CHECKOUT
-from rig.process import HOST, run
+from rig.process import HOST, frozen, run
 from rig.promtool import promtool
 
 SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
@@ -180,15 +178,11 @@ def test_deleting_a_gateway_stream_waits_for_delivery_or_refuses(shop):
 
 def test_a_frozen_worker_is_not_idle(shop):
     shop.wait_for("SELECT state FROM cdc.status WHERE worker = 'capture'", equals="idle")
-    pid = status(shop, "capture")["pid"]
-    os.kill(pid, signal.SIGSTOP)
-    try:
+    with frozen(status(shop, "capture")["pid"]):
         shop.sql("INSERT INTO t VALUES (1)")
         capture = status(shop, "capture")
         assert capture["state"] != "idle" and capture["lag_bytes"] > 0
         assert not shop.value("SELECT is_up_to_date FROM cdc.changelog_list()")
-    finally:
-        os.kill(pid, signal.SIGCONT)
 
 
 def test_a_copy_shows_its_progress_in_a_terminal(shop):

@@ -1,8 +1,10 @@
 """A partitioned table is one changelog, under the root's name and column order."""
 
 import pytest
+from test_ddl import state
 
-from rig import replay
+from rig import replay, wait_until
+from rig.process import frozen
 
 TOPIC = "s:public.visit"
 
@@ -20,8 +22,8 @@ def table(db):
     )
 
 
-def add(db):
-    db.sql("SELECT cdc.changelog_add('visit', 's')")
+def add(db, options=None):
+    db.sql("SELECT cdc.changelog_add('visit', 's', options => %s)", options or {})
     db.flush()
 
 
@@ -59,26 +61,161 @@ def test_truncating_a_leaf_leaves_the_other_rows(db):
     assert replay(db.read(TOPIC)) == db.table("visit")
 
 
-def test_a_leaf_that_a_subscription_truncates_is_not_missed(db, server):
-    add(db)
+@pytest.fixture
+def upstream(db, server):
+    """A database whose tables visit and visit_a are subscribed to, each under its own name."""
+    server.set({"wal_retrieve_retry_interval": "100ms"})  # the least time between apply workers
     with server.create_database(extension=False) as upstream:
-        upstream.sql("CREATE TABLE visit_a (id int, yr int, n int)")
-        upstream.sql("CREATE PUBLICATION p FOR TABLE visit_a")
+        upstream.sql("CREATE TABLE visit (id int, yr int, n int)")
+        upstream.sql("CREATE TABLE visit_a (LIKE visit); CREATE PUBLICATION p FOR ALL TABLES")
         upstream.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
         db.sql(
             """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
                WITH (create_slot = false, copy_data = false)""",
             upstream.conninfo,
         )
-        try:
-            upstream.sql("TRUNCATE visit_a")
-            db.wait_for_state(TOPIC, "failed")
-        finally:
-            db.sql("DROP SUBSCRIPTION sub")
-    assert "reset => true" in db.value("SELECT last_error FROM cdc.changelog_list()")
-    db.sql("SELECT cdc.changelog_resync('visit', reset => true)")
+        yield upstream
+        db.sql("DROP SUBSCRIPTION sub")
+
+
+def subscribed(db, upstream, statements):
+    """Runs the statements upstream, and waits until they are applied."""
+    upstream.sql(f"{statements}; INSERT INTO visit VALUES (99, 2, 0)")
+    db.wait_for("SELECT count(*) = 1 FROM visit_b WHERE id = 99")
+
+
+def outcomes(db):
+    return [record.json["rows"] for record in db.read("s:schema-changes")]
+
+
+def truncates(db):
+    return [record.op for record in db.read(TOPIC)].count("t")
+
+
+@pytest.mark.parametrize(
+    "statements, copied",
+    [
+        ("TRUNCATE visit_a", True),
+        ("TRUNCATE visit_a; INSERT INTO visit_a VALUES (1, 1, 1); TRUNCATE visit_a", True),
+        ("TRUNCATE visit; INSERT INTO visit VALUES (1, 1, 1); TRUNCATE visit_a", True),
+        ("TRUNCATE visit; INSERT INTO visit VALUES (1, 1, 1)", False),
+    ],
+)
+def test_a_leaf_that_a_subscription_truncates_is_not_missed(db, upstream, statements, copied):
+    add(db, options={"include.schema.changes": True})
+    subscribed(db, upstream, statements)
     db.flush()
     assert replay(db.read(TOPIC)) == db.table("visit")
+    assert outcomes(db) == ["unchanged"] + ["truncate and copy"] * copied
+    assert state(db, TOPIC) == ("replicating", None)
+
+
+def test_each_truncate_by_a_subscription_gets_its_copy(db, upstream):
+    add(db)
+    for number in (1, 2):
+        db.sql("DELETE FROM visit WHERE id = 99; INSERT INTO visit VALUES (1, 1, 1)")
+        subscribed(db, upstream, "TRUNCATE visit_a")
+        db.flush()
+        assert replay(db.read(TOPIC)) == db.table("visit")
+        assert truncates(db) == number
+
+
+def test_a_truncate_by_a_subscription_that_is_not_visible_yet(db, upstream):
+    """Capture sends the earlier insert on its way before it waits for the commit."""
+    add(db)
+    db.sql("ALTER SUBSCRIPTION sub SET (synchronous_commit = on)")
+    subscribed(db, upstream, "INSERT INTO visit_a VALUES (2, 1, 2)")
+    db.server.require_absent_standby()
+    db.sql("INSERT INTO visit VALUES (1, 1, 1)")
+    upstream.sql("SET synchronous_commit = local; TRUNCATE visit_a")
+    waiting = "SELECT max(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
+    with frozen(wait_until(lambda: db.value(waiting), "the commit")):
+        db.server.set({"synchronous_standby_names": None})
+        db.wait_for("SELECT bool_or(waiting_on ~ 'visible') FROM cdc.status")
+    db.flush()
+    assert replay(db.read(TOPIC)) == db.table("visit")
+
+
+def test_a_truncate_by_a_subscription_is_announced(db, upstream):
+    add(db, options={"include.schema.changes": True, "on.rewrite": "announce"})
+    subscribed(db, upstream, "TRUNCATE visit_a")
+    db.flush()
+    announced = state(db, TOPIC)
+    wait_until(lambda: outcomes(db) == ["unchanged", "announced"], "the announcement")
+    assert announced[0] == "replicating" and truncates(db) == 0
+
+    db.sql("SELECT cdc.changelog_resync('visit', reset => true)")
+    db.flush()
+    assert state(db, TOPIC) == ("replicating", None)
+    db.sql("TRUNCATE visit_b")
+    assert state(db, TOPIC) == announced
+
+
+def test_a_truncate_by_a_subscription_is_announced_after_a_resync_without_reset(db, upstream):
+    add(db, options={"on.rewrite": "announce"})
+    with frozen(db.value("SELECT pid FROM cdc.status WHERE worker = 'capture'")):
+        subscribed(db, upstream, "TRUNCATE visit_a")
+        db.sql("SELECT cdc.changelog_resync('visit')")
+    db.flush()
+    assert "reset => true" in state(db, TOPIC)[1]
+
+
+@pytest.mark.parametrize("on_rewrite", ["copy", "announce"])
+def test_rows_that_a_subscription_leaves_in_a_delimited_topic_are_told(db, upstream, on_rewrite):
+    call = "SELECT cdc.changelog_add('visit', 's', format => 'delimited', options => %s)"
+    db.sql(call, {"on.rewrite": on_rewrite})
+    db.flush()
+    subscribed(db, upstream, "TRUNCATE visit_a")
+    db.flush()
+    assert "may keep rows" in state(db, TOPIC)[1]
+    db.sql("SELECT cdc.changelog_resync('visit')")
+    db.flush()
+    assert state(db, TOPIC) == ("replicating", None)
+
+
+def test_a_truncate_by_a_subscription_outlasts_a_lock_and_a_restart(db, upstream):
+    add(db)
+    db.sql("CREATE TABLE other (id int PRIMARY KEY); SELECT cdc.changelog_add('other', 's')")
+    db.flush()
+    with db.session() as editor:
+        editor.sql("BEGIN; SELECT cdc.changelog_pause('visit')")
+        subscribed(db, upstream, "TRUNCATE visit_a")
+        for number in (1, 2):
+            db.sql("INSERT INTO other VALUES (%s)", number)
+            db.wait_for("SELECT count(*) FROM cdc.topic_read('s:public.other')", equals=number)
+            restart_publisher(db)
+        editor.sql("ROLLBACK")
+    db.flush()
+    assert replay(db.read(TOPIC)) == db.table("visit")
+    assert truncates(db) == 1
+
+
+@pytest.mark.parametrize("on_rewrite", ["copy", "announce"])
+def test_a_truncate_by_a_subscription_is_not_followed_again_on_replay(db, upstream, on_rewrite):
+    """The request that a locked changelog keeps waiting holds the slot back for both."""
+    add(db, options={"on.rewrite": on_rewrite})
+    db.sql("SELECT cdc.changelog_add('visit', 's:held')")
+    db.flush()
+    with db.session() as editor:
+        editor.sql("BEGIN; SELECT cdc.changelog_pause(changelog => 's:held')")
+        subscribed(db, upstream, "TRUNCATE visit_a")
+        if on_rewrite == "announce":
+            wait_until(lambda: state(db, TOPIC)[1], "the remark")
+            db.sql("SELECT cdc.changelog_resync(changelog => %s, reset => true)", TOPIC)
+        wait_until(lambda: truncates(db) == 1, "the truncate record")
+        db.wait_for_state(TOPIC, "replicating")
+        restart_publisher(db)
+        editor.sql("ROLLBACK")
+    db.flush()
+    assert truncates(db) == 1 and state(db, TOPIC) == ("replicating", None)
+    assert replay(db.read(TOPIC)) == replay(db.read("s:held")) == db.table("visit")
+
+
+def restart_publisher(db):
+    query = """SELECT max(pid) FROM pg_stat_activity
+               WHERE backend_type = 'cdc publisher' AND datname = current_database()"""
+    pid = wait_until(lambda: db.value(query), "the publisher")
+    db.sql("SELECT pg_terminate_backend(%s, 60000)", pid)
 
 
 def test_replica_identity_is_checked_on_every_leaf(db):

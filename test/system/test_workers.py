@@ -1,6 +1,5 @@
 """The launcher, its workers, and the slot that follows committed configuration."""
 
-import shutil
 from pathlib import Path
 
 import pytest
@@ -179,54 +178,3 @@ def test_lag_time_grows_while_capture_is_down(db, server):
     assert db.value(f"SELECT ({lag}) BETWEEN '100 ms' AND clock_timestamp() + '1 ms' - %s", before)
     server.set({"cdc.enabled": None})
     db.wait_for(f"SELECT ({lag}) = '0'")
-
-
-def clone_with_a_topic(new_server, kafka):
-    """A stopped server that feeds Kafka, and a copy of it: their sessions, and the topic."""
-    original = new_server()
-    db = original.create_database()
-    stream = kafka.unique()
-    db.sql("SELECT cdc.gateway_create('prod', brokers => %s)", kafka.brokers)
-    capture_orders(db, f", gateway => 'prod', topic_prefix => '{stream}.'")
-    original.stop()
-    clone = new_server(start=False)
-    shutil.rmtree(clone.data)
-    clone.run("/bin/cp", "-aT", original.data, clone.data)
-    clone.configure({"port": clone.port})
-    return db, clone.database(db.name), f"{stream}.public.orders"
-
-
-def test_a_copy_of_the_server_does_not_duel_for_a_topic(new_server, kafka):
-    db, staging, topic = clone_with_a_topic(new_server, kafka)
-    db.server.start()
-    db.sql("INSERT INTO orders VALUES (1, 'original')")
-    db.flush()
-
-    staging.server.start()
-    staging.sql("INSERT INTO orders VALUES (1, 'staging')")
-    staging.wait_for_state("shop:public.orders", "lost")
-    db.sql("INSERT INTO orders VALUES (2, 'original')")
-    db.flush()
-    assert replay(kafka.read(topic)) == db.table("orders")
-
-
-def test_a_server_does_not_take_the_progress_of_its_copy_for_its_own(new_server, kafka):
-    """Though its own WAL has gone further, so that the position alone could be its own."""
-    db, staging, topic = clone_with_a_topic(new_server, kafka)
-    staging.server.start()
-    staging.sql("CREATE TABLE noise AS SELECT generate_series(1, 1000)")
-    staging.sql("INSERT INTO orders VALUES (1, 'staging')")
-    staging.flush()
-
-    db.server.configure({"cdc.enabled": "off"})
-    db.server.start()
-    db.sql("INSERT INTO orders VALUES (2, 'original')")
-    db.sql("CREATE TABLE noise AS SELECT generate_series(1, 20000)")
-    db.server.set({"cdc.enabled": "on"})
-    db.wait_for_state("shop:public.orders", "lost")
-
-    db.sql("SELECT cdc.changelog_resync('orders')")
-    db.flush()
-    staging.sql("INSERT INTO orders VALUES (3, 'staging')")
-    staging.wait_for_state("shop:public.orders", "lost")
-    assert replay(kafka.read(topic)) == db.table("orders")
