@@ -107,18 +107,27 @@ CREATE TABLE cdc.changelog (
     transaction_topic_id integer NOT NULL,
     copy_id              bigint NOT NULL,
     copy_reset           boolean NOT NULL,
+    copy_awaits_writers  boolean NOT NULL,
     paused               boolean NOT NULL,
     attempt              integer NOT NULL,
-    skip_through         text,
     use_existing_topic   boolean NOT NULL,
     take_over            boolean NOT NULL,
     stale_rows           boolean NOT NULL,
+    skip_through         text,
     lost_reason          text,
     misfit               text,
     divergence           text
 ) WITH (user_catalog_table = true, toast_tuple_target = 8160);
 CREATE INDEX changelog_source ON cdc.changelog (source);
 COMMENT ON TABLE cdc.changelog IS 'what feeds each topic';
+
+CREATE TABLE cdc.changelog_draft (
+    LIKE cdc.changelog,
+    xid   bigint NOT NULL,
+    parts integer NOT NULL,
+    PRIMARY KEY (topic_id, xid)
+) WITH (user_catalog_table = true, toast_tuple_target = 8160);
+COMMENT ON TABLE cdc.changelog_draft IS 'what the DDL of an open transaction has made of a changelog';
 
 CREATE TABLE cdc.topic_schema (
     topic_id  integer NOT NULL,
@@ -548,6 +557,8 @@ CREATE TABLE cdc.table_version (
     changed_by    name NOT NULL,
     change        text NOT NULL,
     definition    jsonb NOT NULL,
+    previous      integer NOT NULL,
+    columns_from  integer NOT NULL,
     PRIMARY KEY (table_id, version)
 );
 CREATE INDEX table_version_name ON cdc.table_version (relation_name);
@@ -587,6 +598,14 @@ COMMENT ON FUNCTION cdc.catalog_verify IS 'checks the catalog, and each newest d
 CREATE FUNCTION cdc.catalog_ddl()
     RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_catalog_ddl';
 COMMENT ON FUNCTION cdc.catalog_ddl IS 'the DDL of the tables that hold the catalog';
+
+CREATE FUNCTION cdc.generation_text(relation oid, expression pg_node_tree) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'cdc_generation_text';
+CREATE FUNCTION cdc.partition_key_text(relation oid) RETURNS text
+    LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'cdc_partition_key_text';
+REVOKE ALL ON FUNCTION cdc.generation_text, cdc.partition_key_text FROM PUBLIC;
+COMMENT ON FUNCTION cdc.generation_text IS 'internal: as pg_get_expr, without a lock on the table';
+COMMENT ON FUNCTION cdc.partition_key_text IS 'internal: as pg_get_partkeydef, without a lock on the table';
 
 -- Consuming.
 
@@ -938,6 +957,7 @@ CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.gateway EXECUTE 
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.stream EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.topic EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.changelog EXECUTE FUNCTION cdc.check_writer();
+CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.changelog_draft EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.role_grant EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.followed_table EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.consumer EXECUTE FUNCTION cdc.check_writer();

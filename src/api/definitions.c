@@ -32,6 +32,8 @@ PG_FUNCTION_INFO_V1(cdc_catalog_snapshot);
 PG_FUNCTION_INFO_V1(cdc_catalog_unregister);
 PG_FUNCTION_INFO_V1(cdc_catalog_verify);
 PG_FUNCTION_INFO_V1(cdc_catalog_ddl);
+PG_FUNCTION_INFO_V1(cdc_generation_text);
+PG_FUNCTION_INFO_V1(cdc_partition_key_text);
 
 static bool
 relation_exists(Oid relation)
@@ -344,7 +346,7 @@ cdc_catalog_unregister(PG_FUNCTION_ARGS)
 	if (OidIsValid(table->source))
 	{
 		LockRelationOid(table->source, ShareUpdateExclusiveLock);
-		(void) followed_table_lock(table->source);
+		followed_table_lock(table->source, LOCK_FOR_CALL);
 	}
 	if (has_changelog(table))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
@@ -414,4 +416,26 @@ cdc_catalog_ddl(PG_FUNCTION_ARGS)
 	dump_separately(definition_of_table(own_relation("table_version")), &out);
 	appendStringInfo(&out, "\n%s", definition_catalog_indexes());
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.data, out.len));
+}
+
+static Datum
+text_or_null(FunctionCallInfo fcinfo, const char *text)
+{
+	if (text == NULL)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(text));
+}
+
+Datum
+cdc_generation_text(PG_FUNCTION_ARGS)
+{
+	Node *expression = stringToNode(text_to_cstring(PG_GETARG_TEXT_PP(1)));
+
+	return text_or_null(fcinfo, generation_text(PG_GETARG_OID(0), expression));
+}
+
+Datum
+cdc_partition_key_text(PG_FUNCTION_ARGS)
+{
+	return text_or_null(fcinfo, partition_key_text(PG_GETARG_OID(0)));
 }

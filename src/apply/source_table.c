@@ -124,6 +124,32 @@ describe_column(SourceColumn *column, const SourceVersion *newest, const Changel
 	column->is_sent &= get_attgenerated(changelog->source, number) != 'v';
 }
 
+static const SourceVersion *
+columns_as_of(const SourceTable *table, int32 version)
+{
+	ListCell *cell;
+
+	foreach (cell, table && version <= table->version ? table->history : NIL)
+	{
+		if (((const SourceVersion *) lfirst(cell))->version <= version)
+			return lfirst(cell);
+	}
+	return NULL;
+}
+
+/* Its transaction did not see another that was changing the columns, under an earlier number. */
+static SourceVersion *
+version_beside(const SourceTable *table, const TableVersion *recorded)
+{
+	const SourceVersion *seen = columns_as_of(table, recorded->columns_from);
+	SourceVersion *version = palloc0(sizeof(SourceVersion));
+
+	if (seen)
+		*version = *seen;
+	version->version = recorded->version;
+	return version;
+}
+
 static SourceTable *
 load_table(const Changelog *changelog)
 {
@@ -132,16 +158,22 @@ load_table(const Changelog *changelog)
 	List *recorded = followed ? table_versions_of_columns(followed) : NIL;
 	SourceVersion *newest = NULL;
 	SourceTable *table = palloc0(sizeof(SourceTable));
+	int32 columns_from = 0;
 	ListCell *cell;
 
 	foreach (cell, recorded)
 	{
-		newest = follow_version(newest, table_version_get(followed, lfirst_int(cell)), changelog);
-		table->history = lcons(newest, table->history);
+		const TableVersion *version = table_version_get(followed, lfirst_int(cell));
+		bool is_behind = version->columns_from < columns_from;
+
+		if (!is_behind)
+			newest = follow_version(newest, version, changelog);
+		table->history = lcons(is_behind ? version_beside(table, version) : newest, table->history);
+		table->version = version->version;
+		columns_from = Max(columns_from, version->columns_from);
 	}
 	if (newest == NULL)
 		return NULL;
-	table->version = newest->version;
 	table->columns = newest->columns;
 	foreach (cell, table->columns)
 		describe_column(lfirst(cell), newest, changelog);
@@ -182,19 +214,6 @@ source_table(SourceCache *cache, int32 version)
 		MemoryContextSwitchTo(caller);
 	}
 	return cache->topic_id != 0 ? cache->table : NULL;
-}
-
-static const SourceVersion *
-columns_as_of(const SourceTable *table, int32 version)
-{
-	ListCell *cell;
-
-	foreach (cell, table && version <= table->version ? table->history : NIL)
-	{
-		if (((const SourceVersion *) lfirst(cell))->version <= version)
-			return lfirst(cell);
-	}
-	return NULL;
 }
 
 const SourceColumn *

@@ -26,6 +26,7 @@
 #define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
 #define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
+#define cdc_lock_holder(instance) ((instance)->vxid)
 #else
 #define cdc_change_tuple(logged) ((logged) ? &(logged)->tuple : NULL)
 #define cdc_json_lexer(text, len, encoding, unescape) \
@@ -37,6 +38,7 @@
 #define cdc_slot_was_synced(slot) false
 #define cdc_standby_slots_caught_up(lsn) true
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false)
+#define cdc_lock_holder(instance) ((VirtualTransactionId){(instance)->backend, (instance)->lxid})
 #endif
 
 #if PG_VERSION_NUM >= 160000
@@ -46,6 +48,8 @@
 #define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
+#define CDC_CHECK_PERMS_PARAMETERS List *range_table, List *permissions, bool report
+#define CDC_CHECK_PERMS_ARGUMENTS range_table, permissions, report
 #else
 #define cdc_slot_is_invalidated(slot) XLogRecPtrIsInvalid((slot)->data.restart_lsn)
 #define cdc_insert_index_tuples(result, slot, estate) \
@@ -53,6 +57,8 @@
 #define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
 #define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
+#define CDC_CHECK_PERMS_PARAMETERS List *range_table, bool report
+#define CDC_CHECK_PERMS_ARGUMENTS range_table, report
 #endif
 
 #if PG_VERSION_NUM >= 180000

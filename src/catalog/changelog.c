@@ -4,37 +4,24 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/stratnum.h"
-#include "access/table.h"
 #include "mb/pg_wchar.h"
 #include "storage/lmgr.h"
-#include "utils/fmgroids.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "catalog/changelog.h"
-#include "catalog/provenance.h"
-#include "catalog/outbox.h"
+#include "catalog/changelog_draft.h"
+#include "catalog/definition_history.h"
 #include "catalog/names.h"
-
-#define ANUM_TOPIC_ID 1
-#define ANUM_SOURCE 3
+#include "catalog/outbox.h"
+#include "catalog/provenance.h"
+#include "catalog/rows.h"
+#include "ipc/shared.h"
 
 /* What a page has room for besides a row's header, fixed columns, skip_through and padding. */
 #define MAX_ROW_BYTES 7900
 
-#define COLUMNS \
-	"(topic_id, kind, source, source_name, epoch, removed, format, server_name, external_name, " \
-	"compact, columns, exclude_columns, key_columns, once_nullable, filter, mask, options, " \
-	"mask_salt, key_signature, table_version, transaction_topic_id, copy_id, copy_reset, " \
-	"paused, attempt, use_existing_topic, take_over, stale_rows, skip_through, lost_reason, " \
-	"misfit, divergence)"
 #define PARAMETERS \
 	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
 	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32)"
@@ -71,6 +58,7 @@ changelog_from_row(const Row *row)
 							 .transaction_topic_id = row_int32(row, "transaction_topic_id"),
 							 .copy_id = row_int64(row, "copy_id"),
 							 .copy_reset = row_bool(row, "copy_reset"),
+							 .copy_awaits_writers = row_bool(row, "copy_awaits_writers"),
 							 .paused = row_bool(row, "paused"),
 							 .attempt = row_int32(row, "attempt"),
 							 .skip_through = position_from_text(row_text(row, "skip_through")),
@@ -83,72 +71,24 @@ changelog_from_row(const Row *row)
 	return changelog;
 }
 
-/*
- * Under a historic snapshot the server finds the present file of a user catalog
- * table, but not those of its indexes. After VACUUM FULL or REINDEX, the file
- * that an index had at the time is gone. The caller has locked the index.
- */
-static bool
-index_is_readable(Oid oid)
-{
-	Relation index;
-	Relation classes;
-	Snapshot present;
-	ScanKeyData key;
-	SysScanDesc scan;
-	HeapTuple tuple;
-	bool readable;
-
-	if (!HistoricSnapshotActive())
-		return true;
-	index = index_open(oid, NoLock);
-	classes = table_open(RelationRelationId, AccessShareLock);
-	present = RegisterSnapshot(GetNonHistoricCatalogSnapshot(RelationRelationId));
-	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(oid));
-	scan = systable_beginscan(classes, ClassOidIndexId, true, present, 1, &key);
-	tuple = systable_getnext(scan);
-	readable = HeapTupleIsValid(tuple) &&
-			   ((Form_pg_class) GETSTRUCT(tuple))->relfilenode == index->rd_rel->relfilenode;
-	systable_endscan(scan);
-	UnregisterSnapshot(present);
-	table_close(classes, AccessShareLock);
-	index_close(index, NoLock);
-	return readable;
-}
-
-/* Reads under the catalog snapshot: the historic one while decoding, else the latest. */
+/* As this transaction sees them. Frees the rows. */
 static List *
-scan_changelogs(const char *index_name, AttrNumber column, RegProcedure equals, Datum value)
+changelogs_from_rows(List *rows)
 {
-	Oid relid = own_relation("changelog");
 	List *changelogs = NIL;
-	Oid index;
-	ScanKeyData key;
-	SysScanDesc scan;
-	Relation table;
-	Row row;
+	ListCell *cell;
 
-	table = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
-	if (table == NULL)
-		return NIL;
-	row.desc = RelationGetDescr(table);
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, equals, value);
-	index = own_relation(index_name);
-	LockRelationOid(index, AccessShareLock);
-	scan = systable_beginscan(table, index, index_is_readable(index), NULL, 1, &key);
-	while ((row.tuple = systable_getnext(scan)) != NULL)
-		changelogs = lappend(changelogs, changelog_from_row(&row));
-	systable_endscan(scan);
-	UnlockRelationOid(index, AccessShareLock);
-	table_close(table, AccessShareLock);
+	foreach (cell, rows)
+		changelogs = lappend(changelogs, draft_apply(changelog_from_row(lfirst(cell))));
+	rows_free(rows);
 	return changelogs;
 }
 
 Changelog *
 changelog_by_topic(int32 topic_id)
 {
-	List *found =
-		scan_changelogs("changelog_pkey", ANUM_TOPIC_ID, F_INT4EQ, Int32GetDatum(topic_id));
+	List *found = changelogs_from_rows(
+		rows_find_if_installed("changelog", "changelog_pkey", arg_int32(topic_id)));
 
 	return found ? linitial(found) : NULL;
 }
@@ -163,9 +103,14 @@ compare_topic_ids(const ListCell *a, const ListCell *b)
 List *
 changelogs_of_table(Oid source)
 {
-	List *found =
-		scan_changelogs("changelog_source", ANUM_SOURCE, F_OIDEQ, ObjectIdGetDatum(source));
+	List *found = changelogs_from_rows(
+		rows_find_if_installed("changelog", "changelog_source", arg_oid(source)));
+	ListCell *cell;
 
+	/* A draft may say that the table is dropped. */
+	foreach (cell, found)
+		if (((Changelog *) lfirst(cell))->source != source)
+			found = foreach_delete_current(found, cell);
 	list_sort(found, compare_topic_ids);
 	return found;
 }
@@ -177,7 +122,7 @@ changelogs_all(void)
 	ListCell *cell;
 
 	foreach (cell, changelogs)
-		lfirst(cell) = changelog_from_row(lfirst(cell));
+		lfirst(cell) = draft_apply(changelog_from_row(lfirst(cell)));
 	return changelogs;
 }
 
@@ -186,9 +131,13 @@ changelog_lock(int32 topic_id)
 {
 	const Changelog *unlocked = changelog_by_topic(topic_id);
 
-	/* DDL locks the table and then this row. The same order here avoids a deadlock with it. */
+	/* In the order in which DDL takes them. */
 	if (unlocked && OidIsValid(unlocked->source))
+	{
 		LockRelationOid(unlocked->source, AccessShareLock);
+		followed_table_lock(unlocked->source, LOCK_FOR_CALL);
+	}
+	draft_settle(topic_id);
 	return changelog_from_row(sql_row(
 		"SELECT * FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE", arg_int32(topic_id)));
 }
@@ -228,18 +177,17 @@ fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
 		args[i] = clipped_text(notes[i - first_note], (MAX_ROW_BYTES - size) / lengthof(notes));
 }
 
-static void
-invalidate_source(Oid source)
+void
+changelog_invalidate_source(Oid source)
 {
 	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(source)))
 		CacheInvalidateRelcacheByRelid(source);
 }
 
 void
-changelog_store(const Changelog *changelog)
+changelog_to_values(const Changelog *changelog, SqlArg *values)
 {
-	const Changelog *former = changelog_by_topic(changelog->topic_id);
-	SqlArg args[] = {
+	SqlArg args[CHANGELOG_COLUMNS] = {
 		arg_int32(changelog->topic_id),
 		{CHAROID, CharGetDatum((char) changelog->kind), false},
 		arg_oid(changelog->source),
@@ -263,6 +211,7 @@ changelog_store(const Changelog *changelog)
 		arg_int32(changelog->transaction_topic_id),
 		arg_int64(changelog->copy_id),
 		arg_bool(changelog->copy_reset),
+		arg_bool(changelog->copy_awaits_writers),
 		arg_bool(changelog->paused),
 		arg_int32(changelog->attempt),
 		arg_bool(changelog->use_existing_topic),
@@ -274,21 +223,54 @@ changelog_store(const Changelog *changelog)
 		arg_text(changelog->divergence)};
 
 	fit_in_line(changelog, args, lengthof(args));
-	if (former && former->epoch != changelog->epoch)
-		outbox_lock_topic(changelog->topic_id);
+	memcpy(values, args, sizeof(args));
+}
 
-	/* A table that serves as a catalog takes no ON CONFLICT. */
-	sql_count(former ? "UPDATE cdc.changelog SET " COLUMNS " = " PARAMETERS " WHERE topic_id = $1" :
-					   "INSERT INTO cdc.changelog " COLUMNS " VALUES " PARAMETERS,
-			  args, lengthof(args));
+void
+changelog_update(const Row *row, const Changelog *changelog)
+{
+	SqlArg values[CHANGELOG_COLUMNS];
+
+	changelog_to_values(changelog, values);
+	row_update(row, values, CHANGELOG_COLUMNS);
+	config_changed_at_commit();
+	changelog_invalidate_source(row_oid(row, "source"));
+	changelog_invalidate_source(changelog->source);
+}
+
+static void
+insert_changelog(const Changelog *changelog)
+{
+	SqlArg values[CHANGELOG_COLUMNS];
+
+	changelog_to_values(changelog, values);
+	sql_count("INSERT INTO cdc.changelog VALUES " PARAMETERS, values, CHANGELOG_COLUMNS);
 
 	/* After the insertion, which has waited for anyone who is claiming the topic. */
-	if (former == NULL)
-		topic_check_writable(changelog->topic_id);
+	topic_check_writable(changelog->topic_id);
+	changelog_invalidate_source(changelog->source);
+}
 
-	invalidate_source(changelog->source);
+Row *
+changelog_lock_row(int32 topic_id)
+{
+	const Row *row = row_find("changelog", "changelog_pkey", arg_int32(topic_id));
+
+	return row ? row_lock(row) : NULL;
+}
+
+void
+changelog_store(const Changelog *changelog)
+{
+	const Row *former = changelog_lock_row(changelog->topic_id);
+
+	draft_discard(changelog->topic_id);
+	if (former && row_int64(former, "epoch") != changelog->epoch)
+		outbox_lock_topic(changelog->topic_id);
 	if (former)
-		invalidate_source(former->source);
+		changelog_update(former, changelog);
+	else
+		insert_changelog(changelog);
 }
 
 bool
@@ -296,4 +278,21 @@ changelog_sends_column(const Changelog *changelog, const char *column)
 {
 	return (changelog->columns == NIL || has_name(changelog->columns, column)) &&
 		   !has_name(changelog->exclude_columns, column);
+}
+
+/* The first remark stays, unless its remedy would no longer do. */
+void
+changelog_note_divergence(Changelog *changelog, char *remark, bool stale_rows)
+{
+	if (changelog->divergence == NULL || (stale_rows && !changelog->stale_rows))
+		changelog->divergence = remark;
+	changelog->stale_rows |= stale_rows;
+}
+
+void
+changelog_end_with_table(Changelog *changelog)
+{
+	changelog->source = InvalidOid;
+	changelog->misfit = changelog->divergence = NULL;
+	changelog->stale_rows = false;
 }

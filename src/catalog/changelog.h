@@ -4,8 +4,8 @@
  *
  * A topic has at most one, so a changelog is known by its topic's id. Capture
  * reads the row as of each change, so it holds all that encoding needs. Users'
- * transactions write it, and workers/departures.c in the stead of one; what the
- * workers find is in topic_state.h.
+ * transactions write it, and workers/departures.c in the stead of one. DDL goes
+ * by way of changelog_draft.h. What the workers find is in topic_state.h.
  *
  * Removing a changelog only marks the row, so that what was captured before is
  * still delivered. The row goes with its topic, and a later add takes it over.
@@ -56,6 +56,7 @@ typedef struct Changelog
 	/* What is asked of the workers. */
 	int64 copy_id;	 /* a copy is due while this exceeds TopicState.copied_id */
 	bool copy_reset; /* it starts with a truncate record */
+	bool copy_awaits_writers; /* what called for it did not wait for the table's writers */
 	bool paused;
 	int32 attempt;		   /* raising it leaves the state "failed" */
 	Position skip_through; /* records up to here are dropped, not delivered */
@@ -80,6 +81,10 @@ extern Changelog *changelog_from_row(const Row *row);
 /* Whether "columns" and "exclude_columns" let the column through. */
 extern bool changelog_sends_column(const Changelog *changelog, const char *column);
 
+/* These change only the struct. */
+extern void changelog_note_divergence(Changelog *changelog, char *remark, bool stale_rows);
+extern void changelog_end_with_table(Changelog *changelog);
+
 /*
  * Inserts or replaces the row, and invalidates the relcache entry of its source
  * (the former one too) so that capture notices. Refuses a definition that does
@@ -89,6 +94,15 @@ extern bool changelog_sends_column(const Changelog *changelog, const char *colum
  * hold a lock on the table and its partitions that keeps writers out.
  */
 extern void changelog_store(const Changelog *changelog);
+
+/* Also waits for the open transactions that have altered its table, and keeps others out. */
 extern Changelog *changelog_lock(int32 topic_id);
+
+/* The parts of changelog_store(), for drafts. */
+#define CHANGELOG_COLUMNS 33
+extern void changelog_to_values(const Changelog *changelog, SqlArg *values);
+extern Row *changelog_lock_row(int32 topic_id);
+extern void changelog_update(const Row *row, const Changelog *changelog);
+extern void changelog_invalidate_source(Oid source);
 
 #endif

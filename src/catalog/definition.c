@@ -17,29 +17,12 @@
 	" WHERE i.indrelid = c.oid AND " condition " AND k.place <= i.indnkeyatts" \
 	"  AND a.attrelid = c.oid AND a.attnum = k.attnum)"
 
-/*
- * The partition key of pg_class row "c". pg_get_partkeydef() would wait for DDL
- * on a partition that has partitions, so a key of plain columns is spelt out here.
- */
-#define PARTITION_KEY \
-	"(SELECT CASE WHEN bool_and(o.opcdefault AND a.attcollation IS NOT DISTINCT FROM k.coll)" \
-	"  THEN format('%s (%s)'," \
-	"   CASE p.partstrat WHEN 'h' THEN 'HASH' WHEN 'l' THEN 'LIST' ELSE 'RANGE' END," \
-	"   string_agg(quote_ident(a.attname), ', ' ORDER BY k.place))" \
-	"  ELSE pg_get_partkeydef(c.oid) END" \
-	" FROM pg_partitioned_table p CROSS JOIN" \
-	"  unnest(p.partattrs::int2[], p.partclass::oid[], p.partcollation::oid[])" \
-	"   WITH ORDINALITY k (attnum, class, coll, place)" \
-	"  JOIN pg_opclass o ON o.oid = k.class" \
-	"  LEFT JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = k.attnum" \
-	" WHERE p.partrelid = c.oid GROUP BY p.partstrat)"
-
 /* What a table and a partition have in common, from pg_class row "c". */
 #define RELATION_FIELDS \
 	"'schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace)," \
 	"'name', c.relname," \
 	"'unlogged', nullif(c.relpersistence = 'u', false)," \
-	"'partition_key', CASE c.relkind WHEN 'p' THEN " PARTITION_KEY " END," \
+	"'partition_key', CASE c.relkind WHEN 'p' THEN cdc.partition_key_text(c.oid) END," \
 	"'replica_identity', CASE c.relreplident WHEN 'd' THEN 'default' WHEN 'f' THEN 'full'" \
 	"  WHEN 'i' THEN 'index' ELSE 'nothing' END," \
 	"'identity_columns', " INDEX_COLUMNS("i.indisreplident")
@@ -67,13 +50,18 @@
 	"    WHERE contypid = t.oid AND contype = 'c')) END)" \
 	" FROM used JOIN pg_type t USING (oid) WHERE t.typtype IN ('e', 'c', 'd'))"
 
+/* The text of default "d" of column "a". Given its table, pg_get_expr() would lock that. */
+#define DEFAULT_TEXT \
+	"CASE a.attgenerated WHEN '' THEN pg_get_expr(d.adbin, 0)" \
+	" ELSE cdc.generation_text(d.adrelid, d.adbin) END"
+
 /* Whether default "d" of column "a" is just what the type "serial" would give it. */
 #define IS_SERIAL \
 	"(SELECT true FROM pg_depend s" \
 	" WHERE s.refclassid = 'pg_class'::regclass AND s.refobjid = a.attrelid" \
 	"  AND s.refobjsubid = a.attnum AND s.classid = 'pg_class'::regclass AND s.deptype = 'a'" \
 	"  AND a.attnotnull AND a.atttypid IN ('int2'::regtype, 'int4'::regtype, 'int8'::regtype)" \
-	"  AND pg_get_expr(d.adbin, d.adrelid) = format('nextval(%L::regclass)', s.objid::regclass))"
+	"  AND " DEFAULT_TEXT " = format('nextval(%L::regclass)', s.objid::regclass))"
 
 #define COLUMNS \
 	"(SELECT coalesce(jsonb_agg(jsonb_build_object(" \
@@ -81,7 +69,7 @@
 	"  'not_null', a.attnotnull," \
 	"  'collation', (SELECT a.attcollation::regcollation::text FROM pg_type" \
 	"   WHERE oid = a.atttypid AND typcollation <> a.attcollation)," \
-	"  'default', pg_get_expr(d.adbin, d.adrelid)," \
+	"  'default', " DEFAULT_TEXT "," \
 	"  'generated', CASE a.attgenerated WHEN 's' THEN 'stored' WHEN 'v' THEN 'virtual' END," \
 	"  'identity', CASE a.attidentity WHEN 'a' THEN 'always' WHEN 'd' THEN 'by default' END," \
 	"  'serial', " IS_SERIAL "," \
@@ -266,6 +254,19 @@ bool
 definitions_equal(const TableDefinition *a, const TableDefinition *b)
 {
 	return compareJsonbContainers(&a->json->root, &b->json->root) == 0;
+}
+
+bool
+column_names_equal(const TableDefinition *a, const TableDefinition *b)
+{
+	const ListCell *left;
+	const ListCell *right;
+
+	forboth (left, a->columns, right, b->columns)
+		if (strcmp(((ColumnDefinition *) lfirst(left))->name,
+				   ((ColumnDefinition *) lfirst(right))->name) != 0)
+			return false;
+	return list_length(a->columns) == list_length(b->columns);
 }
 
 ColumnDefinition *

@@ -49,14 +49,21 @@ typedef struct TableDefinition
 	char *bound;
 } TableDefinition;
 
-/* Describes a table that the caller has locked. Locks no partition, unless its key is unusual. */
+/* Takes no lock on the table or its partitions. The caller has locked it, or its versions. */
 extern TableDefinition *definition_of_table(Oid table);
 
 extern TableDefinition *definition_from_json(Jsonb *json);
 extern bool definitions_equal(const TableDefinition *a, const TableDefinition *b);
+extern bool column_names_equal(const TableDefinition *a, const TableDefinition *b);
 
 /* NULL if there is none of that name. */
 extern ColumnDefinition *definition_column(const TableDefinition *definition, const char *name);
+
+/* definition_deparse.c */
+
+/* As pg_get_expr() and pg_get_partkeydef(), which lock the table. NULL if it is gone. */
+extern char *generation_text(Oid table, Node *expression);
+extern char *partition_key_text(Oid table);
 
 /* definition_diff.c */
 
@@ -67,7 +74,6 @@ typedef struct DefinitionDiff
 	bool only_lacks_keys; /* nothing changed, except that keys or identity indexes are gone */
 } DefinitionDiff;
 
-/* The definitions must differ. */
 extern DefinitionDiff definition_diff(const TableDefinition *old, const TableDefinition *new);
 
 /* definition_dump.c */

@@ -5,17 +5,23 @@
 #include "postgres.h"
 
 #include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
 #include "utils/snapmgr.h"
 
 #include "base/record.h"
 #include "catalog/definition_history.h"
+#include "catalog/rows.h"
 
 #define Anum_followed_table_source 2
+#define Anum_table_version_table_id 1
 
 /* SnapshotSelf takes no predicate locks, which could fail a serializable transaction. */
 static bool
@@ -86,15 +92,14 @@ followed_tables_all(void)
 FollowedTable *
 followed_table_by_id(int32 id)
 {
-	return followed_from_row(
-		sql_row("SELECT * FROM cdc.followed_table WHERE id = $1", arg_int32(id)));
+	return followed_from_row(row_find("followed_table", "followed_table_pkey", arg_int32(id)));
 }
 
 FollowedTable *
 followed_table_by_source(Oid source)
 {
 	return followed_from_row(
-		sql_row("SELECT * FROM cdc.followed_table WHERE source = $1", arg_oid(source)));
+		row_find("followed_table", "followed_table_source_key", arg_oid(source)));
 }
 
 List *
@@ -132,11 +137,34 @@ followed_table_of_changelog(const Changelog *changelog)
 				arg_timestamptz(record_time_to_timestamptz(changelog->epoch))));
 }
 
-FollowedTable *
-followed_table_lock(Oid source)
+void
+followed_table_lock(Oid source, LOCKMODE mode)
 {
-	return followed_from_row(
-		sql_row("SELECT * FROM cdc.followed_table WHERE source = $1 FOR UPDATE", arg_oid(source)));
+	LockDatabaseObject(own_relation("followed_table"), source, 0, mode);
+}
+
+void
+table_versions_lock(Oid source)
+{
+	int guc_level = NewGUCNestLevel();
+
+	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
+							 0, false);
+	LockDatabaseObject(own_relation("table_version"), source, 0, ExclusiveLock);
+	AtEOXact_GUC(false, guc_level);
+}
+
+void
+table_versions_unlock(Oid source)
+{
+	UnlockDatabaseObject(own_relation("table_version"), source, 0, ExclusiveLock);
+}
+
+void
+table_versions_await(Oid source)
+{
+	LockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
+	UnlockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
 }
 
 FollowedTable *
@@ -149,8 +177,8 @@ followed_table_insert(Oid source)
 void
 followed_table_set_dropped(const FollowedTable *table, Oid owner)
 {
-	sql_execute("UPDATE cdc.followed_table SET source = NULL, owner = $2 WHERE id = $1",
-				arg_int32(table->id), arg_oid(owner));
+	row_update(row_find("followed_table", "followed_table_pkey", arg_int32(table->id)),
+			   SQL_ARGS(arg_int32(table->id), arg_oid(InvalidOid), arg_oid(owner)));
 }
 
 void
@@ -164,36 +192,83 @@ static TableVersion *
 version_from_row(const Row *row)
 {
 	TableVersion *version;
+	bool isnull;
 
 	if (row == NULL)
 		return NULL;
 	version = palloc(sizeof(TableVersion));
 	version->version = row_int32(row, "version");
 	version->changed_at = row_int64(row, "changed_at");
-	version->changed_by = row_text(row, "changed_by");
+	version->changed_by = pstrdup(NameStr(*DatumGetName(row_datum(row, "changed_by", &isnull))));
 	version->change = row_text(row, "change");
 	version->definition = definition_from_json(row_jsonb(row, "definition"));
+	version->columns_from = row_int32(row, "columns_from");
 	return version;
 }
 
-#define VERSION_COLUMNS "version, changed_at, changed_by::text, change, definition"
+static bool
+are_all_found(VersionHeads heads, int32 own_from, int32 reached)
+{
+	return heads.committed != 0 && (heads.own != 0 || own_from == 0 || reached <= own_from);
+}
+
+/* A dirty snapshot shows what open transactions have added, and takes no predicate locks. */
+VersionHeads
+table_version_heads(const FollowedTable *table, int32 own_from)
+{
+	Relation versions = own_table_open("table_version", AccessShareLock, false);
+	Relation index = index_open(own_relation("table_version_pkey"), AccessShareLock);
+	Row row = {.desc = RelationGetDescr(versions)};
+	VersionHeads heads = {0};
+	SnapshotData dirty;
+	ScanKeyData key;
+	SysScanDesc scan;
+
+	InitDirtySnapshot(dirty);
+	ScanKeyInit(&key, Anum_table_version_table_id, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(table->id));
+	scan = systable_beginscan_ordered(versions, index, &dirty, 1, &key);
+	while ((row.tuple = systable_getnext_ordered(scan, BackwardScanDirection)) != NULL)
+	{
+		int32 number = row_int32(&row, "version");
+
+		CHECK_FOR_INTERRUPTS();
+		heads.taken = Max(heads.taken, number);
+		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row.tuple->t_data)))
+			heads.own = Max(heads.own, number);
+		else if (!TransactionIdIsValid(dirty.xmin))
+			heads.committed = Max(heads.committed, number);
+		if (are_all_found(heads, own_from, number))
+			break;
+	}
+	systable_endscan_ordered(scan);
+	index_close(index, AccessShareLock);
+	table_close(versions, NoLock);
+	return heads;
+}
 
 TableVersion *
 table_version_get(const FollowedTable *table, int32 version)
 {
-	return version_from_row(sql_row("SELECT " VERSION_COLUMNS " FROM cdc.table_version"
-									" WHERE table_id = $1 AND $2 IN (version, 0)"
-									" ORDER BY version DESC LIMIT 1",
-									arg_int32(table->id), arg_int32(version)));
+	if (version == 0)
+	{
+		VersionHeads heads = table_version_heads(table, 0);
+
+		version = Max(heads.own, heads.committed);
+	}
+	return version_from_row(
+		row_find("table_version", "table_version_pkey", arg_int32(table->id), arg_int32(version)));
 }
 
 List *
 table_versions_of_columns(const FollowedTable *table)
 {
 	List *rows =
-		sql_query("SELECT version FROM (SELECT version, change, max(version) OVER () AS newest "
-				  "FROM cdc.table_version WHERE table_id = $1) versions "
-				  "WHERE version IN (1, newest) OR change LIKE '%column%' ORDER BY version",
+		sql_query("SELECT version FROM (SELECT version, change, max(version) OVER () AS newest,"
+				  "  columns_from <> lag(columns_from) OVER (ORDER BY version) AS has_other_names"
+				  " FROM cdc.table_version WHERE table_id = $1) versions"
+				  " WHERE version IN (1, newest) OR has_other_names OR change LIKE '%column%'"
+				  " ORDER BY version",
 				  arg_int32(table->id));
 	List *numbers = NIL;
 	ListCell *cell;
@@ -206,22 +281,29 @@ table_versions_of_columns(const FollowedTable *table)
 bool
 table_versions_are_complete(const FollowedTable *table)
 {
-	return row_bool(sql_row("SELECT min(version) = 1 AND max(version) = count(*) AS complete"
-							" FROM cdc.table_version WHERE table_id = $1",
-							arg_int32(table->id)),
-					"complete");
+	return row_bool(
+		sql_row("SELECT min(version) = 1 AND array_agg(greatest(previous, 1)) <@ array_agg(version)"
+				" AS complete FROM cdc.table_version WHERE table_id = $1",
+				arg_int32(table->id)),
+		"complete");
 }
 
 TableVersion *
-table_version_add(const FollowedTable *table, const char *change, TableDefinition *definition)
+table_version_add(const FollowedTable *table, const TableVersion *base, const char *change,
+				  TableDefinition *definition)
 {
+	VersionHeads heads = table_version_heads(table, 0);
+	int32 number = heads.taken + 1;
+	bool keeps_columns = base && column_names_equal(base->definition, definition);
+
 	return version_from_row(
 		sql_row("INSERT INTO cdc.table_version"
-				" SELECT $1, coalesce(max(version), 0) + 1, $2, $3, clock_timestamp(), $4, $5, $6"
-				" FROM cdc.table_version WHERE table_id = $1 RETURNING " VERSION_COLUMNS,
-				arg_int32(table->id), arg_text(definition->schema), arg_text(definition->name),
-				arg_text(GetUserNameFromId(GetOuterUserId(), false)), arg_text(change),
-				arg_pointer(JSONBOID, definition->json)));
+				" VALUES ($1, $2, $3, $4, clock_timestamp(), $5, $6, $7, $8, $9) RETURNING *",
+				arg_int32(table->id), arg_int32(number), arg_text(definition->schema),
+				arg_text(definition->name), arg_text(GetUserNameFromId(GetOuterUserId(), false)),
+				arg_text(change), arg_pointer(JSONBOID, definition->json),
+				arg_int32(Max(heads.own, heads.committed)),
+				arg_int32(keeps_columns ? base->columns_from : number)));
 }
 
 const char *
@@ -235,7 +317,8 @@ definition_catalog_fault(void)
 				" WHEN EXISTS (SELECT FROM cdc.changelog c"
 				"  WHERE source IS NOT NULL AND NOT removed AND table_version IS DISTINCT FROM ("
 				"   SELECT max(version) FROM cdc.followed_table f"
-				"   JOIN cdc.table_version ON table_id = id WHERE f.source = c.source))"
+				"   JOIN cdc.table_version ON table_id = id WHERE f.source = c.source)"
+				"  AND topic_id NOT IN (SELECT topic_id FROM cdc.changelog_draft))"
 				" THEN 'a changelog does not name the newest version of its table'"
 				" WHEN (SELECT count(*) < 4 FROM pg_index WHERE indisvalid"
 				"  AND indrelid IN ('cdc.followed_table'::regclass, 'cdc.table_version'::regclass))"
@@ -272,7 +355,7 @@ name_remark(const Changelog *changelog)
 				  " JOIN pg_class c ON relnamespace = n.oid AND relname = relation_name"
 				  " WHERE table_id = $1 AND relkind IN ('r', 'p') AND c.oid IS DISTINCT FROM $2"
 				  "  AND NOT EXISTS (SELECT FROM cdc.table_version next WHERE next.table_id = $1"
-				  "   AND next.version = v.version + 1 AND next.changed_at < $3)"
+				  "   AND next.version > v.version AND next.changed_at < $3)"
 				  " ORDER BY version DESC LIMIT 1",
 				  arg_int32(table->id), arg_oid(table->source),
 				  arg_timestamptz(record_time_to_timestamptz(changelog->epoch)));

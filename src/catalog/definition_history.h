@@ -24,7 +24,19 @@ typedef struct TableVersion
 	char *changed_by;
 	char *change;
 	TableDefinition *definition;
+	int32 columns_from; /* the version that gave the columns these names: it, or one it builds on */
 } TableVersion;
+
+/*
+ * Transactions add versions side by side, so a table has several newest ones.
+ * Each is 0 if there is none. A commit leaves its own above all committed ones.
+ */
+typedef struct VersionHeads
+{
+	int32 own;		 /* of this transaction */
+	int32 committed; /* by another */
+	int32 taken;	 /* by anyone who has not rolled back */
+} VersionHeads;
 
 /*
  * These two are asked about everybody's DDL, so they run no query and keep no
@@ -46,8 +58,24 @@ extern List *schemas_with_followed_name(const char *name);
 /* The followed table that a changelog reads or read, or NULL. */
 extern FollowedTable *followed_table_of_changelog(const Changelog *changelog);
 
-/* Keeps others from adding versions. NULL if it is not followed. Lock the table first. */
-extern FollowedTable *followed_table_lock(Oid source);
+/*
+ * Until the transaction ends, keeps a table's DDL apart from the calls that
+ * manage it or its changelogs. Neither mode conflicts with itself.
+ */
+#define LOCK_FOR_DDL RowExclusiveLock
+#define LOCK_FOR_CALL ShareLock
+extern void followed_table_lock(Oid source, LOCKMODE mode);
+
+/*
+ * Keeps others from adding a version and from committing one, so the table's
+ * definition stands still although the table is not locked. Hold it only for a
+ * moment or for the commit, and take it last: lock_timeout does not apply.
+ */
+extern void table_versions_lock(Oid source);
+extern void table_versions_unlock(Oid source);
+
+/* A commit shows before it invalidates the caches. This brings them up to the versions seen. */
+extern void table_versions_await(Oid source);
 
 extern FollowedTable *followed_table_insert(Oid source);
 extern void followed_table_set_dropped(const FollowedTable *table, Oid owner);
@@ -56,14 +84,18 @@ extern void followed_table_delete(const FollowedTable *table);
 /* With 0 the newest. NULL if there is none, as halfway through a restore. */
 extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
 
-/* The numbers of the first, the newest, and those between that changed a column. In order. */
+/* An own version below the committed one is found only down to "own_from", unless that is 0. */
+extern VersionHeads table_version_heads(const FollowedTable *table, int32 own_from);
+
+/* The numbers of the first, the newest, and those between that differ in a column. In order. */
 extern List *table_versions_of_columns(const FollowedTable *table);
 
-/* Whether they run from 1 without a hole. */
+/* Whether each has the one that came before it. A number that was rolled back may be missing. */
 extern bool table_versions_are_complete(const FollowedTable *table);
 
-extern TableVersion *table_version_add(const FollowedTable *table, const char *change,
-									   TableDefinition *definition);
+/* "base" is the version that it builds on, or NULL. The caller has locked the versions. */
+extern TableVersion *table_version_add(const FollowedTable *table, const TableVersion *base,
+									   const char *change, TableDefinition *definition);
 
 /* What is wrong with the catalog's own tables, or NULL. Names no user's table. */
 extern const char *definition_catalog_fault(void);

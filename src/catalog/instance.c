@@ -14,7 +14,7 @@
 #include "base/position.h"
 #include "base/settings.h"
 #include "catalog/instance.h"
-#include "catalog/sql.h"
+#include "catalog/rows.h"
 #include "ipc/shared.h"
 
 #define SLOT_SUFFIX_DIGITS 12
@@ -78,11 +78,20 @@ was_made_here(const Row *row)
 		   row_oid(row, "table_oid") == own_relation("instance");
 }
 
+/* NULL until the publisher has found this slot. */
+static Row *
+state_of_slot(const char *slot_name)
+{
+	Row *row = row_find("slot_state", "slot_state_pkey");
+
+	return row && strcmp(row_text(row, "slot_name"), slot_name) == 0 ? row : NULL;
+}
+
 Instance *
 instance_get(void)
 {
-	Row *row = sql_row("SELECT i.*, s.timeline, s.lost_reason AS slot_lost_reason "
-					   "FROM cdc.instance i LEFT JOIN cdc.slot_state s USING (slot_name)");
+	const Row *row = row_find("instance", "instance_pkey");
+	const Row *slot;
 	Instance *instance = palloc0(sizeof(Instance));
 
 	if (row == NULL)
@@ -90,7 +99,8 @@ instance_get(void)
 	instance->slot_name = row_text(row, "slot_name");
 	instance->valid_from = row_int64(row, "valid_from");
 	instance->lost_reason = row_text(row, "lost_reason");
-	instance->timeline = (TimeLineID) row_int64(row, "timeline");
+	slot = state_of_slot(instance->slot_name);
+	instance->timeline = slot ? (TimeLineID) row_int64(slot, "timeline") : 0;
 
 	if (row_bool(row, "detached"))
 		instance->status = INSTANCE_DETACHED;
@@ -100,10 +110,10 @@ instance_get(void)
 		instance->lost_reason = "this database is a copy: it was restored, made from a template "
 								"or upgraded without cdc.detach()";
 	}
-	else if (!row_is_null(row, "slot_lost_reason"))
+	else if (slot && !row_is_null(slot, "lost_reason"))
 	{
 		instance->status = INSTANCE_LOST;
-		instance->lost_reason = row_text(row, "slot_lost_reason");
+		instance->lost_reason = row_text(slot, "lost_reason");
 	}
 	else if (instance->timeline != 0 || row_bool(row, "attached"))
 		instance->status = INSTANCE_READY;

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/htup_details.h"
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
@@ -73,6 +74,25 @@ own_relation(const char *name)
 	return OidIsValid(schema) ? get_relname_relid(name, schema) : InvalidOid;
 }
 
+static void
+report_not_installed(void)
+{
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+			errmsg("extension \"cdc\" is not installed in this database"),
+			errhint("Run CREATE EXTENSION cdc."));
+}
+
+Relation
+own_table_open(const char *name, LOCKMODE mode, bool missing_ok)
+{
+	Oid oid = own_relation(name);
+	Relation table = OidIsValid(oid) ? try_table_open(oid, mode) : NULL;
+
+	if (table == NULL && !missing_ok)
+		report_not_installed();
+	return table;
+}
+
 /* The owner of a table, since someone else may have made the schema. */
 static Oid
 extension_owner(void)
@@ -81,9 +101,7 @@ extension_owner(void)
 	Oid owner;
 
 	if (!HeapTupleIsValid(tuple))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("extension \"cdc\" is not installed in this database"),
-				errhint("Run CREATE EXTENSION cdc."));
+		report_not_installed();
 	owner = ((Form_pg_class) GETSTRUCT(tuple))->relowner;
 	ReleaseSysCache(tuple);
 	return owner;

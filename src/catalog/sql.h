@@ -14,7 +14,9 @@
 #include "access/tupdesc.h"
 #include "catalog/pg_type_d.h"
 #include "nodes/pg_list.h"
+#include "storage/lockdefs.h"
 #include "utils/jsonb.h"
+#include "utils/relcache.h"
 
 typedef struct SqlArg
 {
@@ -78,6 +80,7 @@ extern bool extension_is_installed(void);
 
 /* One of the extension's tables, indexes or sequences, or InvalidOid. */
 extern Oid own_relation(const char *name);
+extern Relation own_table_open(const char *name, LOCKMODE mode, bool missing_ok);
 
 /* Becomes the extension's owner, as above, until restore_user() or an error. */
 typedef struct SavedUser

@@ -8,7 +8,7 @@
 
 #include "catalog/instance.h"
 #include "catalog/rights.h"
-#include "catalog/sql.h"
+#include "catalog/rows.h"
 #include "catalog/stream.h"
 
 #define SALT_BYTES 16
@@ -40,7 +40,7 @@ stream_from_row(const Row *row)
 Stream *
 stream_by_id(int32 id)
 {
-	return stream_from_row(sql_row("SELECT * FROM cdc.stream WHERE id = $1", arg_int32(id)));
+	return stream_from_row(row_find("stream", "stream_pkey", arg_int32(id)));
 }
 
 Stream *

@@ -8,7 +8,7 @@
 
 #include "catalog/gateway.h"
 #include "catalog/names.h"
-#include "catalog/sql.h"
+#include "catalog/rows.h"
 #include "catalog/topic.h"
 
 static Topic *
@@ -30,14 +30,14 @@ topic_from_row(const Row *row)
 Topic *
 topic_by_id(int32 id)
 {
-	return topic_from_row(sql_row("SELECT * FROM cdc.topic WHERE id = $1", arg_int32(id)));
+	return topic_from_row(row_find("topic", "topic_pkey", arg_int32(id)));
 }
 
 Topic *
 topic_by_name(int32 stream_id, const char *name)
 {
-	return topic_from_row(sql_row("SELECT * FROM cdc.topic WHERE stream_id = $1 AND name = $2",
-								  arg_int32(stream_id), arg_text(name)));
+	return topic_from_row(
+		row_find("topic", "topic_stream_id_name_key", arg_int32(stream_id), arg_text(name)));
 }
 
 List *

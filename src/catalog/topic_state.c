@@ -4,12 +4,13 @@
  */
 #include "postgres.h"
 
+#include "catalog/rows.h"
 #include "catalog/topic_state.h"
 
 TopicState *
 topic_state_get(int32 topic_id)
 {
-	Row *row = sql_row("SELECT * FROM cdc.topic_state WHERE topic_id = $1", arg_int32(topic_id));
+	Row *row = row_find("topic_state", "topic_state_pkey", arg_int32(topic_id));
 	TopicState *state = palloc0(sizeof(TopicState));
 	bool isnull;
 
@@ -101,5 +102,6 @@ request_copy(Changelog *changelog, bool reset)
 
 	/* The copy that this one replaces may not have sent its truncate yet. */
 	changelog->copy_reset = reset || (is_due && changelog->copy_reset);
+	changelog->copy_awaits_writers &= is_due;
 	changelog->copy_id = epoch_after(changelog->copy_id);
 }

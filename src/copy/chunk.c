@@ -15,6 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/settings.h"
+#include "catalog/definition_history.h"
 #include "catalog/outbox.h"
 #include "copy/chunk.h"
 #include "copy/rows.h"
@@ -263,6 +264,17 @@ fill_chunk(Attempt *attempt)
 	}
 }
 
+/* DDL on a type does not wait for our lock on the table, and the rows may show some of it. */
+static void
+check_version_stands(const Chunk *chunk)
+{
+	const Changelog *now = changelog_by_topic(chunk->job->topic_id);
+
+	if (now && now->table_version != chunk->changelog->table_version)
+		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+				errmsg("the table was altered while a chunk was read"));
+}
+
 static void
 send_chunk(void *arg)
 {
@@ -277,9 +289,13 @@ send_chunk(void *arg)
 						   chunk->changelog->copy_id != job->state.copy_id;
 	if (!attempt->is_obsolete)
 	{
+		if (chunk->changelog->copy_awaits_writers && !job->state.begun)
+			old_writers_check(&job->old_writers, chunk->table);
 		begin_chunk(chunk);
+		table_versions_await(job->source);
 		prepare_encoder(chunk);
 		fill_chunk(attempt);
+		check_version_stands(chunk);
 		attempt->estimated_rows = copy_table_estimate_rows(chunk->table);
 		mark_chunk(chunk);
 	}

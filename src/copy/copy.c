@@ -46,6 +46,7 @@ static void
 remove_job(CopyJob *job)
 {
 	copy_let_go_of_snapshot(job);
+	old_writers_forget(&job->old_writers);
 	cursor_assign(&job->cursor, &(CopyCursor){0}, TopMemoryContext);
 	jobs = list_delete_ptr(jobs, job);
 	pfree(job);

@@ -2,7 +2,7 @@
  * adapt.c
  *		What DDL on a table means for its changelogs.
  *
- * Capture reads a changelog's row as of each change, so what is stored here
+ * Capture reads a changelog's draft as of each change, so what is stored here
  * holds from this point of the transaction on.
  */
 #include "postgres.h"
@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "utils/guc.h"
 
+#include "catalog/changelog_draft.h"
 #include "catalog/instance.h"
 #include "catalog/names.h"
 #include "catalog/topic.h"
@@ -118,7 +119,7 @@ follow_names(Changelog *changelog, const TableEvent *event)
 	changelog->source_name = definition->qualified_name;
 	changelog->table_version = event->version->version;
 	if (affected->dropped)
-		changelog->source = InvalidOid;
+		changelog_end_with_table(changelog);
 	if (affected->renamed_from)
 		rename_column(changelog, affected->renamed_from, affected->renamed_to);
 	foreach (cell, affected->dropped_columns)
@@ -213,13 +214,9 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 	char *gap = cause_of_gap(event->version->definition);
 
 	if (event->table == NULL)
-	{
-		changelog->misfit = changelog->divergence = NULL;
-		changelog->stale_rows = false;
 		ereport(NOTICE, errmsg("changelog \"%s\" ends with its table", address_of(changelog)),
 				errhint("Call cdc.changelog_move() to go on with another table, or "
 						"cdc.changelog_remove()."));
-	}
 	else if (changelog->lost_reason == NULL && gap)
 		lose(changelog, gap, "Undo that");
 	else if (!awaits_resync(changelog))
@@ -232,36 +229,39 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 	return ROWS_UNCHANGED;
 }
 
+/* The lists are changed in place, so "known_nullable" is how long that one was. */
+static int
+changed_parts(const Changelog *before, const Changelog *after, const Affected *affected,
+			  int known_nullable)
+{
+	int parts = 0;
+
+	if (after->table_version != before->table_version)
+		parts |= DRAFT_VERSION;
+	if (affected->renamed_from || affected->dropped_columns ||
+		list_length(after->once_nullable) != known_nullable)
+		parts |= DRAFT_NAMES;
+	if (after->copy_id != before->copy_id)
+		parts |= DRAFT_COPY;
+	if (after->misfit != before->misfit)
+		parts |= DRAFT_MISFIT;
+	return parts;
+}
+
 static void
 adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
 {
+	Changelog before = *changelog;
+	int known_nullable = list_length(changelog->once_nullable);
 	RowsOutcome rows;
 
 	follow_names(changelog, event);
 	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
 		remember_nullable(changelog, event);
 	rows = changelog->removed ? ROWS_UNCHANGED : decide_future(changelog, event, rewrite);
-	changelog_store(changelog);
+	draft_store(changelog, changed_parts(&before, changelog, event->affected, known_nullable));
 	if (!changelog->removed && (event->is_new_version || rows != ROWS_UNCHANGED))
 		publish_schema_change(changelog, event->version, rows);
-}
-
-/* Without those that were moved or deleted while this waited. */
-static List *
-lock_changelogs(Oid table)
-{
-	List *changelogs = changelogs_of_table(table);
-	List *locked = NIL;
-	ListCell *cell;
-
-	foreach (cell, changelogs)
-	{
-		Changelog *changelog = changelog_lock(((Changelog *) lfirst(cell))->topic_id);
-
-		if (changelog && changelog->source == table)
-			locked = lappend(locked, changelog);
-	}
-	return locked;
 }
 
 /* The names count apart from the version, which DDL in an event trigger may have recorded. */
@@ -314,7 +314,7 @@ adapt_changelogs(const TableEvent *event)
 
 	if (!changes_names_or_keys(event) && rewrite == NULL)
 		return;
-	changelogs = lock_changelogs(event->affected->table);
+	changelogs = changelogs_of_table(event->affected->table);
 	foreach (cell, changelogs)
 		adapt_changelog(lfirst(cell), event, rewrite);
 }
@@ -349,7 +349,7 @@ void
 abandon_changelogs(const Affected *affected, const ErrorData *error)
 {
 	char *reason = psprintf("a change of its table could not be followed: %s", error->message);
-	List *changelogs = lock_changelogs(affected->table);
+	List *changelogs = changelogs_of_table(affected->table);
 	ListCell *cell;
 
 	ereport(WARNING, errcode(error->sqlerrcode),
@@ -360,9 +360,9 @@ abandon_changelogs(const Affected *affected, const ErrorData *error)
 		Changelog *changelog = lfirst(cell);
 
 		if (affected->dropped)
-			changelog->source = InvalidOid;
+			changelog_end_with_table(changelog);
 		else if (!changelog->removed)
 			lose(changelog, reason, "Check its columns, filter and mask");
-		changelog_store(changelog);
+		draft_store(changelog, 0);
 	}
 }

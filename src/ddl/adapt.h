@@ -16,15 +16,17 @@ typedef struct TableEvent
 	Relation table; /* NULL if it was dropped */
 	TableDefinition *before;
 	TableVersion *version; /* in force from now on */
+	bool may_be_restoring; /* its versions are all committed, or all this transaction's */
+	bool is_overtaken;	   /* by a version that another transaction has committed */
 	bool is_new_version;
 	bool keys_changed; /* the replica identities must be checked again */
 } TableEvent;
 
-/* Updates the changelogs, asks for the copies that are due, and tells the user. */
+/* Drafts the changelogs anew, asks for the copies that are due, and tells the user. */
 extern void adapt_changelogs(const TableEvent *event);
 
 /*
- * Instead of that, for a table whose definition has not changed. Locks nothing.
+ * Instead of that, for a table whose definition has not changed.
  * Returns false, having done nothing, if a changelog would have to be updated.
  */
 extern bool leave_changelogs_as_they_are(const TableEvent *event);

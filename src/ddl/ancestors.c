@@ -5,7 +5,7 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "storage/lmgr.h"
+#include "nodes/parsenodes.h"
 #include "utils/lsyscache.h"
 
 #include "catalog/definition_history.h"
@@ -61,89 +61,15 @@ dropped_names(const DropStmt *drop)
 	return names;
 }
 
-/* RangeVars, of which some may be NULL. */
-static List *
-names_in(const Node *tree)
-{
-	switch (nodeTag(tree))
-	{
-		case T_AlterObjectSchemaStmt:
-			return list_make1(((const AlterObjectSchemaStmt *) tree)->relation);
-		case T_AlterTableStmt:
-			return list_make1(((const AlterTableStmt *) tree)->relation);
-		case T_CreateStmt:
-			return ((const CreateStmt *) tree)->inhRelations;
-		case T_DropStmt:
-			return dropped_names((const DropStmt *) tree);
-		case T_IndexStmt:
-			return list_make1(((const IndexStmt *) tree)->relation);
-		case T_RenameStmt:
-			return list_make1(((const RenameStmt *) tree)->relation);
-		case T_TruncateStmt:
-			return ((const TruncateStmt *) tree)->relations;
-		default:
-			return NIL;
-	}
-}
-
 List *
 tables_named_by(const Node *tree)
 {
-	List *names = names_in(tree);
+	List *names = IsA(tree, DropStmt) ? dropped_names((const DropStmt *) tree) :
+										((const TruncateStmt *) tree)->relations;
 	List *tables = NIL;
 	ListCell *cell;
 
 	foreach (cell, names)
-		if (lfirst(cell))
-			tables = lappend_oid(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
+		tables = lappend_oid(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
 	return tables;
-}
-
-/* Such a statement commits on its way, which releases all locks. */
-static bool
-is_concurrent(const Node *tree)
-{
-	const AlterTableCmd *command;
-
-	if (IsA(tree, IndexStmt))
-		return ((const IndexStmt *) tree)->concurrent;
-	if (!IsA(tree, AlterTableStmt) || ((const AlterTableStmt *) tree)->cmds == NIL)
-		return false;
-	command = linitial(((const AlterTableStmt *) tree)->cmds);
-	return command->subtype == AT_DetachPartition &&
-		   castNode(PartitionCmd, command->def)->concurrent;
-}
-
-static List *
-with_parents(const List *tables)
-{
-	List *result = list_copy(tables);
-	const ListCell *cell;
-
-	foreach (cell, tables)
-		result = list_concat(result, list_truncate(partition_lineage(lfirst_oid(cell)), 2));
-	return result;
-}
-
-List *
-lock_ancestors(const Node *tree)
-{
-	List *tables = is_concurrent(tree) ? NIL : tables_named_by(tree);
-	List *ancestors;
-
-	/* DROP locks a partition's parent by itself, and two that had to upgrade would deadlock. */
-	ancestors = followed_above(IsA(tree, DropStmt) ? with_parents(tables) : tables);
-
-	for (int i = list_length(ancestors) - 1; i >= 0; i--)
-		LockRelationOid(list_nth_oid(ancestors, i), AccessShareLock);
-	return ancestors;
-}
-
-void
-unlock_ancestors(const List *locked)
-{
-	const ListCell *cell;
-
-	foreach (cell, locked)
-		UnlockRelationOid(lfirst_oid(cell), AccessShareLock);
 }

@@ -13,15 +13,7 @@ extern List *followed_in_lineage(Oid table);
 /* The followed tables that have a partition among "tables", and are not in or below them. */
 extern List *followed_above(const List *tables);
 
-/* The OIDs of the tables that a statement names, with InvalidOid for a missing one. No lock. */
+/* The OIDs of the tables that a DROP or TRUNCATE names, InvalidOid for a missing one. No lock. */
 extern List *tables_named_by(const Node *tree);
-
-/*
- * Following DDL on a partition needs a lock on the table above it. DDL on that
- * table locks from the top down, so ours must come before the statement's own,
- * or the two would deadlock. Returns what to unlock when the statement has ended.
- */
-extern List *lock_ancestors(const Node *tree);
-extern void unlock_ancestors(const List *locked);
 
 #endif

@@ -2,8 +2,9 @@
  * departure.c
  *		Sending the rows that leave a table with a partition as deletes.
  *
- * The statement holds ACCESS EXCLUSIVE on the leaves, so the latest snapshot
- * shows exactly the rows that the topic has been or will be told of.
+ * The statement holds ACCESS EXCLUSIVE on the leaves, so SnapshotSelf shows
+ * exactly the rows that the topic has been or will be told of. It also takes no
+ * predicate locks, which could fail a serializable transaction.
  */
 #include "postgres.h"
 
@@ -21,6 +22,7 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "pgstat.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
@@ -35,6 +37,7 @@
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
+#include "ddl/transaction.h"
 #include "format/encoder.h"
 #include "format/options.h"
 
@@ -84,7 +87,7 @@ count_rows(const List *leaves, int64 enough)
 	foreach (cell, leaves)
 	{
 		Relation leaf = table_open(lfirst_oid(cell), NoLock);
-		TableScanDesc scan = table_beginscan(leaf, GetActiveSnapshot(), 0, NULL);
+		TableScanDesc scan = table_beginscan(leaf, SnapshotSelf, 0, NULL);
 		TupleTableSlot *slot = table_slot_create(leaf, NULL);
 
 		while (rows < enough && table_scan_getnextslot(scan, ForwardScanDirection, slot))
@@ -205,7 +208,7 @@ delete_rows_of(Deletes *deletes, Relation leaf)
 	Change change = {
 		.op = 'd', .before = &row, .source = &deletes->source, .lsn = deletes->source.commit_lsn};
 	const AttrNumber *map;
-	TableScanDesc scan = table_beginscan(leaf, GetActiveSnapshot(), 0, NULL);
+	TableScanDesc scan = table_beginscan(leaf, SnapshotSelf, 0, NULL);
 	TupleTableSlot *slot = table_slot_create(leaf, NULL);
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext per_row = AllocSetContextCreate(caller, "cdc row", ALLOCSET_DEFAULT_SIZES);
@@ -265,13 +268,12 @@ send_deletes(void *argument)
 }
 
 static void
-send_to_changelogs(Affected *affected, const List *changelogs)
+send_to_changelogs(Affected *affected, Relation table)
 {
 	Departure *departure = &affected->departure;
-	Relation table = table_open(affected->table, AccessShareLock);
 	const ListCell *cell;
 
-	foreach (cell, changelogs)
+	foreach (cell, changelogs_of_table(affected->table))
 	{
 		const Changelog *changelog = lfirst(cell);
 		Deletes deletes = {.changelog = changelog, .table = table, .leaves = departure->leaves};
@@ -282,7 +284,27 @@ send_to_changelogs(Affected *affected, const List *changelogs)
 		if (try_for_ddl(send_deletes, &deletes) == NULL)
 			departure->topic_ids = lappend_int(departure->topic_ids, changelog->topic_id);
 	}
-	table_close(table, AccessShareLock);
+}
+
+/* Either lock keeps the table as it is. That of its versions would hold up its other partitions. */
+static void
+send_without_waiting(Affected *affected)
+{
+	bool is_locked = ConditionalLockRelationOid(affected->table, AccessShareLock);
+	Relation table;
+
+	if (!is_locked)
+		table_versions_lock(affected->table);
+	table = RelationIdGetRelation(affected->table);
+	if (table)
+	{
+		send_to_changelogs(affected, table);
+		RelationClose(table);
+	}
+	if (is_locked)
+		UnlockRelationOid(affected->table, AccessShareLock);
+	else
+		table_versions_unlock(affected->table);
 }
 
 static void
@@ -290,15 +312,14 @@ examine(void *argument)
 {
 	const Leaving *leaving = argument;
 	Departure *departure = &leaving->affected->departure;
-	List *changelogs = changelogs_of_table(leaving->affected->table);
 
-	if (changelogs == NIL)
+	if (changelogs_of_table(leaving->affected->table) == NIL)
 		return;
 	*departure = (Departure){.leaves = leaves_of(leaving->partitions)};
 	departure->writes = count_writes(departure->leaves);
 	departure->rows = count_rows(departure->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (departure->rows > 0 && departure->rows <= cdc_max_partition_deletes)
-		send_to_changelogs(leaving->affected, changelogs);
+		send_without_waiting(leaving->affected);
 }
 
 static void
@@ -312,6 +333,7 @@ depart(Affected *affected, const List *partitions)
 {
 	Leaving leaving = {affected, partitions};
 
+	transaction_catch_up();
 	if (try_for_ddl(examine, &leaving) != NULL)
 		leave_to_copy(affected);
 }
@@ -367,6 +389,9 @@ departure_before_truncate(Statement *statement)
 	const TruncateStmt *truncate = (const TruncateStmt *) statement->tree;
 	List *tables = NIL;
 	ListCell *cell;
+
+	if (followed_above(tables_named_by(statement->tree)) == NIL)
+		return;
 
 	/* All of them and in its order, lest this cause a deadlock that TRUNCATE would not. */
 	foreach (cell, truncate->relations)

@@ -2,27 +2,30 @@
  * follow.c
  *		Keeping the catalog of definitions and the changelogs in step with tables.
  *
- * Locks are taken in this order: the table, its row in cdc.followed_table, the
- * rows of its changelogs. They last until the transaction ends, so DDL that
- * changes neither the definition nor a changelog does without them.
+ * The table is not locked for this. DDL on a type, a schema or a partition does
+ * not lock it either, and a wait of our making could end in a deadlock or a
+ * timeout. Locking its versions keeps it as still, and nobody holds them long.
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "utils/builtins.h"
 #include "utils/snapmgr.h"
 
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
+#include "ddl/transaction.h"
 
-#define MAX_TRIES 10
+#define DROP_TABLE "drop table"
 
 typedef struct Attempt
 {
 	void (*body)(void *);
 	void *argument;
 } Attempt;
+
+/* Returns whether it has done all that there is to do. */
+typedef bool (*Step)(const FollowedTable *followed, TableEvent *event);
 
 static void
 run_under_latest_snapshot(void *argument)
@@ -38,13 +41,7 @@ ErrorData *
 try_for_ddl(void (*body)(void *), void *argument)
 {
 	Attempt attempt = {body, argument};
-	ErrorData *error;
-	int tries = 0;
-
-	/* Under REPEATABLE READ, waiting for one of our rows ends in an error. A new snapshot helps. */
-	do
-		error = transaction_try(run_under_latest_snapshot, &attempt);
-	while (error && error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE && ++tries < MAX_TRIES);
+	ErrorData *error = transaction_try(run_under_latest_snapshot, &attempt);
 
 	if (error && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
 				  ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK))
@@ -52,7 +49,13 @@ try_for_ddl(void (*body)(void *), void *argument)
 	return error;
 }
 
-/* Adds a version if the table no longer matches the newest. */
+static bool
+needs_version(const TableEvent *event, const TableDefinition *present)
+{
+	return event->is_overtaken || !definitions_equal(event->before, present);
+}
+
+/* Adds a version if the table no longer matches the one to build on. */
 static void
 record_alteration(const FollowedTable *followed, TableEvent *event)
 {
@@ -61,7 +64,7 @@ record_alteration(const FollowedTable *followed, TableEvent *event)
 	DefinitionDiff diff;
 
 	/* A partition's own primary key is not in the definition. */
-	if (definitions_equal(event->before, definition))
+	if (!needs_version(event, definition))
 	{
 		event->keys_changed = affected->lost_index && definition->partitions != NIL;
 		return;
@@ -69,13 +72,13 @@ record_alteration(const FollowedTable *followed, TableEvent *event)
 	diff = definition_diff(event->before, definition);
 
 	/* A restore loads this catalog before it builds keys, which then seem to have gone. */
-	if (diff.only_lacks_keys && !affected->may_lose_key)
+	if (diff.only_lacks_keys && !affected->may_lose_key && event->may_be_restoring)
 		return;
 
 	if (affected->renamed_from)
 		diff.summary = psprintf("rename column %s to %s", quote_identifier(affected->renamed_from),
 								quote_identifier(affected->renamed_to));
-	event->version = table_version_add(followed, diff.summary, definition);
+	event->version = table_version_add(followed, event->version, diff.summary, definition);
 	event->is_new_version = true;
 	event->keys_changed = diff.affects_keys;
 }
@@ -84,63 +87,81 @@ static void
 record_drop(const FollowedTable *followed, TableEvent *event)
 {
 	followed_table_set_dropped(followed, event->affected->owner);
-	event->version = table_version_add(followed, "drop table", event->before);
+	event->version = table_version_add(followed, event->version, DROP_TABLE, event->before);
 	event->is_new_version = true;
 }
 
-/* False if the table was unregistered meanwhile, or a restore has not loaded its versions yet. */
+/*
+ * Chooses between this transaction's newest version and the newest committed.
+ * Only one transaction at a time can change the columns, and consumers trace
+ * them from version to version, so the one with the later columns it must be.
+ * Returns false if a restore has not loaded the versions yet.
+ */
 static bool
-read_newest_version(const FollowedTable *followed, TableEvent *event)
+choose_base(const FollowedTable *followed, TableEvent *event)
 {
-	event->version = followed ? table_version_get(followed, 0) : NULL;
+	VersionHeads heads = transaction_version_heads(followed);
+	TableVersion *own = heads.own ? table_version_get(followed, heads.own) : NULL;
+	TableVersion *committed = heads.committed ? table_version_get(followed, heads.committed) : NULL;
+
+	event->version = own;
+	if (own == NULL || (committed && committed->columns_from > own->columns_from))
+		event->version = committed;
+	event->may_be_restoring = own == NULL || committed == NULL;
+	event->is_overtaken = own && (event->version != own || heads.committed > heads.own);
 	event->before = event->version ? event->version->definition : NULL;
 	return event->version != NULL;
 }
 
-/* Returns false, having done nothing, if there is anything to store. */
 static bool
-follow_without_locks(TableEvent *event)
+follow_without_storing(const FollowedTable *followed, TableEvent *event)
 {
-	Oid table = event->affected->table;
-
-	return read_newest_version(followed_table_by_source(table), event) &&
-		   definitions_equal(event->before, definition_of_table(table)) &&
+	return !needs_version(event, definition_of_table(followed->source)) &&
 		   leave_changelogs_as_they_are(event);
 }
 
-static void
-follow_under_locks(TableEvent *event)
+static bool
+record_and_adapt(const FollowedTable *followed, TableEvent *event)
 {
-	FollowedTable *followed = followed_table_lock(event->affected->table);
-
-	if (!read_newest_version(followed, event))
-		return;
 	if (event->affected->dropped)
 		record_drop(followed, event);
 	else
 		record_alteration(followed, event);
 	adapt_changelogs(event);
+	transaction_note_table(followed);
+	return true;
 }
 
-static void
-record_and_adapt(void *argument)
+/* Another transaction may have dropped or unregistered the table, which leaves nothing to do. */
+static bool
+take_step(Step step, const Affected *affected)
 {
-	Affected *affected = argument;
 	TableEvent event = {.affected = affected};
+	const FollowedTable *followed;
+	bool is_done = true;
 
-	if (affected->dropped)
-	{
-		follow_under_locks(&event);
-		return;
-	}
+	table_versions_lock(affected->table);
+	followed = followed_table_by_source(affected->table);
+	if (followed && !affected->dropped)
+		event.table = RelationIdGetRelation(affected->table);
+	if (followed && (event.table || affected->dropped) && choose_base(followed, &event))
+		is_done = step(followed, &event);
+	if (event.table)
+		RelationClose(event.table);
+	table_versions_unlock(affected->table);
+	return is_done;
+}
 
-	/* Another transaction may have dropped it meanwhile. */
-	event.table = try_table_open(affected->table, AccessShareLock);
-	if (event.table == NULL)
+/* DDL that leaves nothing to store does not wait for the calls that manage a changelog. */
+static void
+follow_statement(void *argument)
+{
+	const Affected *affected = argument;
+
+	if (!affected->dropped && take_step(follow_without_storing, affected))
 		return;
-	if (!follow_without_locks(&event))
-		follow_under_locks(&event);
-	table_close(event.table, AccessShareLock);
+	followed_table_lock(affected->table, LOCK_FOR_DDL);
+	(void) take_step(record_and_adapt, affected);
 }
 
 void
@@ -150,22 +171,76 @@ follow_ddl(Affected *affected)
 
 	if (affected->detached)
 		departure_after_detach(affected);
-	error = try_for_ddl(record_and_adapt, affected);
+	error = try_for_ddl(follow_statement, affected);
+	if (error == NULL)
+		return;
+	followed_table_lock(affected->table, LOCK_FOR_DDL);
+	abandon_changelogs(affected, error);
+}
+
+/* Of two transactions, one has dropped it. That must be its last version, if it keeps any. */
+static void
+end_history(Oid table, int32 followed_id)
+{
+	const FollowedTable *followed;
+	const TableVersion *newest;
+
+	table_versions_lock(table);
+	followed = followed_table_by_id(followed_id);
+	newest = table_version_get(&(FollowedTable){.id = followed_id}, 0);
+	if (newest && followed == NULL)
+		followed_table_delete(&(FollowedTable){.id = followed_id});
+	else if (newest && strcmp(newest->change, DROP_TABLE) != 0)
+		(void) table_version_add(followed, newest, DROP_TABLE, newest->definition);
+	table_versions_unlock(table);
+}
+
+typedef struct Recheck
+{
+	Affected affected;
+	int32 followed_id;
+} Recheck;
+
+static void
+recheck(void *argument)
+{
+	const Recheck *check = argument;
+
+	if (followed_table_by_source(check->affected.table))
+		(void) take_step(record_and_adapt, &check->affected);
+	else
+		end_history(check->affected.table, check->followed_id);
+}
+
+void
+follow_again(Oid table, int32 followed_id)
+{
+	Recheck check = {{.table = table}, followed_id};
+	ErrorData *error = try_for_ddl(recheck, &check);
+
 	if (error)
-		abandon_changelogs(affected, error);
+		abandon_changelogs(&check.affected, error);
 }
 
 TableVersion *
 follow_table(Oid table)
 {
-	FollowedTable *followed = followed_table_lock(table);
 	Affected affected = {.table = table, .may_lose_key = true};
+	FollowedTable *followed;
 
+	followed_table_lock(table, LOCK_FOR_CALL);
+	followed = followed_table_by_source(table);
 	if (followed == NULL)
 		followed = followed_table_insert(table);
-	if (table_version_get(followed, 0) == NULL)
-		return table_version_add(followed, "baseline", definition_of_table(table));
 
-	record_and_adapt(&affected);
+	table_versions_lock(table);
+	if (table_version_get(followed, 0) == NULL)
+	{
+		(void) table_version_add(followed, NULL, "baseline", definition_of_table(table));
+		transaction_note_table(followed);
+	}
+	else
+		(void) take_step(record_and_adapt, &affected);
+	table_versions_unlock(table);
 	return table_version_get(followed, 0);
 }

@@ -21,11 +21,13 @@ extern TableVersion *follow_table(Oid table);
  */
 extern void follow_ddl(Affected *affected);
 
+/* The same for what other transactions have done to a table that this one has followed. */
+extern void follow_again(Oid table, int32 followed_id);
+
 /*
  * Runs "body" in a subtransaction under the latest snapshot, and returns its
- * error or NULL. It may be run several times. A lock timeout, a deadlock and a
- * lasting serialization failure are raised again: the statement can be retried,
- * which costs less than a copy.
+ * error or NULL. A lock timeout or a deadlock comes from waiting for a call that
+ * manages a changelog. It is raised again, since a retry costs less than a copy.
  */
 extern ErrorData *try_for_ddl(void (*body)(void *), void *argument);
 

@@ -5,8 +5,8 @@
  * Event triggers would miss TRUNCATE, could be switched off, and come too late
  * to read the rows of a partition that is being dropped.
  *
- * Users' triggers run inside the statement and may write to its tables, so
- * their calls are hooked too.
+ * Users' triggers and functions run inside the statement and may write to its
+ * tables, so calls of triggers and writes are hooked too.
  */
 #include "postgres.h"
 
@@ -15,23 +15,28 @@
 #include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
+#include "executor/executor.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "base/compat.h"
 #include "catalog/definition_history.h"
 #include "catalog/sql.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
+#include "ddl/transaction.h"
 
 static ProcessUtility_hook_type run_utility;
 static object_access_hook_type next_access_hook;
 static needs_fmgr_hook_type next_needs_call_hook;
 static fmgr_hook_type next_call_hook;
+static ExecutorCheckPerms_hook_type next_permissions_hook;
 
 /* The innermost statement that is running, or NULL if that one cannot matter. */
 static Statement *current;
@@ -77,21 +82,16 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 	statement_note(current, access, class_id, object_id, sub_id, argument);
 }
 
-/* Returns the tables that it has locked for the length of the statement. */
-static List *
+static void
 before_statement(Statement *statement)
 {
-	List *locked;
-
 	if (XactReadOnly || IsInParallelMode())
-		return NIL;
+		return;
 	if (IsA(statement->tree, AlterTableStmt))
 		statement->search_path =
 			MemoryContextStrdup(statement_context(statement), namespace_search_path);
-	locked = lock_ancestors(statement->tree);
-	if (locked && IsA(statement->tree, TruncateStmt))
+	if (IsA(statement->tree, TruncateStmt))
 		departure_before_truncate(statement);
-	return locked;
 }
 
 static void
@@ -104,8 +104,10 @@ follow_statement(Statement *statement)
 	if (!statement_has_news(statement))
 		return;
 
-	/* Asked only now: the statement may have waited for the first changelog_add. */
 	CommandCounterIncrement();
+	transaction_note_objects(statement);
+
+	/* Asked only now: the statement may have waited for the first changelog_add. */
 	if (!any_table_is_followed())
 		return;
 
@@ -204,6 +206,52 @@ on_call(FmgrHookEventType event, FmgrInfo *function, Datum *argument)
 	}
 }
 
+/* A row that is written to a half altered table, as during a rewrite, needs a version too. */
+static void
+follow_unfinished(const Statement *statement)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext scratch = AllocSetContextCreate(caller, "cdc DDL so far", ALLOCSET_DEFAULT_SIZES);
+	ListCell *cell;
+
+	MemoryContextSwitchTo(scratch);
+	foreach (cell, statement_trace_so_far(statement))
+		follow_ddl(lfirst(cell));
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(scratch);
+}
+
+static void
+before_write(Oid table)
+{
+	transaction_catch_up();
+	for (const Statement *statement = current; statement; statement = statement->outer)
+		if (statement->notes && followed_in_lineage(table))
+			follow_unfinished(statement);
+}
+
+/* Every query and COPY comes by here, with its tables locked. So do our own writes. */
+static bool
+on_permissions_check(CDC_CHECK_PERMS_PARAMETERS)
+{
+	ListCell *cell;
+
+	if (next_permissions_hook && !next_permissions_hook(CDC_CHECK_PERMS_ARGUMENTS))
+		return false;
+	if ((current == NULL && !transaction_has_followed()) || XactReadOnly || IsInParallelMode())
+		return true;
+
+	foreach (cell, range_table)
+	{
+		const RangeTblEntry *entry = lfirst(cell);
+
+		if (entry->rtekind == RTE_RELATION && entry->rellockmode == RowExclusiveLock &&
+			get_rel_namespace(entry->relid) != get_namespace_oid("cdc", true))
+			before_write(entry->relid);
+	}
+	return true;
+}
+
 /* Capture finds our tables by name, also as of the past, and would miss changes. */
 static void
 refuse_to_rename_own_schema(const Node *tree)
@@ -223,8 +271,10 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   DestReceiver *receiver, QueryCompletion *completion)
 {
 	Statement *outer = current;
-	Statement statement = {
-		.tree = planned->utilityStmt, .user = GetUserId(), .min_messages = client_min_messages};
+	Statement statement = {.outer = outer,
+						   .tree = planned->utilityStmt,
+						   .user = GetUserId(),
+						   .min_messages = client_min_messages};
 
 	/* A part of another statement may leave a table half altered. */
 	if (context == PROCESS_UTILITY_SUBCOMMAND)
@@ -238,13 +288,12 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 	current = can_matter(statement.tree) ? &statement : NULL;
 	PG_TRY();
 	{
-		List *locked = current ? before_statement(current) : NIL;
-
+		if (current)
+			before_statement(current);
 		run_utility(planned, query, read_only_tree, context, params, environment, receiver,
 					completion);
 		if (current)
 			follow_statement(current);
-		unlock_ancestors(locked);
 	}
 	PG_CATCH();
 	{
@@ -272,4 +321,7 @@ ddl_init(void)
 	needs_fmgr_hook = needs_call_hook;
 	next_call_hook = fmgr_hook;
 	fmgr_hook = on_call;
+	next_permissions_hook = ExecutorCheckPerms_hook;
+	ExecutorCheckPerms_hook = on_permissions_check;
+	transaction_init();
 }

@@ -20,6 +20,7 @@ typedef struct Divergence
 {
 	const char *cause; /* NULL if it has not */
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
+	bool by_type; /* an altered type is among the causes */
 } Divergence;
 
 /* The columns whose values read otherwise since a type in them was altered. */
@@ -88,6 +89,7 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 		(rewrite->rows_left &&
 		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
 		divergence = (Divergence){"rows left with a partition", true};
+	divergence.by_type = rewrite->affected->reshaped_types != NIL;
 	return divergence;
 }
 
@@ -97,24 +99,17 @@ rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
 	return find_divergence(rewrite, changelog, NULL).cause == NULL;
 }
 
-/* The first remark stays, unless its remedy would no longer do. */
-static void
-leave_remark(Changelog *changelog, Divergence divergence, char *remark)
-{
-	if (changelog->divergence == NULL || (divergence.stale_rows && !changelog->stale_rows))
-		changelog->divergence = remark;
-	changelog->stale_rows |= divergence.stale_rows;
-}
-
 /* The remark is for what a subscription did, which has no session to be warned. */
 static void
 warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *address)
 {
-	leave_remark(changelog, divergence,
-				 psprintf("%s and the format has no truncate record, so the topic may keep rows "
-						  "that the table no longer has; empty its consumers' copies, then call "
-						  "cdc.changelog_resync()",
-						  divergence.cause));
+	changelog_note_divergence(
+		changelog,
+		psprintf("%s and the format has no truncate record, so the topic may keep rows "
+				 "that the table no longer has; empty its consumers' copies, then call "
+				 "cdc.changelog_resync()",
+				 divergence.cause),
+		divergence.stale_rows);
 	ereport(WARNING, errmsg("topic \"%s\" may keep rows that the table no longer has", address),
 			errdetail("Its format has no truncate record."),
 			errhint("Empty its consumers' copies, or send the table to a new topic."));
@@ -124,6 +119,7 @@ static RowsOutcome
 copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
 	request_copy(changelog, divergence.stale_rows && can_reset);
+	changelog->copy_awaits_writers |= divergence.by_type;
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),
@@ -136,10 +132,12 @@ announce(Changelog *changelog, Divergence divergence, bool can_reset, const char
 {
 	const char *how = divergence.stale_rows && can_reset ? " with reset => true" : "";
 
-	leave_remark(changelog, divergence,
-				 psprintf("%s and on.rewrite is \"announce\", so the topic differs from "
-						  "the table until cdc.changelog_resync()%s",
-						  divergence.cause, how));
+	changelog_note_divergence(
+		changelog,
+		psprintf("%s and on.rewrite is \"announce\", so the topic differs from "
+				 "the table until cdc.changelog_resync()%s",
+				 divergence.cause, how),
+		divergence.stale_rows);
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will only announce that %s", address, divergence.cause),
 			errdetail("Its option on.rewrite is \"announce\", so no records are sent for them."),

@@ -423,7 +423,51 @@ statement_trace(Statement *statement)
 	statement->notes = statement->affected = NIL;
 	statement->was_traced = true;
 
-	/* So that all statements lock the tables' rows in the catalog in one order. */
+	/* So that all statements lock the tables in the catalog in one order. */
 	list_sort(entries, compare_tables);
 	return entries;
+}
+
+List *
+statement_trace_so_far(const Statement *statement)
+{
+	Statement copy = {
+		.tree = statement->tree, .notes = list_copy(statement->notes), .was_traced = true};
+	List *entries = statement_trace(&copy);
+	ListCell *cell;
+
+	foreach (cell, entries)
+	{
+		Affected *affected = lfirst(cell);
+
+		*affected = (Affected){.table = affected->table,
+							   .may_lose_key = affected->may_lose_key,
+							   .dropped_columns = affected->dropped_columns};
+	}
+	return entries;
+}
+
+SharedObjects
+statement_shared_objects(const Statement *statement)
+{
+	SharedObjects objects = {0};
+	ListCell *cell;
+
+	foreach (cell, statement->notes)
+	{
+		const Note *note = lfirst(cell);
+		ObjectAddress holder = holder_of(note->object.classId, note->object.objectId);
+		Oid type;
+
+		if (!OidIsValid(holder.objectId) ||
+			(holder.classId == RelationRelationId &&
+			 get_rel_relkind(holder.objectId) != RELKIND_COMPOSITE_TYPE))
+			continue;
+		objects.addresses =
+			lappend(objects.addresses, memcpy(palloc(sizeof(holder)), &holder, sizeof(holder)));
+		type = reshaped_type(statement, note);
+		if (OidIsValid(type))
+			objects.reshaped_types = lappend_oid(objects.reshaped_types, type);
+	}
+	return objects;
 }

@@ -44,8 +44,16 @@ typedef struct Affected
 	Departure departure;
 } Affected;
 
+/* What a statement has altered that tables can come to use without waiting for it. */
+typedef struct SharedObjects
+{
+	List *addresses;
+	List *reshaped_types; /* as in Affected */
+} SharedObjects;
+
 typedef struct Statement
 {
+	struct Statement *outer; /* the one that it runs in, or NULL */
 	const Node *tree;
 	MemoryContext context; /* made when first needed; outlives the statement's transactions */
 	List *notes;
@@ -70,6 +78,12 @@ extern bool statement_has_news(const Statement *statement);
 
 /* Once its work is done: returns statement->affected, completed, and forgets it and the notes. */
 extern List *statement_trace(Statement *statement);
+
+/* Before its work is done: only what it has made of each table's definition. Forgets nothing. */
+extern List *statement_trace_so_far(const Statement *statement);
+
+/* From the notes, in the current memory context. */
+extern SharedObjects statement_shared_objects(const Statement *statement);
 
 /* The table's entry in statement->affected, added if need be. */
 extern Affected *statement_affected(Statement *statement, Oid table);

@@ -12,6 +12,7 @@
 #include "replication/logical.h"
 #include "storage/lmgr.h"
 #include "storage/procarray.h"
+#include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
@@ -40,6 +41,8 @@ typedef struct Transaction
 	ChangeSource source;
 	bool visible;
 	bool reconfigures;
+	bool alters;	   /* a captured table */
+	bool overlaps_ddl; /* it wrote before the commit of another that did */
 	List *transaction_outlets;
 	List *changed_sources; /* tables whose changelogs it has changed */
 } Transaction;
@@ -48,11 +51,13 @@ static bool prepared;
 static Oid own_schema;
 static Oid outbox_table;
 static Oid changelog_table;
+static Oid draft_table;
 static List *lost_states;
 static HTAB *outlets;
 static MemoryContext transaction_context;
 static MemoryContext change_context;
 static Transaction current;
+static XLogRecPtr last_ddl_commit;
 
 static Outlet *
 find_outlet(int32 topic_id)
@@ -296,8 +301,10 @@ take_own_change(Relation table, ReorderBufferChange *change)
 		config_changed_now();
 		current.reconfigures = true;
 	}
-	if (RelationGetRelid(table) == changelog_table && row.tuple)
+	if (row.tuple &&
+		(RelationGetRelid(table) == changelog_table || RelationGetRelid(table) == draft_table))
 		take_changelog_row(&row);
+	current.alters |= RelationGetRelid(table) == draft_table;
 }
 
 static void
@@ -309,10 +316,23 @@ on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool 
 	tables_begin(&handler, decoding->context);
 }
 
+/*
+ * DDL on a type or a schema does not wait for writers. The server's caches and
+ * ours then hold what came after a writer's first rows, and later what came before.
+ */
+static void
+reset_caches_if_overlapping(void)
+{
+	if (unlikely(current.overlaps_ddl))
+		InvalidateSystemCaches();
+}
+
 static void
 on_begin(LogicalDecodingContext *decoding, ReorderBufferTXN *txn)
 {
-	current = (Transaction){.source = change_source_of(txn)};
+	current = (Transaction){.source = change_source_of(txn),
+							.overlaps_ddl = txn->first_lsn < last_ddl_commit};
+	reset_caches_if_overlapping();
 }
 
 static void
@@ -394,6 +414,9 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(transaction_context);
+	if (current.alters)
+		last_ddl_commit = lsn;
+	reset_caches_if_overlapping();
 	tables_sweep();
 	wal_count_changes((int64) txn->nentries);
 	frame_after_commit(txn->end_lsn, current.source.commit_time);
@@ -407,6 +430,7 @@ capture_prepare(void)
 
 	outbox_table = own_relation("outbox");
 	changelog_table = own_relation("changelog");
+	draft_table = own_relation("changelog_draft");
 	own_schema = get_rel_namespace(outbox_table);
 	lost_states = lost_topic_states();
 	outlets = hash_create("cdc outlets", 64, &control, HASH_ELEM | HASH_BLOBS);

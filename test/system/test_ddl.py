@@ -349,6 +349,7 @@ def test_partition_keys_are_recorded_as_the_server_spells_them(db):
             "LIST (v text_pattern_ops)",
             'LIST (v COLLATE "C")',
             "RANGE (n, (n + 1))",
+            'RANGE (lower(v) COLLATE "C" text_pattern_ops, (n::int8), abs(n))',
         ]
     ):
         db.sql(f'CREATE TABLE t{number} (n int, "Odd one" date, v varchar(9)) PARTITION BY {key}')

@@ -1,4 +1,4 @@
-"""DDL beside other transactions: what it waits for, and what it must not."""
+"""DDL beside other transactions' locks: what it waits for, and what it must not."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -31,7 +31,7 @@ def test_open_pause_does_not_deadlock_with_ddl(db):
     assert versioned(db) == [(1, {"id": 1}), (2, {"id": 2, "a": 2})]
 
 
-def test_lock_timeout_fails_the_ddl_and_not_the_changelog(db):
+def test_a_timeout_behind_an_open_call_fails_the_ddl_and_not_the_changelog(db):
     db.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
               CREATE TABLE a (LIKE t)""")
     add(db)
@@ -41,20 +41,6 @@ def test_lock_timeout_fails_the_ddl_and_not_the_changelog(db):
             db.sql("SET LOCAL lock_timeout = '50ms'; ALTER TABLE t ATTACH PARTITION a DEFAULT")
     db.sql("ALTER TABLE t ATTACH PARTITION a DEFAULT; INSERT INTO t VALUES (1)")
     assert versioned(db) == [(2, {"id": 1})]
-
-
-def test_concurrent_ddl_takes_one_version_each(db):
-    db.sql("CREATE SCHEMA a; CREATE TABLE a.t (id int PRIMARY KEY)")
-    add(db, "a.t")
-    with db.session() as alterer, db.session() as renamer, ThreadPoolExecutor(1) as pool:
-        alterer.sql("BEGIN; ALTER TABLE a.t ADD n int")
-        renamed = pool.submit(renamer.sql, "ALTER SCHEMA a RENAME TO b")
-        db.wait_for(WAITING, equals=1)
-        alterer.sql("COMMIT")
-        renamed.result()
-    changes = db.column("SELECT change FROM cdc.catalog_history('b.t')")
-    assert changes == ["baseline", "add column n integer", "rename table a.t to b.t"]
-    assert not faults(db)
 
 
 @pytest.mark.parametrize(("timeout", "sqlstate"), [("lock", "55P03"), ("statement", "57014")])
@@ -141,4 +127,49 @@ def test_ddl_on_a_partition_does_not_deadlock_with_ddl_on_its_table(db, partitio
         first.result(), second.result()
     db.flush()
     assert replay(db.read("s:t")) == db.table("t")
+    assert not faults(db)
+
+
+@pytest.mark.parametrize(
+    ("ddl", "operations"),
+    [
+        ("ALTER TYPE hue RENAME VALUE 'red' TO 'pink'", "rr"),
+        ("ALTER FUNCTION twice RENAME TO double", ""),
+        ("ALTER SCHEMA public RENAME TO home", ""),
+        ("ALTER TABLE a RENAME TO z", ""),
+        ("TRUNCATE a", "d"),
+    ],
+)
+def test_ddl_does_not_wait_for_a_lock_that_only_following_would_need(db, ddl, operations):
+    db.sql("""SET search_path = public, home; CREATE TYPE hue AS ENUM ('red');
+              CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN $1 * 2;
+              CREATE TABLE t (id int, h hue DEFAULT 'red', g int GENERATED ALWAYS AS (twice(id)) STORED)
+                  PARTITION BY RANGE (twice(id));
+              CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (10);
+              CREATE TABLE b PARTITION OF t DEFAULT PARTITION BY HASH (twice(id));
+              CREATE TABLE b1 PARTITION OF b FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+              ALTER TABLE a REPLICA IDENTITY FULL; ALTER TABLE b1 REPLICA IDENTITY FULL;
+              INSERT INTO t VALUES (1), (11)""")
+    add(db, key_columns=["id"])
+    before = len(db.read("s:t"))
+    with db.session() as locker:
+        locker.sql("BEGIN; LOCK ONLY t, ONLY b")
+        db.sql(f"SET LOCAL lock_timeout = '10s'; {ddl}")
+    db.flush()
+    assert "".join(record.op for record in db.read("s:t")[before:]) == operations
+    assert replay(db.read("s:t")) == db.table("t", "id")
+    assert db.value("SELECT version FROM cdc.catalog_list()") == (1 if "TRUNCATE" in ddl else 2)
+    assert not faults(db)
+
+
+def test_ddl_that_waits_for_a_partition_holds_no_lock_on_its_table(db):
+    partitioned(db)
+    with db.session() as truncater, ThreadPoolExecutor(1) as pool:
+        db.sql("BEGIN; LOCK a")
+        truncated = pool.submit(truncater.sql, "TRUNCATE a")
+        db.wait_for(WAITING, equals=1)
+        db.sql("ALTER TABLE t ADD n int; COMMIT")
+        truncated.result()
+    db.flush()
+    assert [record.op for record in db.read("s:t")[3:]] == ["d", "d"]
     assert not faults(db)

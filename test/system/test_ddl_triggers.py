@@ -73,6 +73,30 @@ def test_one_function_for_every_event_sees_one_version_and_one_copy(db):
     assert not faults(db)
 
 
+@pytest.mark.parametrize(
+    "write", ["INSERT INTO t (id) VALUES (1)", "COPY t (id) FROM PROGRAM 'echo 1'"]
+)
+def test_a_row_from_a_rewrite_trigger_names_the_new_version(db, write):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, card text)")
+    add(db, mask={"card": "redact"}, options={"include.schema.changes": True})
+    on_event(db, ["table_rewrite"], write)
+    alter = "ALTER TABLE t DROP card, ADD r int DEFAULT 7 + 0 * random()"
+    assert said(db, alter).count("will copy") == 1
+    assert versioned(db) == [(2, {"id": 1, "r": 7})] * 2
+    assert changes(db) == [(1, "unchanged"), (2, "unchanged"), (2, "copy")]
+    assert not faults(db)
+
+
+def test_a_row_from_a_function_of_the_statement_names_a_version_that_fits_it(db):
+    db.sql("""CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1);
+              CREATE FUNCTION writes(int) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN
+                  IF $1 = 1 THEN INSERT INTO t VALUES (2, 'x'); END IF; RETURN true; END $$""")
+    add(db)
+    db.sql("ALTER TABLE t ADD v text, ADD CHECK (writes(id))")
+    assert versioned(db) == [(1, {"id": 1}), (2, {"id": 2, "v": "x"})]
+    assert not faults(db)
+
+
 def test_ddl_in_an_event_trigger_has_a_version_of_its_own(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY, a int)")
     add(db)
