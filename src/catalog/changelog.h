@@ -54,8 +54,8 @@ typedef struct Changelog
 	int32 transaction_topic_id; /* or 0 */
 
 	/* What is asked of the workers. */
-	int64 copy_id;	 /* a copy is due while this exceeds TopicState.copied_id */
-	bool copy_reset; /* it starts with a truncate record */
+	int64 copy_id;			  /* a copy is due while this exceeds TopicState.copied_id */
+	bool copy_reset;		  /* it starts with a truncate record */
 	bool copy_awaits_writers; /* what called for it did not wait for the table's writers */
 	bool paused;
 	int32 attempt;		   /* raising it leaves the state "failed" */

@@ -127,8 +127,11 @@ partition_key_text(Oid table)
 	for (int i = 0; i < form->partnatts; i++)
 	{
 		AttrNumber number = form->partattrs.values[i];
-		Node *part = number ? column_as_expression(table, number) : list_nth(expressions, next++);
+		Node *part;
 
+		if (number == InvalidAttrNumber && next >= list_length(expressions))
+			elog(ERROR, "too few expressions in the partition key of relation %u", table);
+		part = number ? column_as_expression(table, number) : list_nth(expressions, next++);
 		append_key_part(&out, key, i, part, context);
 	}
 	appendStringInfoChar(&out, ')');

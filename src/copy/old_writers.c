@@ -35,7 +35,8 @@ list_writers(OldWriters *writers, const CopyTable *table)
 		const LockInstanceData *lock = &locks->locks[i];
 
 		if (is_writer_of(lock, table))
-			writers->open = lappend(writers->open, memcpy(palloc(sizeof(*lock)), lock, sizeof(*lock)));
+			writers->open =
+				lappend(writers->open, memcpy(palloc(sizeof(*lock)), lock, sizeof(*lock)));
 	}
 	writers->are_listed = true;
 	MemoryContextSwitchTo(caller);

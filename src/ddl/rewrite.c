@@ -20,7 +20,7 @@ typedef struct Divergence
 {
 	const char *cause; /* NULL if it has not */
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
-	bool by_type; /* an altered type is among the causes */
+	bool by_type;	   /* an altered type is among the causes */
 } Divergence;
 
 /* The columns whose values read otherwise since a type in them was altered. */
@@ -88,7 +88,7 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 	if (rewrite->left_unseen ||
 		(rewrite->rows_left &&
 		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
-		divergence = (Divergence){"rows left with a partition", true};
+		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
 	divergence.by_type = rewrite->affected->reshaped_types != NIL;
 	return divergence;
 }

@@ -130,6 +130,7 @@ SET ROLE editor;
 SELECT throws_ok(command, '42501', NULL, 'pg_write_all_data cannot ' || command) FROM (VALUES
     ($$UPDATE cdc.role_grant SET rights = 15$$),
     ($$UPDATE cdc.changelog SET mask = NULL$$),
+    ($$UPDATE cdc.changelog_draft SET mask = NULL$$),
     ($$UPDATE cdc.consumer SET compare = 'true'$$),
     ($$UPDATE cdc.gateway SET options = '{}'$$),
     ($$UPDATE cdc.replica SET owner = 'postgres'$$)

@@ -382,8 +382,8 @@ def test_ddl_stands_when_the_changelog_has_no_room_left(db, ddl):
             break
     assert said(db, f"ALTER TABLE t {ddl}").startswith("WARNING")
     assert state(db)[1]
-    toast = db.value("SELECT reltoastrelid FROM pg_class WHERE oid = 'cdc.changelog'::regclass")
-    assert db.value("SELECT pg_relation_size(%s)", toast) == 0
+    assert db.column("""SELECT pg_relation_size(reltoastrelid) FROM pg_class WHERE oid IN
+                        ('cdc.changelog'::regclass, 'cdc.changelog_draft'::regclass)""") == [0, 0]
 
 
 def test_ddl_by_a_role_without_rights_on_the_stream(db):

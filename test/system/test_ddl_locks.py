@@ -143,7 +143,8 @@ def test_ddl_on_a_partition_does_not_deadlock_with_ddl_on_its_table(db, partitio
 def test_ddl_does_not_wait_for_a_lock_that_only_following_would_need(db, ddl, operations):
     db.sql("""SET search_path = public, home; CREATE TYPE hue AS ENUM ('red');
               CREATE FUNCTION twice(int) RETURNS int IMMUTABLE RETURN $1 * 2;
-              CREATE TABLE t (id int, h hue DEFAULT 'red', g int GENERATED ALWAYS AS (twice(id)) STORED)
+              CREATE TABLE t (id int, h hue DEFAULT 'red',
+                              g int GENERATED ALWAYS AS (twice(id)) STORED)
                   PARTITION BY RANGE (twice(id));
               CREATE TABLE a PARTITION OF t FOR VALUES FROM (0) TO (10);
               CREATE TABLE b PARTITION OF t DEFAULT PARTITION BY HASH (twice(id));
