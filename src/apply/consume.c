@@ -55,6 +55,7 @@ typedef struct Job
 
 	int64 limit; /* of changes in the next transaction, or 0 */
 	TimestampTz careful_until;
+	bool has_reread_source; /* for the record that is next */
 	TimestampTz retry_at;
 	long retry_ms;
 } Job;
@@ -339,6 +340,15 @@ report_trouble(Step *step, char *trouble, bool is_failure)
 	retry_later(step->job);
 }
 
+/* A value may have been refused because its type was altered a moment ago. */
+static void
+reread_source(Step *step)
+{
+	step->job->source.asked_version = 0;
+	step->job->has_reread_source = true;
+	waiter_wake_in(step->waiter, 0);
+}
+
 static void
 after_error(Step *step, const ErrorData *error)
 {
@@ -351,6 +361,8 @@ after_error(Step *step, const ErrorData *error)
 		job->careful_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CAREFUL_MS);
 	else if (innocent > 0)
 		job->limit = innocent;
+	else if (step->applier.intake.reading && job->source.table && !job->has_reread_source)
+		reread_source(step);
 	else
 		report_trouble(step, describe_error(error, step->applier.intake.reading),
 					   !passes_by_itself(error));
@@ -374,6 +386,7 @@ after_commit(Step *step)
 	{
 		job->has_envelopes = step->applier.has_envelopes;
 		job->knows_envelopes = true;
+		job->has_reread_source = false;
 	}
 	job->limit = 0;
 	merge_commit(job->merge);

@@ -12,9 +12,11 @@
 #include "catalog/pg_type_d.h"
 #include "miscadmin.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "apply/intake.h"
+#include "apply/retell.h"
 #include "catalog/names.h"
 #include "format/decode_column.h"
 #include "format/encoder.h"
@@ -26,6 +28,7 @@ typedef struct Field
 	Span name;
 	int column;
 	ColumnReader *reader;
+	List *retelling;
 } Field;
 
 typedef struct FieldLayout
@@ -154,12 +157,31 @@ count_fields(const Value *object)
 	return count;
 }
 
+static Oid
+innermost_type(Oid type)
+{
+	Oid element = get_base_element_type(type);
+
+	return OidIsValid(element) ? innermost_type(element) : getBaseType(type);
+}
+
+/* A column of any other type than the source's takes values as they were written. */
+static List *
+retelling_for(const Placing *placing, const char *field, Oid type)
+{
+	const SourceColumn *source = source_column(placing->source, placing->version, field);
+
+	if (source == NULL || placing->version == placing->source->version ||
+		innermost_type(source->type) != innermost_type(type))
+		return NIL;
+	return retelling_plan(source_definitions_since(placing->source, placing->version, source));
+}
+
 static Field
 make_field(const Placing *placing, FieldLayout *layout, const Value *object, const Value *member)
 {
-	Field field = {{span_to_cstring(member->name), member->name.len},
-				   place_field(placing, object, member),
-				   NULL};
+	Field field = {.name = {span_to_cstring(member->name), member->name.len},
+				   .column = place_field(placing, object, member)};
 	Form_pg_attribute attribute;
 
 	if (field.column >= 0 && list_member_int(layout->columns, field.column))
@@ -170,6 +192,7 @@ make_field(const Placing *placing, FieldLayout *layout, const Value *object, con
 	attribute = TupleDescAttr(placing->target->desc, field.column);
 	field.reader = column_reader_create(attribute->atttypid, attribute->atttypmod,
 										schema_field(layout->schema, field.name), layout->dialect);
+	field.retelling = retelling_for(placing, field.name.data, attribute->atttypid);
 	return field;
 }
 
@@ -283,6 +306,7 @@ read_field(Intake *intake, const Field *field, const Value *value, const Remarks
 		   TargetRow *row)
 {
 	Form_pg_attribute attribute = TupleDescAttr(intake->target->desc, field->column);
+	char *text;
 
 	/* Where nothing is stored that it could stand for, a text column may as well show it. */
 	if ((lists_name(remarks->unchanged, field->name) ||
@@ -291,9 +315,11 @@ read_field(Intake *intake, const Field *field, const Value *value, const Remarks
 		return;
 
 	intake->reading = field->name.data;
-	row->values[field->column] =
-		column_read(field->reader, value, lists_name(remarks->json_nulls, field->name),
-					&row->nulls[field->column]);
+	text = column_text(field->reader, value, lists_name(remarks->json_nulls, field->name));
+	if (text && field->retelling)
+		text = retell(field->retelling, text);
+	row->values[field->column] = column_input(field->reader, text);
+	row->nulls[field->column] = text == NULL;
 	row->given[field->column] = true;
 	intake->reading = NULL;
 }

@@ -243,19 +243,44 @@ source_field_names(const SourceTable *table, int32 version)
 	return names;
 }
 
-char *
-source_name_as_of(const SourceTable *table, int32 version, const SourceColumn *column)
+static ColumnDefinition *
+definition_in(const SourceVersion *then, const SourceColumn *column)
 {
-	const SourceVersion *then = columns_as_of(table, version);
 	ListCell *cell;
 
 	foreach (cell, then ? then->columns : NIL)
 	{
 		if (lfirst(cell) == column)
-			return ((ColumnDefinition *) list_nth(then->definitions, foreach_current_index(cell)))
-				->name;
+			return list_nth(then->definitions, foreach_current_index(cell));
 	}
 	return NULL;
+}
+
+char *
+source_name_as_of(const SourceTable *table, int32 version, const SourceColumn *column)
+{
+	const ColumnDefinition *definition = definition_in(columns_as_of(table, version), column);
+
+	return definition ? definition->name : NULL;
+}
+
+List *
+source_definitions_since(const SourceTable *table, int32 version, const SourceColumn *column)
+{
+	List *definitions = NIL;
+	ListCell *cell;
+
+	foreach (cell, table->history)
+	{
+		const SourceVersion *then = lfirst(cell);
+		ColumnDefinition *definition = definition_in(then, column);
+
+		if (definition)
+			definitions = lcons(definition, definitions);
+		if (then->version <= version)
+			break;
+	}
+	return definitions;
 }
 
 bool

@@ -50,6 +50,10 @@ extern List *source_field_names(const SourceTable *table, int32 version);
 /* What a column was called in that version, or NULL if it was not there. */
 extern char *source_name_as_of(const SourceTable *table, int32 version, const SourceColumn *column);
 
+/* A column's ColumnDefinitions from that version on, oldest first. */
+extern List *source_definitions_since(const SourceTable *table, int32 version,
+									  const SourceColumn *column);
+
 /* Whether any column had the name, up to that version. */
 extern bool source_had_name(const SourceTable *table, int32 version, const char *name);
 

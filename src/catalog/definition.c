@@ -209,9 +209,34 @@ read_column(JsonbContainer *object)
 	column->identity = text_field(object, "identity");
 	column->serial = bool_field(object, "serial");
 	if (details)
-		column->type_details =
-			JsonbToCString(NULL, details->val.binary.data, details->val.binary.len);
+	{
+		column->types = details->val.binary.data;
+		column->type_details = JsonbToCString(NULL, column->types, details->val.binary.len);
+	}
 	return column;
+}
+
+TypeDefinition *
+column_type_named(const ColumnDefinition *column, const char *name)
+{
+	JsonbValue *found = column->types ? field(column->types, name, jbvBinary) : NULL;
+	TypeDefinition *type;
+	List *attributes;
+	ListCell *cell;
+
+	if (found == NULL)
+		return NULL;
+	type = palloc0(sizeof(TypeDefinition));
+	type->labels = members(found->val.binary.data, "labels", jbvString);
+	type->base = text_field(found->val.binary.data, "base");
+	attributes = members(found->val.binary.data, "attributes", jbvBinary);
+	foreach (cell, attributes)
+	{
+		type->attributes = lappend(type->attributes, required_field(lfirst(cell), "name"));
+		type->attribute_types =
+			lappend(type->attribute_types, required_field(lfirst(cell), "type"));
+	}
+	return type;
 }
 
 static TableDefinition *

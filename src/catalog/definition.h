@@ -23,8 +23,18 @@ typedef struct ColumnDefinition
 	char *generated;  /* "stored" or "virtual" */
 	char *identity;	  /* "always" or "by default" */
 	bool serial;
-	char *type_details; /* of the enums, domains and composite types in it */
+	char *type_details;	   /* of the enums, domains and composite types in it */
+	JsonbContainer *types; /* the same, for column_type_named() */
 } ColumnDefinition;
+
+/* One of an enum, a domain and a composite type. The lists hold C strings. */
+typedef struct TypeDefinition
+{
+	List *labels;
+	char *base;
+	List *attributes;
+	List *attribute_types; /* in step */
+} TypeDefinition;
 
 typedef struct TableDefinition
 {
@@ -58,6 +68,9 @@ extern bool column_names_equal(const TableDefinition *a, const TableDefinition *
 
 /* NULL if there is none of that name. */
 extern ColumnDefinition *definition_column(const TableDefinition *definition, const char *name);
+
+/* A type within the column's, by its name in that definition. NULL if it is none of the three. */
+extern TypeDefinition *column_type_named(const ColumnDefinition *column, const char *name);
 
 /* definition_deparse.c */
 

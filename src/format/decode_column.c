@@ -392,18 +392,21 @@ is_blank_for_null(const ColumnReader *reader, const Value *value)
 	return text.len == 0;
 }
 
-Datum
-column_read(ColumnReader *reader, const Value *value, bool json_null, bool *isnull)
+char *
+column_text(ColumnReader *reader, const Value *value, bool json_null)
 {
-	*isnull = value->kind == VALUE_NULL ? !(json_null && is_json_type(reader->base_type)) :
-										  is_blank_for_null(reader, value);
+	if (value->kind == VALUE_NULL ? !(json_null && is_json_type(reader->base_type)) :
+									is_blank_for_null(reader, value))
+		return NULL;
 	resetStringInfo(&reader->text);
-	if (!*isnull)
-		append_value(&reader->text, reader, value);
+	append_value(&reader->text, reader, value);
+	return reader->text.data;
+}
 
-	/* Also for a null, which a domain may refuse. */
-	return InputFunctionCall(&reader->input, *isnull ? NULL : reader->text.data,
-							 reader->input_parameter, reader->typmod);
+Datum
+column_input(ColumnReader *reader, char *text)
+{
+	return InputFunctionCall(&reader->input, text, reader->input_parameter, reader->typmod);
 }
 
 /* The placeholder as text, as bytes, or as the JSON text of an hstore. */

@@ -20,8 +20,14 @@ typedef struct ColumnReader ColumnReader;
 extern ColumnReader *column_reader_create(Oid type, int32 typmod, const Schema *schema,
 										  const ChangelogOptions *dialect);
 
-/* "json_null" says that a null is JSON's, if the column can hold that. */
-extern Datum column_read(ColumnReader *reader, const Value *value, bool json_null, bool *isnull);
+/*
+ * The text for the column's type, or NULL for a null. It lasts until the next call.
+ * "json_null" says that a null is JSON's, if the column can hold that.
+ */
+extern char *column_text(ColumnReader *reader, const Value *value, bool json_null);
+
+/* Call it for a null too, which a domain may refuse. */
+extern Datum column_input(ColumnReader *reader, char *text);
 
 /* Whether it is one of the forms in which Debezium says that a TOAST value did not change. */
 extern bool value_is_placeholder(const Value *value, const char *placeholder);
