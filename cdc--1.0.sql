@@ -963,7 +963,8 @@ CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.followed_table E
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.consumer EXECUTE FUNCTION cdc.check_writer();
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.replica EXECUTE FUNCTION cdc.check_writer();
 
--- Takes back what ALTER DEFAULT PRIVILEGES has granted on the tables, which hold secrets and rows.
+-- Takes back what ALTER DEFAULT PRIVILEGES has granted on the tables, which hold secrets and rows,
+-- and on the functions that trust their arguments.
 DO $$
 DECLARE
     command text;
@@ -975,6 +976,11 @@ BEGIN
         WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_extension'::regclass
           AND refobjid = (SELECT oid FROM pg_extension WHERE extname = 'cdc')
           AND (relkind <> 'v' OR relname = 'valid_grant') AND grantee <> relowner
+        UNION
+        SELECT format('REVOKE ALL ON FUNCTION %s FROM %s', oid::regprocedure, grantee::regrole)
+        FROM pg_proc, aclexplode(proacl)
+        WHERE oid IN ('cdc.generation_text'::regproc, 'cdc.partition_key_text'::regproc)
+          AND grantee <> proowner
     LOOP
         EXECUTE command;
     END LOOP;

@@ -303,7 +303,7 @@ cdc_catalog_snapshot(PG_FUNCTION_ARGS)
 
 	require_writable(fcinfo);
 	check_can_follow(source);
-	LockRelationOid(source, ShareUpdateExclusiveLock);
+	followed_table_lock_for_call(source, ShareUpdateExclusiveLock);
 	check_can_follow(source);
 	if (!shared_is_loaded())
 		ereport(WARNING, errmsg("other sessions' DDL is not recorded until cdc is preloaded"),
@@ -344,10 +344,7 @@ cdc_catalog_unregister(PG_FUNCTION_ARGS)
 
 	/* Waits for a changelog that is being added, and for DDL. */
 	if (OidIsValid(table->source))
-	{
-		LockRelationOid(table->source, ShareUpdateExclusiveLock);
-		followed_table_lock(table->source, LOCK_FOR_CALL);
-	}
+		followed_table_lock_for_call(table->source, ShareUpdateExclusiveLock);
 	if (has_changelog(table))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("table \"%s\" has a changelog", text_arg(fcinfo, 0)),

@@ -24,6 +24,7 @@
 #include "api/source.h"
 #include "base/compat.h"
 #include "base/waiter.h"
+#include "catalog/definition_history.h"
 #include "catalog/sql.h"
 
 /* Writers queue behind a try, so it is short, and they get as long again after it. */
@@ -156,6 +157,15 @@ try_locks(void *arg)
 
 	foreach (cell, try->tables)
 		lock_tree(try, lfirst_oid(cell));
+
+	/* DDL on a type or a schema has not locked the table, but its transaction may be about to. */
+	foreach (cell, try->tables)
+	{
+		try->waiting_for = lfirst_oid(cell);
+		if (!followed_table_try_lock_for_call(try->waiting_for))
+			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
+					errmsg("the table is being altered"));
+	}
 	AtEOXact_GUC(true, guc_level);
 }
 
@@ -188,7 +198,7 @@ sources_lock(const List *tables)
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("could not lock table %s within %d ms",
 						   source_qualified_name(try.waiting_for), patience),
-					errdetail("A transaction that has written to it is still open."),
+					errdetail("A transaction that has written to it or altered it is still open."),
 					errhint("Find it in pg_locks and let it end, or raise lock_timeout."));
 
 		/* The timeout that ended the try has left the latch set. */

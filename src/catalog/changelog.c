@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "mb/pg_wchar.h"
-#include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -131,12 +130,8 @@ changelog_lock(int32 topic_id)
 {
 	const Changelog *unlocked = changelog_by_topic(topic_id);
 
-	/* In the order in which DDL takes them. */
 	if (unlocked && OidIsValid(unlocked->source))
-	{
-		LockRelationOid(unlocked->source, AccessShareLock);
-		followed_table_lock(unlocked->source, LOCK_FOR_CALL);
-	}
+		followed_table_lock_for_call(unlocked->source, AccessShareLock);
 	draft_settle(topic_id);
 	return changelog_from_row(sql_row(
 		"SELECT * FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE", arg_int32(topic_id)));

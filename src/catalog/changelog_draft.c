@@ -69,14 +69,20 @@ take_remarks(Changelog *changelog, const Changelog *draft, int parts)
 		changelog_note_divergence(changelog, draft->divergence, draft->stale_rows);
 }
 
+/* Another transaction may have dropped the table, and moved the changelog on. */
+static bool
+is_of_same_table(const Changelog *changelog, const Changelog *draft)
+{
+	return OidIsValid(changelog->source) &&
+		   (draft->source == changelog->source || !OidIsValid(draft->source));
+}
+
 /* "changelog" may hold what others have committed since the draft was made. */
 static void
 merge(Changelog *changelog, const Changelog *draft, int parts)
 {
-	/* Another transaction has dropped the table. */
-	if (!OidIsValid(changelog->source))
+	if (!is_of_same_table(changelog, draft))
 		return;
-
 	if (parts & DRAFT_VERSION)
 	{
 		changelog->source_name = draft->source_name;
@@ -124,7 +130,7 @@ draft_settle(int32 topic_id)
 	const Row *draft = find_draft(topic_id);
 	const Row *row = draft ? changelog_lock_row(topic_id) : NULL;
 
-	if (row)
+	if (row && is_of_same_table(changelog_from_row(row), changelog_from_row(draft)))
 	{
 		Changelog *merged = draft_apply(changelog_from_row(row));
 
@@ -152,8 +158,8 @@ drafts_may_exist(void)
 }
 
 /* In order of topic, as all who lock several rows do. */
-void
-drafts_settle(void)
+static void
+for_each_draft(void (*action)(int32 topic_id))
 {
 	ListCell *cell;
 
@@ -161,8 +167,27 @@ drafts_settle(void)
 	foreach (cell, drafted_topics)
 	{
 		CHECK_FOR_INTERRUPTS();
-		draft_settle(lfirst_int(cell));
+		action(lfirst_int(cell));
 	}
+}
+
+static void
+lock_if_drafted(int32 topic_id)
+{
+	if (find_draft(topic_id))
+		(void) changelog_lock_row(topic_id);
+}
+
+void
+drafts_lock_changelogs(void)
+{
+	for_each_draft(lock_if_drafted);
+}
+
+void
+drafts_settle(void)
+{
+	for_each_draft(draft_settle);
 }
 
 void

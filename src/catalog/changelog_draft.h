@@ -19,7 +19,7 @@
 #define DRAFT_COPY 0x04
 #define DRAFT_MISFIT 0x08
 
-/* Adds these parts to the transaction's draft. The caller holds LOCK_FOR_DDL or LOCK_FOR_CALL. */
+/* Adds these parts to the transaction's draft. The caller has locked the followed table. */
 extern void draft_store(const Changelog *changelog, int parts);
 
 /* Lays the transaction's draft, if there is one, over a changelog, and returns that. */
@@ -31,6 +31,7 @@ extern void draft_discard(int32 topic_id);
 
 /* For the end of the transaction. */
 extern bool drafts_may_exist(void);
+extern void drafts_lock_changelogs(void);
 extern void drafts_settle(void);
 extern void drafts_forget(void);
 

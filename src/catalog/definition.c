@@ -216,6 +216,22 @@ read_column(JsonbContainer *object)
 	return column;
 }
 
+List *
+column_type_names(const ColumnDefinition *column)
+{
+	JsonbIterator *iterator = column->types ? JsonbIteratorInit(column->types) : NULL;
+	JsonbIteratorToken token;
+	JsonbValue key;
+	List *names = NIL;
+
+	while ((token = JsonbIteratorNext(&iterator, &key, true)) != WJB_DONE)
+	{
+		if (token == WJB_KEY)
+			names = lappend(names, pnstrdup(key.val.string.val, key.val.string.len));
+	}
+	return names;
+}
+
 TypeDefinition *
 column_type_named(const ColumnDefinition *column, const char *name)
 {

@@ -72,6 +72,9 @@ extern ColumnDefinition *definition_column(const TableDefinition *definition, co
 /* A type within the column's, by its name in that definition. NULL if it is none of the three. */
 extern TypeDefinition *column_type_named(const ColumnDefinition *column, const char *name);
 
+/* The names that it knows, as C strings. */
+extern List *column_type_names(const ColumnDefinition *column);
+
 /* definition_deparse.c */
 
 /* As pg_get_expr() and pg_get_partkeydef(), which lock the table. NULL if it is gone. */
@@ -88,6 +91,9 @@ typedef struct DefinitionDiff
 } DefinitionDiff;
 
 extern DefinitionDiff definition_diff(const TableDefinition *old, const TableDefinition *new);
+
+/* The names of the columns of "new" with a type in them whose values read otherwise in "old". */
+extern List *definition_reshaped_columns(const TableDefinition *old, const TableDefinition *new);
 
 /* definition_dump.c */
 

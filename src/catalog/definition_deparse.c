@@ -85,8 +85,9 @@ append_key_part(StringInfo out, HeapTuple key, int place, Node *part, List *cont
 		((Form_pg_partitioned_table) GETSTRUCT(key))->partstrat == PARTITION_STRATEGY_HASH ?
 			HASH_AM_OID :
 			BTREE_AM_OID;
-	bool stands_alone = IsA(part, Var) || (IsA(part, FuncExpr) &&
-										   ((FuncExpr *) part)->funcformat == COERCE_EXPLICIT_CALL);
+	bool stands_alone =
+		(IsA(part, Var) && ((Var *) part)->varattno != InvalidAttrNumber) ||
+		(IsA(part, FuncExpr) && ((FuncExpr *) part)->funcformat == COERCE_EXPLICIT_CALL);
 
 	appendStringInfo(out, stands_alone ? "%s%s" : "%s(%s)", place > 0 ? ", " : "",
 					 deparse_expression(part, context, false, false));

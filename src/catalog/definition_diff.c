@@ -214,3 +214,52 @@ definition_diff(const TableDefinition *old, const TableDefinition *new)
 							.affects_keys = comparison.affects_keys,
 							.only_lacks_keys = comparison.lacking_keys == comparison.changes};
 }
+
+/* Labels may have been added anywhere. */
+static bool
+keeps_labels(const List *old, const List *new)
+{
+	int kept = 0;
+	const ListCell *cell;
+
+	foreach (cell, new)
+		if (kept < list_length(old) && !differ(list_nth(old, kept), lfirst(cell)))
+			kept++;
+	return kept == list_length(old);
+}
+
+static bool
+is_reshaped(const TableDefinition *old, const ColumnDefinition *column, const char *type)
+{
+	const TypeDefinition *after = column_type_named(column, type);
+	const ListCell *cell;
+
+	foreach (cell, old->columns)
+	{
+		const TypeDefinition *before = column_type_named(lfirst(cell), type);
+
+		if (before && after)
+			return !keeps_labels(before->labels, after->labels) ||
+				   lists_differ(before->attribute_types, after->attribute_types);
+	}
+	return false;
+}
+
+List *
+definition_reshaped_columns(const TableDefinition *old, const TableDefinition *new)
+{
+	List *names = NIL;
+	const ListCell *cell;
+
+	foreach (cell, new->columns)
+	{
+		const ColumnDefinition *column = lfirst(cell);
+		const List *types = column_type_names(column);
+		const ListCell *type;
+
+		foreach (type, types)
+			if (is_reshaped(old, column, lfirst(type)))
+				names = list_append_unique_ptr(names, column->name);
+	}
+	return names;
+}

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 
 #include "base/record.h"
@@ -22,6 +23,9 @@
 
 #define Anum_followed_table_source 2
 #define Anum_table_version_table_id 1
+
+#define LOCK_FOR_DDL RowExclusiveLock
+#define LOCK_FOR_CALL ShareLock
 
 /* SnapshotSelf takes no predicate locks, which could fail a serializable transaction. */
 static bool
@@ -138,9 +142,37 @@ followed_table_of_changelog(const Changelog *changelog)
 }
 
 void
-followed_table_lock(Oid source, LOCKMODE mode)
+followed_table_lock_for_ddl(Oid source)
 {
-	LockDatabaseObject(own_relation("followed_table"), source, 0, mode);
+	LockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_DDL);
+}
+
+bool
+followed_table_try_lock_for_call(Oid source)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("followed_table"), source, 0);
+	if (LockAcquire(&tag, LOCK_FOR_CALL, false, true) == LOCKACQUIRE_NOT_AVAIL)
+		return false;
+	AcceptInvalidationMessages();
+	return true;
+}
+
+/* It waits with neither lock, since the transaction in its way may go on to lock the table. */
+void
+followed_table_lock_for_call(Oid source, LOCKMODE table_mode)
+{
+	for (;;)
+	{
+		LockRelationOid(source, table_mode);
+		if (followed_table_try_lock_for_call(source))
+			return;
+		UnlockRelationOid(source, table_mode);
+		LockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_CALL);
+		UnlockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_CALL);
+		CHECK_FOR_INTERRUPTS();
+	}
 }
 
 void
@@ -165,6 +197,25 @@ table_versions_await(Oid source)
 {
 	LockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
 	UnlockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
+}
+
+/* The lock of its versions would hold up DDL on its other partitions, so that comes second. */
+bool
+table_hold_still(Oid source)
+{
+	if (ConditionalLockRelationOid(source, AccessShareLock))
+		return true;
+	table_versions_lock(source);
+	return false;
+}
+
+void
+table_let_go(Oid source, bool is_locked)
+{
+	if (is_locked)
+		UnlockRelationOid(source, AccessShareLock);
+	else
+		table_versions_unlock(source);
 }
 
 FollowedTable *

@@ -16,6 +16,7 @@ typedef struct TableEvent
 	Relation table; /* NULL if it was dropped */
 	TableDefinition *before;
 	TableVersion *version; /* in force from now on */
+	List *overlapping;	   /* definitions under which rows were written that its copies may miss */
 	bool may_be_restoring; /* its versions are all committed, or all this transaction's */
 	bool is_overtaken;	   /* by a version that another transaction has committed */
 	bool is_new_version;

@@ -36,6 +36,7 @@
 #include "ddl/adapt.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
+#include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
 #include "format/encoder.h"
@@ -286,25 +287,18 @@ send_to_changelogs(Affected *affected, Relation table)
 	}
 }
 
-/* Either lock keeps the table as it is. That of its versions would hold up its other partitions. */
+/* Writing a composite value would wait for whoever is altering its type. A copy does instead. */
 static void
 send_without_waiting(Affected *affected)
 {
-	bool is_locked = ConditionalLockRelationOid(affected->table, AccessShareLock);
-	Relation table;
+	bool is_locked = table_hold_still(affected->table);
+	Relation table = RelationIdGetRelation(affected->table);
 
-	if (!is_locked)
-		table_versions_lock(affected->table);
-	table = RelationIdGetRelation(affected->table);
-	if (table)
-	{
+	if (table && !table_has_locked_type(affected->table))
 		send_to_changelogs(affected, table);
+	if (table)
 		RelationClose(table);
-	}
-	if (is_locked)
-		UnlockRelationOid(affected->table, AccessShareLock);
-	else
-		table_versions_unlock(affected->table);
+	table_let_go(affected->table, is_locked);
 }
 
 static void

@@ -15,6 +15,7 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
@@ -125,32 +126,62 @@ dependent_relations(const List *addresses)
 	return relations;
 }
 
-bool
-type_holds_any(Oid type, const List *types)
+/* Adds the users' types that a type is or has inside it, at any depth. */
+static List *
+add_types_within(List *found, Oid type)
 {
 	Oid relation;
 
 	check_stack_depth();
-	if (type < FirstNormalObjectId)
-		return false;
-	if (list_member_oid(types, type))
-		return true;
+	if (type < FirstNormalObjectId || list_member_oid(found, type))
+		return found;
+	found = lappend_oid(found, type);
 
 	switch (get_typtype(type))
 	{
 		case TYPTYPE_DOMAIN:
-			return type_holds_any(getBaseType(type), types);
+			return add_types_within(found, getBaseType(type));
 		case TYPTYPE_RANGE:
-			return type_holds_any(get_range_subtype(type), types);
+			return add_types_within(found, get_range_subtype(type));
 		case TYPTYPE_MULTIRANGE:
-			return type_holds_any(get_multirange_range(type), types);
+			return add_types_within(found, get_multirange_range(type));
 		case TYPTYPE_COMPOSITE:
 			relation = get_typ_typrelid(type);
 			for (AttrNumber number = 1; get_attname(relation, number, true); number++)
-				if (type_holds_any(get_atttype(relation, number), types))
-					return true;
-			return false;
+				found = add_types_within(found, get_atttype(relation, number));
+			return found;
 		default:
-			return type_holds_any(get_element_type(type), types);
+			return add_types_within(found, get_element_type(type));
 	}
+}
+
+bool
+type_holds_any(Oid type, const List *types)
+{
+	const List *within = add_types_within(NIL, type);
+	const ListCell *cell;
+
+	foreach (cell, within)
+		if (list_member_oid(types, lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+bool
+table_has_locked_type(Oid table)
+{
+	const List *within = add_types_within(NIL, get_rel_type_id(table));
+	const ListCell *cell;
+
+	foreach (cell, within)
+	{
+		Oid relation = get_typ_typrelid(lfirst_oid(cell));
+
+		if (!OidIsValid(relation) || relation == table)
+			continue;
+		if (!ConditionalLockRelationOid(relation, AccessShareLock))
+			return true;
+		UnlockRelationOid(relation, AccessShareLock);
+	}
+	return false;
 }

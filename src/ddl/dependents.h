@@ -19,4 +19,7 @@ extern ObjectAddress holder_of(Oid class_id, Oid object_id);
 /* Whether the type is one of "types", a list of OIDs, or has one inside it at any depth. */
 extern bool type_holds_any(Oid type, const List *types);
 
+/* Whether another transaction is altering a composite type in one of the table's columns. */
+extern bool table_has_locked_type(Oid table);
+
 #endif

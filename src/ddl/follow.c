@@ -8,15 +8,19 @@
  */
 #include "postgres.h"
 
+#include "storage/sinval.h"
 #include "utils/builtins.h"
+#include "utils/inval.h"
 #include "utils/snapmgr.h"
 
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
+#include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
 
 #define DROP_TABLE "drop table"
+#define MAX_TRIES 3
 
 typedef struct Attempt
 {
@@ -37,16 +41,47 @@ run_under_latest_snapshot(void *argument)
 	PopActiveSnapshot();
 }
 
+static bool
+is_for_the_caller(const ErrorData *error)
+{
+	return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+		   ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
+}
+
+/* What is read without a lock, such as an index, can go meanwhile. That sends an invalidation. */
 ErrorData *
 try_for_ddl(void (*body)(void *), void *argument)
 {
 	Attempt attempt = {body, argument};
-	ErrorData *error = transaction_try(run_under_latest_snapshot, &attempt);
 
-	if (error && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-				  ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK))
-		ReThrowError(error);
-	return error;
+	for (int tries = 1;; tries++)
+	{
+		uint64 invalidations = SharedInvalidMessageCounter;
+		ErrorData *error = transaction_try(run_under_latest_snapshot, &attempt);
+
+		if (error == NULL)
+			return NULL;
+		if (is_for_the_caller(error))
+			ReThrowError(error);
+		AcceptInvalidationMessages();
+		if (tries == MAX_TRIES || invalidations == SharedInvalidMessageCounter)
+			return error;
+	}
+}
+
+static void
+describe_if_type_is_locked(void *argument)
+{
+	Oid table = *(Oid *) argument;
+
+	if (table_has_locked_type(table))
+		(void) definition_of_table(table);
+}
+
+void
+follow_await_types(Oid table)
+{
+	(void) try_for_ddl(describe_if_type_is_locked, &table);
 }
 
 static bool
@@ -109,6 +144,10 @@ choose_base(const FollowedTable *followed, TableEvent *event)
 		event->version = committed;
 	event->may_be_restoring = own == NULL || committed == NULL;
 	event->is_overtaken = own && (event->version != own || heads.committed > heads.own);
+	if (own)
+		event->overlapping = list_make1(own->definition);
+	if (own && committed && !transaction_has_seen(followed, heads.committed))
+		event->overlapping = lappend(event->overlapping, committed->definition);
 	event->before = event->version ? event->version->definition : NULL;
 	return event->version != NULL;
 }
@@ -128,7 +167,7 @@ record_and_adapt(const FollowedTable *followed, TableEvent *event)
 	else
 		record_alteration(followed, event);
 	adapt_changelogs(event);
-	transaction_note_table(followed);
+	transaction_note_table(followed, event->version->definition);
 	return true;
 }
 
@@ -137,31 +176,43 @@ static bool
 take_step(Step step, const Affected *affected)
 {
 	TableEvent event = {.affected = affected};
-	const FollowedTable *followed;
+	const FollowedTable *followed = followed_table_by_source(affected->table);
 	bool is_done = true;
 
-	table_versions_lock(affected->table);
-	followed = followed_table_by_source(affected->table);
 	if (followed && !affected->dropped)
 		event.table = RelationIdGetRelation(affected->table);
 	if (followed && (event.table || affected->dropped) && choose_base(followed, &event))
 		is_done = step(followed, &event);
 	if (event.table)
 		RelationClose(event.table);
-	table_versions_unlock(affected->table);
 	return is_done;
 }
 
-/* DDL that leaves nothing to store does not wait for the calls that manage a changelog. */
+static void
+record_under_lock(const Affected *affected)
+{
+	table_versions_lock(affected->table);
+	(void) take_step(record_and_adapt, affected);
+	table_versions_unlock(affected->table);
+}
+
+/* DDL that leaves nothing to store waits neither for calls nor for other DDL's commit. */
 static void
 follow_statement(void *argument)
 {
 	const Affected *affected = argument;
 
-	if (!affected->dropped && take_step(follow_without_storing, affected))
-		return;
-	followed_table_lock(affected->table, LOCK_FOR_DDL);
-	(void) take_step(record_and_adapt, affected);
+	if (!affected->dropped)
+	{
+		bool is_locked = table_hold_still(affected->table);
+		bool is_done = take_step(follow_without_storing, affected);
+
+		table_let_go(affected->table, is_locked);
+		if (is_done)
+			return;
+	}
+	followed_table_lock_for_ddl(affected->table);
+	record_under_lock(affected);
 }
 
 void
@@ -171,10 +222,11 @@ follow_ddl(Affected *affected)
 
 	if (affected->detached)
 		departure_after_detach(affected);
+	follow_await_types(affected->table);
 	error = try_for_ddl(follow_statement, affected);
 	if (error == NULL)
 		return;
-	followed_table_lock(affected->table, LOCK_FOR_DDL);
+	followed_table_lock_for_ddl(affected->table);
 	abandon_changelogs(affected, error);
 }
 
@@ -207,7 +259,7 @@ recheck(void *argument)
 	const Recheck *check = argument;
 
 	if (followed_table_by_source(check->affected.table))
-		(void) take_step(record_and_adapt, &check->affected);
+		record_under_lock(&check->affected);
 	else
 		end_history(check->affected.table, check->followed_id);
 }
@@ -228,16 +280,19 @@ follow_table(Oid table)
 	Affected affected = {.table = table, .may_lose_key = true};
 	FollowedTable *followed;
 
-	followed_table_lock(table, LOCK_FOR_CALL);
+	followed_table_lock_for_call(table, AccessShareLock);
 	followed = followed_table_by_source(table);
 	if (followed == NULL)
 		followed = followed_table_insert(table);
 
+	follow_await_types(table);
 	table_versions_lock(table);
 	if (table_version_get(followed, 0) == NULL)
 	{
-		(void) table_version_add(followed, NULL, "baseline", definition_of_table(table));
-		transaction_note_table(followed);
+		TableDefinition *definition = definition_of_table(table);
+
+		(void) table_version_add(followed, NULL, "baseline", definition);
+		transaction_note_table(followed, definition);
 	}
 	else
 		(void) take_step(record_and_adapt, &affected);

@@ -228,6 +228,7 @@ before_write(Oid table)
 	for (const Statement *statement = current; statement; statement = statement->outer)
 		if (statement->notes && followed_in_lineage(table))
 			follow_unfinished(statement);
+	transaction_catch_up_with_types(table);
 }
 
 /* Every query and COPY comes by here, with its tables locked. So do our own writes. */

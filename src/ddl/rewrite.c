@@ -29,6 +29,12 @@ columns_of_altered_types(const TableEvent *event)
 {
 	TupleDesc desc = RelationGetDescr(event->table);
 	List *names = NIL;
+	ListCell *cell;
+
+	/* The transaction that altered it could not see that the other made the table use it. */
+	foreach (cell, event->overlapping)
+		names = list_concat(names,
+							definition_reshaped_columns(lfirst(cell), event->version->definition));
 
 	for (int i = 0; i < desc->natts && event->affected->reshaped_types; i++)
 	{
@@ -52,7 +58,9 @@ find_rewrite(const TableEvent *event)
 
 	rewrite = palloc(sizeof(Rewrite));
 	rewrite->affected = affected;
-	rewrite->columns = list_concat(columns_of_altered_types(event), affected->rewritten_columns);
+	rewrite->columns = columns_of_altered_types(event);
+	rewrite->by_type = rewrite->columns != NIL;
+	rewrite->columns = list_concat(rewrite->columns, affected->rewritten_columns);
 	rewrite->rows_arrived = partitions_have_rows(affected->attached);
 	rewrite->left_unseen = list_difference_oid(affected->emptied, departure->leaves) != NIL ||
 						   list_difference_oid(departure->leaves, affected->emptied) != NIL;
@@ -89,7 +97,7 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 		(rewrite->rows_left &&
 		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
 		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
-	divergence.by_type = rewrite->affected->reshaped_types != NIL;
+	divergence.by_type = rewrite->by_type;
 	return divergence;
 }
 

@@ -13,6 +13,7 @@ typedef struct Rewrite
 {
 	const Affected *affected;
 	List *columns;	   /* C strings: those whose values changed */
+	bool by_type;	   /* some of them because a type was altered */
 	bool rows_arrived; /* with a partition */
 	bool rows_left;	   /* with a partition */
 	bool left_unseen;  /* some of them before they could be read */

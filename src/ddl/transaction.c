@@ -12,6 +12,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/sinval.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -32,6 +33,8 @@ typedef struct NotedTable
 	int32 followed_id;
 	int32 first_own; /* version, or 0 */
 	int32 committed; /* the newest version that others had committed when it was last followed */
+	bool has_users_types;
+	uint64 invalidations_seen; /* when its types were last looked at */
 } NotedTable;
 
 typedef struct NotedObjects
@@ -66,8 +69,27 @@ transaction_version_heads(const FollowedTable *followed)
 	return table_version_heads(followed, noted ? noted->first_own : 0);
 }
 
+bool
+transaction_has_seen(const FollowedTable *followed, int32 committed)
+{
+	const NotedTable *noted = find_table(followed->source);
+
+	return noted && noted->committed == committed;
+}
+
+static bool
+has_users_types(const TableDefinition *definition)
+{
+	const ListCell *cell;
+
+	foreach (cell, definition->columns)
+		if (((const ColumnDefinition *) lfirst(cell))->types)
+			return true;
+	return false;
+}
+
 void
-transaction_note_table(const FollowedTable *followed)
+transaction_note_table(const FollowedTable *followed, const TableDefinition *definition)
 {
 	VersionHeads heads = transaction_version_heads(followed);
 	NotedTable *noted = find_table(followed->source);
@@ -85,6 +107,7 @@ transaction_note_table(const FollowedTable *followed)
 	noted->last_subtransaction = GetCurrentSubTransactionId();
 	noted->followed_id = followed->id;
 	noted->committed = heads.committed;
+	noted->has_users_types = has_users_types(definition);
 	if (heads.own != 0 && (noted->first_own == 0 || heads.own < noted->first_own))
 		noted->first_own = heads.own;
 }
@@ -131,8 +154,27 @@ transaction_catch_up(void)
 
 		if (committed == noted->committed)
 			continue;
+		follow_await_types(noted->table);
 		follow_again(noted->table, noted->followed_id);
 		noted->committed = committed;
+	}
+}
+
+void
+transaction_catch_up_with_types(Oid written)
+{
+	const List *tables = noted_tables ? followed_in_lineage(written) : NIL;
+	const ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		NotedTable *noted = find_table(lfirst_oid(cell));
+
+		if (noted == NULL || !noted->has_users_types ||
+			noted->invalidations_seen == SharedInvalidMessageCounter)
+			continue;
+		noted->invalidations_seen = SharedInvalidMessageCounter;
+		follow_ddl(&(Affected){.table = noted->table});
 	}
 }
 
@@ -172,20 +214,30 @@ compare_tables(const ListCell *a, const ListCell *b)
 	return (left > right) - (left < right);
 }
 
-/* All commits lock in one order, so they cannot deadlock. */
+/*
+ * All commits lock in one order, so they cannot deadlock, and need no timeout. The
+ * rows come first: a call that has locked one goes on to lock the versions.
+ */
 static void
 settle_tables(void)
 {
 	List *tables = list_copy(noted_tables);
+	int guc_level = NewGUCNestLevel();
 	ListCell *cell;
 
+	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
+							 0, false);
 	list_sort(tables, compare_tables);
+	foreach (cell, tables)
+		follow_await_types(((NotedTable *) lfirst(cell))->table);
+	drafts_lock_changelogs();
 	foreach (cell, tables)
 		table_versions_lock(((NotedTable *) lfirst(cell))->table);
 	foreach (cell, tables)
 		follow_again(((NotedTable *) lfirst(cell))->table,
 					 ((NotedTable *) lfirst(cell))->followed_id);
 	drafts_settle();
+	AtEOXact_GUC(false, guc_level);
 }
 
 static void
@@ -246,7 +298,8 @@ at_subtransaction_end(SubXactEvent event, SubTransactionId ended, SubTransaction
 		if (noted->last_subtransaction >= ended)
 		{
 			noted->committed = UNKNOWN_VERSION;
-			invalidations_seen = 0;
+			noted->has_users_types = true;
+			noted->invalidations_seen = invalidations_seen = 0;
 		}
 	}
 }

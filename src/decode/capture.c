@@ -313,6 +313,9 @@ on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool 
 	static const TableHandler handler = {open_sinks, take_change};
 
 	options->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
+
+	/* Commits before this point are not shown to us, and any of them may have been DDL. */
+	last_ddl_commit = decoding->slot->data.confirmed_flush;
 	tables_begin(&handler, decoding->context);
 }
 

@@ -346,6 +346,7 @@ def test_partition_keys_are_recorded_as_the_server_spells_them(db):
         [
             'RANGE (n, "Odd one")',
             "HASH (v)",
+            "LIST ((t2))",
             "LIST (v text_pattern_ops)",
             'LIST (v COLLATE "C")',
             "RANGE (n, (n + 1))",

@@ -27,7 +27,7 @@ def test_a_schema_that_others_may_create_in_is_refused(empty, schema):
 
 
 def test_default_privileges_do_not_reach_the_tables(empty):
-    for kind in "TABLES", "SEQUENCES":
+    for kind in "TABLES", "SEQUENCES", "FUNCTIONS":
         empty.sql(f"ALTER DEFAULT PRIVILEGES GRANT ALL ON {kind} TO app, PUBLIC")
     empty.sql("CREATE EXTENSION cdc")
     reachable = empty.column(
@@ -37,6 +37,8 @@ def test_default_privileges_do_not_reach_the_tables(empty):
            ORDER BY 1"""
     )
     assert reachable == ["changelogs", "skipped_records", "status"]
+    with empty.session("app") as app, app.raises("42501"):
+        app.sql("SELECT cdc.generation_text(0, NULL), cdc.partition_key_text(0)")
 
 
 # An operator or function for each name and pair of types that the extension's queries may use.
