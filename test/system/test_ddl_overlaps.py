@@ -71,9 +71,8 @@ def test_values_are_copied_again_though_the_table_only_came_to_use_their_type(
             db.sql(steps[name])
     db.sql("CREATE TABLE t2 (LIKE t)")
     db.flush()
-    row = "2" if way == "partition" else "1"
-    pair[0].sql(f"BEGIN; {steps[way]}; INSERT INTO t (id, h) VALUES ({row}, 'red')")
-    pair[0].sql("UPDATE t SET p = '(red)'")
+    table, id = ("t2", 2) if way == "partition" else ("t", 1)
+    pair[0].sql(f"BEGIN; {steps[way]}; INSERT INTO {table} VALUES ({id}, NULL, 'red', '(red)')")
     pair[1].sql(f"BEGIN; {alteration}")
     for n in (first_to_commit, 1 - first_to_commit):
         pair[n].sql("COMMIT")
