@@ -165,13 +165,13 @@ innermost_type(Oid type)
 	return OidIsValid(element) ? innermost_type(element) : getBaseType(type);
 }
 
-/* A column of any other type than the source's takes values as they were written. */
+/* Any other type than the source's takes values as they were written. So does a mask's text. */
 static List *
 retelling_for(const Placing *placing, const char *field, Oid type)
 {
 	const SourceColumn *source = source_column(placing->source, placing->version, field);
 
-	if (source == NULL || placing->version == placing->source->version ||
+	if (source == NULL || placing->version == placing->source->version || source->type == TEXTOID ||
 		innermost_type(source->type) != innermost_type(type))
 		return NIL;
 	return retelling_plan(source_definitions_since(placing->source, placing->version, source));

@@ -18,8 +18,6 @@
 #include "apply/retell.h"
 #include "catalog/definition.h"
 
-#define NEW_ATTRIBUTE (-1)
-
 /* What one version changes in the values of one type. NULL stands for nothing. */
 typedef struct Step
 {
@@ -66,31 +64,6 @@ plan_enum(const TypeDefinition *old, const TypeDefinition *new)
 	return step->old_labels ? step : NULL;
 }
 
-static int
-place_in(const List *names, const char *name)
-{
-	ListCell *cell;
-
-	foreach (cell, names)
-	{
-		if (strcmp(lfirst(cell), name) == 0)
-			return foreach_current_index(cell);
-	}
-	return NEW_ATTRIBUTE;
-}
-
-/* A renamed attribute stays in its place, and none changes its type while a column uses it. */
-static int
-old_place(const TypeDefinition *old, const TypeDefinition *new, int place)
-{
-	int found = place_in(old->attributes, list_nth(new->attributes, place));
-
-	if (found == NEW_ATTRIBUTE && list_length(old->attributes) == list_length(new->attributes) &&
-		place_in(new->attributes, list_nth(old->attributes, place)) == NEW_ATTRIBUTE)
-		found = place;
-	return found;
-}
-
 static TupleDesc
 row_of_texts(int count)
 {
@@ -105,17 +78,16 @@ static Step *
 plan_composite(Alteration alteration, const TypeDefinition *old, const TypeDefinition *new)
 {
 	Step *step = palloc0(sizeof(Step));
-	bool differs = list_length(old->attributes) != list_length(new->attributes);
+	bool differs = !attributes_stay(old, new);
 	ListCell *cell;
 
+	step->places = attribute_places(old, new);
 	foreach (cell, new->attribute_types)
 	{
-		int place = old_place(old, new, foreach_current_index(cell));
 		Step *attribute = plan_type(alteration, lfirst(cell));
 
-		step->places = lappend_int(step->places, place);
 		step->attributes = lappend(step->attributes, attribute);
-		differs |= attribute != NULL || place != foreach_current_index(cell);
+		differs |= attribute != NULL;
 	}
 	if (!differs)
 		return NULL;

@@ -92,6 +92,16 @@ typedef struct DefinitionDiff
 
 extern DefinitionDiff definition_diff(const TableDefinition *old, const TableDefinition *new);
 
+/* definition_types.c */
+
+#define NEW_ATTRIBUTE (-1)
+
+/* Whether a composite type has the same attributes in the same places, whatever their names. */
+extern bool attributes_stay(const TypeDefinition *old, const TypeDefinition *new);
+
+/* For each attribute of "new", its place in "old" or NEW_ATTRIBUTE. */
+extern List *attribute_places(const TypeDefinition *old, const TypeDefinition *new);
+
 /* The names of the columns of "new" with a type in them whose values read otherwise in "old". */
 extern List *definition_reshaped_columns(const TableDefinition *old, const TableDefinition *new);
 

@@ -17,6 +17,7 @@
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "base/record.h"
 #include "catalog/definition_history.h"
 #include "catalog/rows.h"
@@ -153,7 +154,10 @@ followed_table_try_lock_for_call(Oid source)
 	LOCKTAG tag;
 
 	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("followed_table"), source, 0);
-	if (LockAcquire(&tag, LOCK_FOR_CALL, false, true) == LOCKACQUIRE_NOT_AVAIL)
+
+	/* Others may be queueing behind our own DDL, and only a request that waits gets past them. */
+	if (LockAcquire(&tag, LOCK_FOR_CALL, false, !cdc_lock_is_held(&tag, LOCK_FOR_DDL)) ==
+		LOCKACQUIRE_NOT_AVAIL)
 		return false;
 	AcceptInvalidationMessages();
 	return true;

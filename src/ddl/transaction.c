@@ -33,6 +33,7 @@ typedef struct NotedTable
 	int32 followed_id;
 	int32 first_own; /* version, or 0 */
 	int32 committed; /* the newest version that others had committed when it was last followed */
+	int32 first_committed; /* and when it was first */
 	bool has_users_types;
 	uint64 invalidations_seen; /* when its types were last looked at */
 } NotedTable;
@@ -74,7 +75,7 @@ transaction_has_seen(const FollowedTable *followed, int32 committed)
 {
 	const NotedTable *noted = find_table(followed->source);
 
-	return noted && noted->committed == committed;
+	return noted && (committed == noted->committed || committed == noted->first_committed);
 }
 
 static bool
@@ -99,8 +100,9 @@ transaction_note_table(const FollowedTable *followed, const TableDefinition *def
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
 		noted = palloc(sizeof(NotedTable));
-		*noted =
-			(NotedTable){.table = followed->source, .subtransaction = GetCurrentSubTransactionId()};
+		*noted = (NotedTable){.table = followed->source,
+							  .subtransaction = GetCurrentSubTransactionId(),
+							  .first_committed = heads.committed};
 		noted_tables = lappend(noted_tables, noted);
 		MemoryContextSwitchTo(caller);
 	}

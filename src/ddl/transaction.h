@@ -21,7 +21,7 @@ extern void transaction_note_objects(const Statement *statement);
 /* The table's newest versions, among them this transaction's if others have passed that. */
 extern VersionHeads transaction_version_heads(const FollowedTable *followed);
 
-/* Whether that was the newest committed version when this transaction last followed the table. */
+/* Whether this transaction has followed the table since that version was committed. */
 extern bool transaction_has_seen(const FollowedTable *followed, int32 committed);
 
 /* Before records are written: follows each table anew that another transaction has altered too. */

@@ -271,6 +271,28 @@ def test_records_from_before_a_type_was_altered_are_read_as_it_is_now(db, format
     assert db.column("SELECT h FROM plain WHERE id IN (1, 11) ORDER BY id") == ["red", "pink"]
 
 
+@pytest.mark.parametrize(("dropped", "added"), [("a", "a int"), ("a", "c int"), ("b", "b date")])
+def test_an_attribute_that_is_replaced_takes_no_old_value(db, dropped, added):
+    db.sql("CREATE TYPE spot AS (a int, b int)")
+    capture(db, "id int PRIMARY KEY, p spot", options={"on.rewrite": "announce"})
+    db.sql("INSERT INTO source VALUES (1, (1, 2))")
+    db.sql(f"ALTER TYPE spot DROP ATTRIBUTE {dropped}, ADD ATTRIBUTE {added}")
+    db.sql("SELECT cdc.consume('s:t', 'live')")
+    assert_in_step(db)
+
+
+def test_a_masked_value_is_not_taken_for_a_label(db):
+    db.sql("CREATE TYPE hue AS ENUM ('red', 'reddish')")
+    mask = {"h": "truncate:3", "hs": "sha256"}
+    capture(
+        db, "id int PRIMARY KEY, h hue, hs hue[]", mask=mask, options={"on.rewrite": "announce"}
+    )
+    db.sql("INSERT INTO source VALUES (1, 'reddish', '{red}')")
+    db.sql("ALTER TYPE hue RENAME VALUE 'red' TO 'crimson'; SELECT cdc.consume('s:t', 'live')")
+    db.flush()
+    assert db.rows("SELECT h, length(hs) FROM live") == [("red", 64)]
+
+
 def test_a_label_that_is_renamed_under_a_running_consumer(db):
     db.sql("CREATE TYPE hue AS ENUM ('red')")
     capture(db, "id int PRIMARY KEY, h hue", partitions=1, options={"on.rewrite": "announce"})

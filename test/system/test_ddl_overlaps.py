@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
-from test_ddl import add, faults, versioned
+from test_ddl import add, faults, said, versioned
 from test_ddl_concurrent import assert_sound, db, definitions, history, hued, labels, pair
 from test_ddl_locks import WAITING
 
@@ -81,6 +81,28 @@ def test_values_are_copied_again_though_the_table_only_came_to_use_their_type(
     assert not faults(db)
 
 
+@pytest.mark.parametrize(
+    ("ddl", "copies"),
+    [
+        (RENAME, 1),
+        ("ALTER TYPE hue ADD VALUE 'blue' BEFORE 'red'", 0),
+        ("ALTER TYPE hue RENAME TO colour", 0),
+        ("ALTER TYPE spot RENAME ATTRIBUTE h TO g", 0),
+        ("DROP TYPE hue CASCADE; CREATE TYPE hue AS ENUM ('x'); ALTER TABLE t ADD h hue", 1),
+    ],
+)
+def test_a_transaction_does_not_take_its_own_changes_for_anothers(db, ddl, copies):
+    hued(db)
+    db.sql("CREATE TYPE spot AS (h hue); ALTER TABLE t ADD p spot")
+    notices = said(
+        db,
+        f"""BEGIN; ALTER TABLE t ADD x int; {ddl};
+            SAVEPOINT s; ALTER TABLE t ADD y int; ROLLBACK TO s; INSERT INTO t VALUES (2); COMMIT""",
+    )
+    assert notices.count("will copy") == copies
+    assert not faults(db)
+
+
 def test_a_row_names_a_label_that_was_added_while_its_column_was(db, pair):
     db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY)")
     add(db)
@@ -154,6 +176,21 @@ def test_a_call_that_waits_for_a_migration_does_not_stand_in_its_way(db, pair, c
         pair[0].sql("INSERT INTO t VALUES (2); ALTER TABLE t ADD x int; COMMIT")
     db.sql("SELECT cdc.changelog_resume('t')")
     assert len(history(db)) == 3
+    assert not faults(db)
+
+
+@pytest.mark.parametrize("call", ["changelog_pause", "changelog_resync"])
+def test_a_migrations_own_call_gets_past_those_who_wait_for_it(db, pair, call):
+    hued(db)
+    db.sql("CREATE TYPE size AS ENUM (); ALTER TABLE t ADD z size")
+    db.flush()
+    pair[0].sql(OPEN_ALTER_TYPE)
+    with (
+        db.session() as third,
+        waiting(db, pair[1], "SELECT cdc.catalog_snapshot('t')"),
+        waiting(db, third, "ALTER TYPE size ADD VALUE 'm'", f"SELECT ({WAITING}) = 2"),
+    ):
+        pair[0].sql(f"SELECT cdc.{call}('t'); COMMIT")
     assert not faults(db)
 
 
