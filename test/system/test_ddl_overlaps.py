@@ -97,7 +97,8 @@ def test_a_transaction_does_not_take_its_own_changes_for_anothers(db, ddl, copie
     notices = said(
         db,
         f"""BEGIN; ALTER TABLE t ADD x int; {ddl};
-            SAVEPOINT s; ALTER TABLE t ADD y int; ROLLBACK TO s; INSERT INTO t VALUES (2); COMMIT""",
+            SAVEPOINT s; ALTER TABLE t ADD y int; ROLLBACK TO s;
+            INSERT INTO t VALUES (2); COMMIT""",
     )
     assert notices.count("will copy") == copies
     assert not faults(db)
