@@ -36,6 +36,9 @@ add_job(const CopyNotice *offer)
 		.state = offer->state,
 		.chunks_to_lock = offer->contended ? CHUNKS_LOCKED_AFTER_CONTENTION : 0,
 		.started_at = GetCurrentTimestamp(),
+
+		/* A chunk was read before, so they had ended. Those who write now are no old ones. */
+		.old_writers.are_listed = offer->contended,
 	};
 	jobs = lappend(jobs, job);
 	has_new_jobs = true;
