@@ -14,13 +14,19 @@
 #include "base/compat.h"
 #include "copy/old_writers.h"
 
-/* GetLockConflicts() cannot tell a writer from a vacuum, which may run for hours. */
+/*
+ * GetLockConflicts() cannot tell a writer from a vacuum, which may run for hours.
+ *
+ * One that has just ended still has its locks, but no virtual transaction ID. That
+ * is what its idle session has too, so it would seem to be open for ever.
+ */
 static bool
 is_writer_of(const LockInstanceData *lock, const CopyTable *table)
 {
 	return lock->locktag.locktag_type == LOCKTAG_RELATION &&
 		   lock->locktag.locktag_field1 == MyDatabaseId && lock->pid != MyProcPid &&
 		   (lock->holdMask & LOCKBIT_ON(RowExclusiveLock)) != 0 &&
+		   VirtualTransactionIdIsValid(cdc_lock_holder(lock)) &&
 		   list_member_oid(table->relations, lock->locktag.locktag_field2);
 }
 
