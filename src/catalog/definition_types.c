@@ -25,8 +25,7 @@ has_same_name(const TypeDefinition *old, int from, const TypeDefinition *new, in
 	return strcmp(list_nth(old->attributes, from), list_nth(new->attributes, to)) == 0;
 }
 
-/* A rename is a statement of its own. The last attribute's replacement by its like looks the same.
- */
+/* A rename is a statement of its own. Replacing the last attribute by its like looks the same. */
 bool
 attributes_stay(const TypeDefinition *old, const TypeDefinition *new)
 {

@@ -20,7 +20,6 @@ typedef struct Divergence
 {
 	const char *cause; /* NULL if it has not */
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
-	bool by_type;	   /* an altered type is among the causes */
 } Divergence;
 
 /* The columns whose values read otherwise since a type in them was altered. */
@@ -97,7 +96,6 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 		(rewrite->rows_left &&
 		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
 		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
-	divergence.by_type = rewrite->by_type;
 	return divergence;
 }
 
@@ -124,10 +122,11 @@ warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *addr
 }
 
 static RowsOutcome
-copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
+copy_again(const Rewrite *rewrite, Changelog *changelog, Divergence divergence, bool can_reset,
+		   const char *address)
 {
 	request_copy(changelog, divergence.stale_rows && can_reset);
-	changelog->copy_awaits_writers |= divergence.by_type;
+	changelog->copy_awaits_writers |= rewrite->by_type;
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),
@@ -163,7 +162,7 @@ settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *enco
 	if (divergence.cause && divergence.stale_rows && !can_reset)
 		warn_of_stale_rows(changelog, divergence, address);
 	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
-		return copy_again(changelog, divergence, can_reset, address);
+		return copy_again(rewrite, changelog, divergence, can_reset, address);
 	if (divergence.cause)
 		return announce(changelog, divergence, can_reset, address);
 	if (!rewrite->rows_left)
