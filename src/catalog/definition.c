@@ -4,9 +4,14 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
+#include "catalog/pg_type.h"
+#include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 
+#include "catalog/composite.h"
 #include "catalog/definition.h"
 #include "catalog/sql.h"
 
@@ -102,6 +107,25 @@ static const char describe_query[] =
 	" FROM pg_class c WHERE c.oid = $1";
 /* clang-format on */
 
+static const char defaults_query[] = "SELECT adbin AS tree FROM pg_attrdef WHERE adrelid = $1";
+
+static const char domain_expressions_query[] =
+	"SELECT typdefaultbin AS tree FROM pg_type WHERE oid = $1 AND typdefaultbin IS NOT NULL"
+	" UNION ALL SELECT conbin FROM pg_constraint WHERE contypid = $1 AND contype = 'c'";
+
+static const char partition_keys_query[] =
+	"WITH RECURSIVE parent (oid) AS (SELECT $1 UNION ALL"
+	"  SELECT inhrelid FROM parent JOIN pg_inherits ON inhparent = parent.oid"
+	"  JOIN pg_partitioned_table ON partrelid = inhrelid)"
+	" SELECT partexprs AS tree FROM parent JOIN pg_partitioned_table ON partrelid = parent.oid"
+	" WHERE partexprs IS NOT NULL";
+
+typedef struct Description
+{
+	Oid table;
+	Row *row;
+} Description;
+
 /* The text of an expression must not depend on the session that happens to run the DDL. */
 static int
 pin_settings(void)
@@ -125,16 +149,68 @@ pin_settings(void)
 	return level;
 }
 
+static List *
+stored_expressions(const char *query, Oid object)
+{
+	List *rows = sql_query(query, arg_oid(object));
+	ListCell *cell;
+
+	foreach (cell, rows)
+		lfirst(cell) = stringToNode(row_text(lfirst(cell), "tree"));
+	return rows;
+}
+
+/* Also those that the keys' expressions give, which are the types of the bounds. */
+static List *
+add_types_of_partition_keys(List *types, Oid table)
+{
+	List *keys = stored_expressions(partition_keys_query, table);
+	ListCell *key;
+	ListCell *part;
+
+	foreach (key, keys)
+		foreach (part, (List *) lfirst(key))
+			types = add_types_within(types, exprType(lfirst(part)));
+	return add_types_of_expression(types, (Node *) keys);
+}
+
+/* The users' types that the server may look into for describe_query. */
+static List *
+types_in_definition(Oid table)
+{
+	List *expressions = stored_expressions(defaults_query, table);
+	List *types = add_types_within(NIL, get_rel_type_id(table));
+	ListCell *cell;
+
+	foreach (cell, types)
+		if (get_typtype(lfirst_oid(cell)) == TYPTYPE_DOMAIN)
+			expressions = list_concat(
+				expressions, stored_expressions(domain_expressions_query, lfirst_oid(cell)));
+	if (get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
+		types = add_types_of_partition_keys(types, table);
+	return add_types_of_expression(types, (Node *) expressions);
+}
+
+static void
+describe(void *argument)
+{
+	Description *description = argument;
+
+	composites_preload(types_in_definition(description->table));
+	description->row = sql_row(describe_query, arg_oid(description->table));
+}
+
 TableDefinition *
 definition_of_table(Oid table)
 {
+	Description description = {.table = table};
 	int level = pin_settings();
-	Row *row = sql_row(describe_query, arg_oid(table));
 
+	run_with_preloading(describe, &description);
 	AtEOXact_GUC(false, level);
-	if (row == NULL)
+	if (description.row == NULL)
 		elog(ERROR, "could not describe relation %u", table);
-	return definition_from_json(row_jsonb(row, "definition"));
+	return definition_from_json(row_jsonb(description.row, "definition"));
 }
 
 static JsonbValue *

@@ -59,7 +59,7 @@ typedef struct TableDefinition
 	char *bound;
 } TableDefinition;
 
-/* Takes no lock on the table or its partitions. The caller has locked it, or its versions. */
+/* Locks no table, partition or type. The caller has locked the table, or its versions. */
 extern TableDefinition *definition_of_table(Oid table);
 
 extern TableDefinition *definition_from_json(Jsonb *json);

@@ -8,7 +8,6 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
-#include "access/transam.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
@@ -21,6 +20,7 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "catalog/composite.h"
 #include "ddl/dependents.h"
 
 typedef struct Walk
@@ -124,35 +124,6 @@ dependent_relations(const List *addresses)
 	table_close(pg_depend, AccessShareLock);
 	hash_destroy(walk.seen);
 	return relations;
-}
-
-/* Adds the users' types that a type is or has inside it, at any depth. */
-static List *
-add_types_within(List *found, Oid type)
-{
-	Oid relation;
-
-	check_stack_depth();
-	if (type < FirstNormalObjectId || list_member_oid(found, type))
-		return found;
-	found = lappend_oid(found, type);
-
-	switch (get_typtype(type))
-	{
-		case TYPTYPE_DOMAIN:
-			return add_types_within(found, getBaseType(type));
-		case TYPTYPE_RANGE:
-			return add_types_within(found, get_range_subtype(type));
-		case TYPTYPE_MULTIRANGE:
-			return add_types_within(found, get_multirange_range(type));
-		case TYPTYPE_COMPOSITE:
-			relation = get_typ_typrelid(type);
-			for (AttrNumber number = 1; get_attname(relation, number, true); number++)
-				found = add_types_within(found, get_atttype(relation, number));
-			return found;
-		default:
-			return add_types_within(found, get_element_type(type));
-	}
 }
 
 bool
