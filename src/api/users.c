@@ -10,6 +10,7 @@
 #include "api/report.h"
 #include "api/users.h"
 #include "catalog/consumer.h"
+#include "ddl/schema_changes.h"
 #include "log/local.h"
 
 /* "user" has the columns kind, name and remedy, or is NULL. */
@@ -60,6 +61,19 @@ user_of_topics(const Stream *stream, int32 topic_id)
 				   arg_int32(stream->id), arg_int32(topic_id), arg_text(stream->name));
 }
 
+/* A changelog that sends its table's versions to the topic with this id. */
+static Row *
+sender_of_schema_changes(const Stream *stream, int32 topic_id)
+{
+	return sql_row("SELECT $2 || ':' || own.name AS name "
+				   "FROM cdc.topic t JOIN cdc.topic own USING (stream_id) "
+				   "JOIN cdc.changelog ON topic_id = own.id "
+				   "WHERE t.id = $1 AND t.name = $3 AND kind = 't' AND NOT removed "
+				   "AND (options ->> 'include.schema.changes')::boolean "
+				   "ORDER BY own.name LIMIT 1",
+				   arg_int32(topic_id), arg_text(stream->name), arg_text(SCHEMA_CHANGES_TOPIC));
+}
+
 void
 check_stream_unused(const Stream *stream)
 {
@@ -70,6 +84,14 @@ check_stream_unused(const Stream *stream)
 void
 check_topic_unused(const Stream *stream, const Topic *topic)
 {
+	const Row *sender = sender_of_schema_changes(stream, topic->id);
+
+	if (sender)
+		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
+				errmsg("cannot delete topic \"%s\" because changelog \"%s\" uses it",
+					   topic_address(stream, topic), row_text(sender, "name")),
+				errhint("Turn its option include.schema.changes off with cdc.changelog_edit(), or "
+						"run cdc.changelog_remove() first."));
 	refuse_if_used("topic", topic_address(stream, topic), user_of_topics(stream, topic->id));
 	refuse_if_used("topic", topic_address(stream, topic), consumer_of(topic->id));
 }
@@ -88,7 +110,7 @@ await_outbound(const Stream *stream, int32 topic_id)
 
 	/* A stream that is still fed is refused for that. */
 	if (stream->gateway_id == 0 || !has_row_in("changelog", stream, topic_id) ||
-		user_of_topics(stream, topic_id))
+		user_of_topics(stream, topic_id) || sender_of_schema_changes(stream, topic_id))
 		return;
 
 	/* Without a slot nothing was captured, and making one waits for a transaction that wrote. */

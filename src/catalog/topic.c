@@ -59,6 +59,13 @@ topic_lock(int32 id)
 		sql_row("SELECT * FROM cdc.topic WHERE id = $1 FOR UPDATE", arg_int32(id)));
 }
 
+Topic *
+topic_share(int32 id)
+{
+	return topic_from_row(
+		sql_row("SELECT * FROM cdc.topic WHERE id = $1 FOR KEY SHARE", arg_int32(id)));
+}
+
 /*
  * What a Kafka topic takes for itself among all topics, or NULL for another
  * kind. Kafka holds "." and "_" for the same character.

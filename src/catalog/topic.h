@@ -37,6 +37,10 @@ extern Topic *topic_ensure(const Stream *stream, const char *name);
 
 /* Locks the row until the transaction ends, and reads it again. */
 extern Topic *topic_lock(int32 id);
+
+/* The same, but keeps out only topic_lock(). */
+extern Topic *topic_share(int32 id);
+
 extern void topic_set_partitions(int32 id, int32 partitions);
 extern void topic_delete(int32 id);
 

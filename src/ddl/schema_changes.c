@@ -10,8 +10,6 @@
 #include "ddl/schema_changes.h"
 #include "format/options.h"
 
-#define SCHEMA_CHANGES_TOPIC "schema-changes"
-
 static const char *const outcome_names[] = {[ROWS_UNCHANGED] = "unchanged",
 											[ROWS_DELETED] = "deleted",
 											[ROWS_COPY] = "copy",
@@ -44,23 +42,36 @@ visible_definition(const Changelog *changelog, const TableDefinition *definition
 		"definition");
 }
 
-/* With one partition, so that versions stay in order. */
-static Topic *
-schema_changes_topic(const Stream *stream)
+/*
+ * With one partition, so that versions stay in order. The lock keeps
+ * cdc.topic_delete() out until it can see the changelog that needs the topic.
+ */
+static void
+prepare_topic(const Stream *stream)
 {
-	Topic *topic = topic_by_name(stream->id, SCHEMA_CHANGES_TOPIC);
+	Topic *topic = NULL;
 
-	if (topic == NULL)
-		topic = topic_try_insert(stream, SCHEMA_CHANGES_TOPIC, 1);
-	if (topic == NULL)
+	while (topic == NULL)
+	{
 		topic = topic_by_name(stream->id, SCHEMA_CHANGES_TOPIC);
+		topic = topic ? topic_share(topic->id) : topic_try_insert(stream, SCHEMA_CHANGES_TOPIC, 1);
+	}
 	outbox_prepare_topic(stream, topic);
 	if (changelog_by_topic(topic->id)->kind != CHANGELOG_PRODUCE)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("include.schema.changes needs topic \"%s\", which has another use",
 					   topic_address(stream, topic)),
 				errhint("Use another stream, or another name for that topic."));
-	return topic;
+}
+
+/* The changelog of the topic. NULL only in a restore, or if the source's has just been removed. */
+static const Changelog *
+find_destination(const Topic *source)
+{
+	const Topic *topic = source ? topic_by_name(source->stream_id, SCHEMA_CHANGES_TOPIC) : NULL;
+	const Changelog *changelog = topic ? changelog_by_topic(topic->id) : NULL;
+
+	return changelog && changelog->kind == CHANGELOG_PRODUCE ? changelog : NULL;
 }
 
 static char *
@@ -74,6 +85,7 @@ utf8_column(const Row *row, const char *column)
 void
 publish_schema_change(const Changelog *changelog, const TableVersion *version, RowsOutcome rows)
 {
+	const Changelog *destination;
 	const Topic *topic;
 	const Row *row;
 	const char *key;
@@ -84,6 +96,10 @@ publish_schema_change(const Changelog *changelog, const TableVersion *version, R
 		return;
 
 	topic = topic_by_id(changelog->topic_id);
+	destination = find_destination(topic);
+	if (destination == NULL)
+		return;
+
 	row = sql_row("SELECT key::text, (key || jsonb_build_object('change', $4, 'rows', $5,"
 				  "  'ts_ms', $6, 'definition', $7))::text AS value"
 				  " FROM jsonb_build_object('topic', $1, 'table', $2, 'version', $3) key",
@@ -96,15 +112,17 @@ publish_schema_change(const Changelog *changelog, const TableVersion *version, R
 
 	initStringInfo(&batch);
 	record_append(&batch, RECORD_DATA, key, (int) strlen(key), value, (int) strlen(value));
-	outbox_send(schema_changes_topic(stream_by_id(topic->stream_id))->id, &batch);
+	outbox_send(destination->topic_id, &batch);
 }
 
 void
 publish_present_version(const Changelog *changelog)
 {
-	if (changelog_options(changelog)->include_schema_changes)
-		publish_schema_change(
-			changelog,
-			table_version_get(followed_table_of_changelog(changelog), changelog->table_version),
-			ROWS_UNCHANGED);
+	if (!changelog_options(changelog)->include_schema_changes)
+		return;
+	prepare_topic(stream_by_id(topic_by_id(changelog->topic_id)->stream_id));
+	publish_schema_change(
+		changelog,
+		table_version_get(followed_table_of_changelog(changelog), changelog->table_version),
+		ROWS_UNCHANGED);
 }

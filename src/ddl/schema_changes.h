@@ -7,6 +7,8 @@
 
 #include "catalog/definition_history.h"
 
+#define SCHEMA_CHANGES_TOPIC "schema-changes"
+
 /* What a changelog does about rows that DDL has changed. */
 typedef enum RowsOutcome
 {
@@ -19,12 +21,15 @@ typedef enum RowsOutcome
 
 /*
  * Sends the version to the changelog's stream, if its option
- * include.schema.changes is set. Creates the topic if it is missing.
+ * include.schema.changes is set.
  */
 extern void publish_schema_change(const Changelog *changelog, const TableVersion *version,
 								  RowsOutcome rows);
 
-/* The same for the version that the changelog names, when it starts to need it. */
+/*
+ * The same for the version that the changelog names, when it starts to need it.
+ * Creates the topic if it is missing, so it is not for DDL, which would wait for that.
+ */
 extern void publish_present_version(const Changelog *changelog);
 
 #endif

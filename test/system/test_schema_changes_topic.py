@@ -1,0 +1,103 @@
+"""The topic schema-changes, which all DDL of a stream shares and none must wait for."""
+
+import pytest
+from test_ddl import add
+from test_ddl_concurrent import db, pair
+from test_ddl_overlaps import waiting
+
+__all__ = ["db", "pair"]
+
+INCLUDE = {"include.schema.changes": True}
+DELETE = "SELECT cdc.topic_delete('s:schema-changes')"
+IMPATIENT = "SET lock_timeout = '200ms'"
+TURN_ON = {
+    "add": """SELECT cdc.changelog_add('t', 's:u', options => '{"include.schema.changes": 1}')""",
+    "edit": """SELECT cdc.changelog_edit('t', options => '{"include.schema.changes": "on"}')""",
+}
+
+
+def announced(db):
+    db.flush()
+    return [(r.json["table"], r.json["version"]) for r in db.read("s:schema-changes")]
+
+
+def two_tables(db):
+    for table in "tu":
+        db.sql(f"CREATE TABLE {table} (id int PRIMARY KEY)")
+        add(db, table, f"s:{table}", options=INCLUDE)
+
+
+def unused_topic(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
+    add(db, options=INCLUDE)
+    db.sql("SELECT cdc.changelog_edit('t', options => '{}')")
+
+
+def test_it_cannot_be_deleted_while_a_changelog_sends_to_it(db):
+    two_tables(db)
+    db.sql("SELECT cdc.stream_create('other'), cdc.topic_create('other:schema-changes')")
+    db.sql("SELECT cdc.topic_delete('other:schema-changes')")
+    with db.raises("2BP01", 'changelog "s:t" uses it') as caught:
+        db.sql("SELECT cdc.topic_delete('s:schema-changes', force => true)")
+    assert "include.schema.changes" in caught.value.diag.message_hint
+    with db.raises("42809"):
+        db.sql("SELECT cdc.changelog_remove(changelog => 's:schema-changes')")
+
+    db.sql("SELECT cdc.changelog_edit('t', options => %s)", {"include.schema.changes": False})
+    db.sql("DROP TABLE u")
+    with db.raises("2BP01", 'changelog "s:u" uses it'):
+        db.sql(DELETE)
+    db.sql("SELECT cdc.changelog_remove(changelog => 's:u')")
+    db.sql(DELETE)
+
+
+@pytest.mark.parametrize("call", TURN_ON)
+def test_deleting_it_waits_for_a_call_that_turns_the_option_on(db, pair, call):
+    unused_topic(db)
+    pair[0].sql(f"BEGIN; {TURN_ON[call]}")
+    with db.raises("2BP01"), waiting(db, pair[1], DELETE):
+        pair[0].sql("COMMIT")
+    assert announced(db) == [("public.t", 1)] * 2
+
+
+@pytest.mark.parametrize("call", TURN_ON)
+def test_a_call_that_turns_the_option_on_makes_it_anew_after_an_open_delete(db, pair, call):
+    unused_topic(db)
+    pair[0].sql(f"BEGIN; {DELETE}")
+    with waiting(db, pair[1], TURN_ON[call]):
+        pair[0].sql("COMMIT")
+    db.sql("ALTER TABLE t ADD a int")
+    assert announced(db) == [("public.t", 1), ("public.t", 2)]
+
+
+def test_ddl_does_not_make_it(db, pair):
+    two_tables(db)
+
+    # As in a restore that has not loaded it yet.
+    db.sql("DELETE FROM cdc.topic WHERE name = 'schema-changes'")
+    for session, table in zip(pair, "tu", strict=True):
+        session.sql(f"{IMPATIENT}; BEGIN; ALTER TABLE {table} ADD a int")
+    for session in pair:
+        session.sql("COMMIT")
+    assert db.column("SELECT topic FROM cdc.topic_list() ORDER BY 1") == ["s:t", "s:u"]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "topic_edit('s:schema-changes', 1)",
+        "stream_edit('s', ttl => '1 day')",
+        "stream_purge('s')",
+        "changelog_pause(changelog => 's:schema-changes')",
+        "changelog_resync('u')",
+        "changelog_add('u', 's:v', options => '{\"include.schema.changes\": true}')",
+        "produce('plain:p', value => 'v')",
+    ],
+)
+def test_ddl_does_not_wait_for_an_open_call(db, pair, call):
+    two_tables(db)
+    db.sql("SELECT cdc.stream_create('plain', is_changelog => false)")
+    pair[0].sql(f"BEGIN; SELECT cdc.{call}")
+    pair[1].sql(f"{IMPATIENT}; ALTER TABLE t ADD a int")
+    pair[0].sql("ROLLBACK")
+    assert announced(db)[-1] == ("public.t", 2)
