@@ -11,7 +11,10 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/proc.h"
+#include "utils/guc.h"
 
 #include "base/batch.h"
 #include "base/settings.h"
@@ -20,6 +23,7 @@
 #include "catalog/outbox.h"
 
 #define ALL_TOPICS 0
+#define SHORTEST_PATIENCE_MS (5 * OUTBOX_LONGEST_TRY_MS)
 
 static void
 lock_topic(int32 topic_id, LOCKMODE mode)
@@ -37,6 +41,28 @@ void
 outbox_lock_all(void)
 {
 	lock_topic(ALL_TOPICS, ExclusiveLock);
+}
+
+bool
+outbox_try_share_topic(int32 topic_id)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("outbox"), topic_id, 0);
+	return LockAcquire(&tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+/* The publisher's tries end by themselves, so a sender's lock_timeout is made to outlast one. */
+static void
+share_all_topics(void)
+{
+	int guc_level = NewGUCNestLevel();
+
+	if (LockTimeout > 0 && LockTimeout < SHORTEST_PATIENCE_MS)
+		(void) set_config_option("lock_timeout", psprintf("%d", SHORTEST_PATIENCE_MS), PGC_USERSET,
+								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	lock_topic(ALL_TOPICS, ShareLock);
+	AtEOXact_GUC(false, guc_level);
 }
 
 /*
@@ -91,7 +117,7 @@ outbox_send(int32 topic_id, const Batch *records)
 	bool kept;
 	Row *row;
 
-	lock_topic(ALL_TOPICS, ShareLock);
+	share_all_topics();
 	lock_topic(topic_id, ShareLock);
 	status = instance_get()->status;
 	kept = status != INSTANCE_READY;

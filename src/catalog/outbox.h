@@ -27,6 +27,12 @@ extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
  */
 extern void outbox_lock_topic(int32 topic_id);
 
+/* Makes this transaction one of the topic's senders, unless it would have to wait for that. */
+extern bool outbox_try_share_topic(int32 topic_id);
+
+/* How long the publisher may queue in outbox_lock_all(), with new senders behind it. */
+#define OUTBOX_LONGEST_TRY_MS 400
+
 /* Keeps senders out while the slot is declared ready. */
 extern void outbox_lock_all(void);
 

@@ -23,7 +23,6 @@
 
 #define MARK_INTERVAL_MS 1000
 #define FIRST_LOCK_TRY_MS 10
-#define LONGEST_LOCK_TRY_MS 400
 
 static XLogRecPtr mark;
 static int lock_patience_ms = FIRST_LOCK_TRY_MS;
@@ -163,7 +162,7 @@ slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 		}
 		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
-		lock_patience_ms = Min(2 * lock_patience_ms, LONGEST_LOCK_TRY_MS);
+		lock_patience_ms = Min(2 * lock_patience_ms, OUTBOX_LONGEST_TRY_MS);
 		next_try = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 4L * lock_patience_ms);
 	}
 	waiter_wake_at(waiter, next_try);

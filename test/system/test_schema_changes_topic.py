@@ -1,8 +1,9 @@
 """The topic schema-changes, which all DDL of a stream shares and none must wait for."""
 
 import pytest
-from test_ddl import add
+from test_ddl import add, state
 from test_ddl_concurrent import db, pair
+from test_ddl_locks import WAITING
 from test_ddl_overlaps import waiting
 
 __all__ = ["db", "pair"]
@@ -101,3 +102,57 @@ def test_ddl_does_not_wait_for_an_open_call(db, pair, call):
     pair[1].sql(f"{IMPATIENT}; ALTER TABLE t ADD a int")
     pair[0].sql("ROLLBACK")
     assert announced(db)[-1] == ("public.t", 2)
+
+
+def test_ddl_does_not_wait_for_a_resync_that_revives_it(db):
+    two_tables(db)
+    with db.server.create_database(extension=False) as restored:
+        restored.psql(db.run("pg_dump").stdout)
+        with restored.session() as reviver:
+            reviver.sql("BEGIN; SELECT cdc.changelog_resync('u')")
+            restored.sql(f"{IMPATIENT}; ALTER TABLE t ADD a int; RESET lock_timeout")
+            reviver.sql("COMMIT")
+        restored.sql("SELECT cdc.changelog_resync('t')")
+        assert announced(restored)[-2:] == [("public.u", 1), ("public.t", 2)]
+
+
+def test_ddl_waits_for_a_resync_of_the_sound_topic_rather_than_leave_a_gap(db, pair):
+    two_tables(db)
+    pair[0].sql("BEGIN; SELECT cdc.changelog_resync(changelog => 's:schema-changes')")
+    with waiting(db, pair[1], "ALTER TABLE t ADD a int"):
+        pair[0].sql("COMMIT")
+    assert announced(db)[-1] == ("public.t", 2)
+
+
+def test_ddl_does_not_time_out_behind_the_publisher_that_waits_for_a_sender(new_server):
+    db = new_server().create_database()
+    with db.session() as first, db.session() as second, db.session() as sender:
+        # Making the slot waits for two rounds of open transactions, and not for the third.
+        first.sql("BEGIN; SELECT pg_current_xact_id()")
+        db.sql("""SELECT cdc.stream_create('s'); CREATE TABLE t (id int PRIMARY KEY);
+                  CREATE TABLE u (LIKE t INCLUDING ALL)""")
+        for table in "tu":
+            db.sql(
+                "BEGIN; SELECT pg_current_xact_id();"
+                f"""SELECT cdc.changelog_add('{table}', 's:{table}',
+                        options => '{{"include.schema.changes": true}}'); COMMIT"""
+            )
+        for awaited, following, statement in (
+            (first, second, "SELECT pg_current_xact_id()"),
+            (second, sender, "ALTER TABLE u ADD a int"),
+        ):
+            xid = awaited.value("SELECT pg_current_xact_id()::xid::text")
+            db.wait_for(f"{WAITING} AND transactionid = '{xid}'", equals=1)
+            following.sql(f"BEGIN; {statement}")
+            awaited.sql("COMMIT")
+
+        first.sql("SET lock_timeout = '50ms'; SET statement_timeout = '20s'")
+
+        # The publisher's tries start at 10 ms, and double.
+        for column in "abcde":
+            first.sql(f"""DO $$ BEGIN
+                WHILE ({WAITING} AND locktype = 'object') = 0 LOOP END LOOP;
+                ALTER TABLE t ADD {column} int; END $$""")
+        sender.sql("COMMIT")
+    assert sorted(announced(db)[2:]) == [*(("public.t", n) for n in range(2, 7)), ("public.u", 2)]
+    assert state(db) == ("replicating", None)
