@@ -15,7 +15,6 @@
 
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
-#include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
 
@@ -67,21 +66,6 @@ try_for_ddl(void (*body)(void *), void *argument)
 		if (tries == MAX_TRIES || invalidations == SharedInvalidMessageCounter)
 			return error;
 	}
-}
-
-static void
-describe_if_type_is_locked(void *argument)
-{
-	Oid table = *(Oid *) argument;
-
-	if (table_has_locked_type(table))
-		(void) definition_of_table(table);
-}
-
-void
-follow_await_types(Oid table)
-{
-	(void) try_for_ddl(describe_if_type_is_locked, &table);
 }
 
 static bool
@@ -222,7 +206,6 @@ follow_ddl(Affected *affected)
 
 	if (affected->detached)
 		departure_after_detach(affected);
-	follow_await_types(affected->table);
 	error = try_for_ddl(follow_statement, affected);
 	if (error == NULL)
 		return;
@@ -285,7 +268,6 @@ follow_table(Oid table)
 	if (followed == NULL)
 		followed = followed_table_insert(table);
 
-	follow_await_types(table);
 	table_versions_lock(table);
 	if (table_version_get(followed, 0) == NULL)
 	{

@@ -25,12 +25,6 @@ extern void follow_ddl(Affected *affected);
 extern void follow_again(Oid table, int32 followed_id);
 
 /*
- * To spell an expression over a composite type, the server waits for whoever is
- * altering that. Their commit locks the versions, so call this before doing so.
- */
-extern void follow_await_types(Oid table);
-
-/*
  * Runs "body" in a subtransaction under the latest snapshot, and returns its
  * error or NULL. A lock timeout or a deadlock comes from waiting for a call that
  * manages a changelog. It is raised again, since a retry costs less than a copy.

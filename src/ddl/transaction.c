@@ -156,7 +156,6 @@ transaction_catch_up(void)
 
 		if (committed == noted->committed)
 			continue;
-		follow_await_types(noted->table);
 		follow_again(noted->table, noted->followed_id);
 		noted->committed = committed;
 	}
@@ -230,8 +229,6 @@ settle_tables(void)
 	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
 							 0, false);
 	list_sort(tables, compare_tables);
-	foreach (cell, tables)
-		follow_await_types(((NotedTable *) lfirst(cell))->table);
 	drafts_lock_changelogs();
 	foreach (cell, tables)
 		table_versions_lock(((NotedTable *) lfirst(cell))->table);

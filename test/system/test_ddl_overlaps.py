@@ -195,19 +195,6 @@ def test_a_migrations_own_call_gets_past_those_who_wait_for_it(db, pair, call):
     assert not faults(db)
 
 
-@pytest.mark.parametrize("column", ["c c DEFAULT ROW(1)", "c checked"])
-@pytest.mark.parametrize("ddl", ["ALTER TYPE hue ADD VALUE 'blue'", "ALTER TABLE t RENAME n TO m"])
-def test_an_expression_over_a_composite_type_that_is_being_altered(db, pair, column, ddl):
-    db.sql(f"""CREATE TYPE hue AS ENUM ('red'); CREATE TYPE c AS (a int);
-               CREATE DOMAIN checked AS c CHECK ((VALUE).a > 0);
-               CREATE TABLE t (id int PRIMARY KEY, n int, h hue, {column})""")
-    add(db)
-    pair[0].sql("BEGIN; ALTER TYPE c RENAME ATTRIBUTE a TO b")
-    with waiting(db, pair[1], ddl):
-        pair[0].sql("COMMIT")
-    assert_sound(db)
-
-
 def test_a_partition_is_truncated_while_a_composite_type_is_being_altered(db, pair):
     db.sql("""CREATE TYPE c AS (a int);
               CREATE TABLE t (id int PRIMARY KEY, c c) PARTITION BY LIST (id);
