@@ -105,6 +105,7 @@ CREATE TABLE cdc.changelog (
     key_signature        bigint NOT NULL,
     table_version        integer NOT NULL,
     transaction_topic_id integer NOT NULL,
+    revision             integer NOT NULL,
     copy_id              bigint NOT NULL,
     copy_reset           boolean NOT NULL,
     copy_awaits_writers  boolean NOT NULL,
@@ -123,11 +124,14 @@ COMMENT ON TABLE cdc.changelog IS 'what feeds each topic';
 
 CREATE TABLE cdc.changelog_draft (
     LIKE cdc.changelog,
-    xid   bigint NOT NULL,
-    parts integer NOT NULL,
-    PRIMARY KEY (topic_id, xid)
+    xid         bigint NOT NULL,
+    place       integer NOT NULL,
+    parts       integer NOT NULL,
+    stamp       bigint NOT NULL,
+    is_stamping boolean NOT NULL,
+    PRIMARY KEY (topic_id, place, xid)
 ) WITH (user_catalog_table = true, toast_tuple_target = 8160);
-COMMENT ON TABLE cdc.changelog_draft IS 'what the DDL of an open transaction has made of a changelog';
+COMMENT ON TABLE cdc.changelog_draft IS 'what DDL has made of a changelog, until that is in its row';
 
 CREATE TABLE cdc.topic_schema (
     topic_id  integer NOT NULL,
@@ -192,6 +196,7 @@ SELECT pg_catalog.pg_extension_config_dump('cdc.gateway', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.stream', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.topic', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.changelog', '');
+SELECT pg_catalog.pg_extension_config_dump('cdc.changelog_draft', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.topic_schema', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.outbox', '');
 SELECT pg_catalog.pg_extension_config_dump('cdc.outbox_id_seq', '');

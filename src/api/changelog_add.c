@@ -156,6 +156,7 @@ follow_former(Changelog *changelog, const Changelog *former)
 {
 	changelog->epoch = former->epoch;
 	changelog->once_nullable = former->once_nullable;
+	changelog->revision = former->revision;
 	changelog->attempt = former->attempt;
 	changelog->skip_through = former->skip_through;
 }

@@ -8,7 +8,9 @@
 #include "catalog/catalog.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_authid.h"
+#include "catalog/pg_inherits.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
 #include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/builtins.h"
@@ -23,6 +25,7 @@
 #include "catalog/lineage.h"
 #include "catalog/names.h"
 #include "ddl/follow.h"
+#include "ddl/transaction.h"
 #include "ipc/shared.h"
 
 PG_FUNCTION_INFO_V1(cdc_catalog_list);
@@ -296,6 +299,16 @@ check_can_follow(Oid source)
 						"neither to the system nor to cdc."));
 }
 
+/* DDL that began before a table was followed would add no version. Writers may go on. */
+static void
+lock_against_ddl(Oid source)
+{
+	LockRelationOid(source, ShareUpdateExclusiveLock);
+	if (get_rel_relkind(source) == RELKIND_PARTITIONED_TABLE)
+		(void) find_all_inheritors(source, ShareUpdateExclusiveLock, NULL);
+	transaction_before_call(list_make1_oid(source));
+}
+
 Datum
 cdc_catalog_snapshot(PG_FUNCTION_ARGS)
 {
@@ -303,7 +316,7 @@ cdc_catalog_snapshot(PG_FUNCTION_ARGS)
 
 	require_writable(fcinfo);
 	check_can_follow(source);
-	followed_table_lock_for_call(source, ShareUpdateExclusiveLock);
+	lock_against_ddl(source);
 	check_can_follow(source);
 	if (!shared_is_loaded())
 		ereport(WARNING, errmsg("other sessions' DDL is not recorded until cdc is preloaded"),
@@ -344,12 +357,12 @@ cdc_catalog_unregister(PG_FUNCTION_ARGS)
 
 	/* Waits for a changelog that is being added, and for DDL. */
 	if (OidIsValid(table->source))
-		followed_table_lock_for_call(table->source, ShareUpdateExclusiveLock);
+		lock_against_ddl(table->source);
 	if (has_changelog(table))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("table \"%s\" has a changelog", text_arg(fcinfo, 0)),
 				errhint("Call cdc.changelog_remove() first."));
-	followed_table_delete(table);
+	unfollow_table(table);
 	PG_RETURN_VOID();
 }
 

@@ -222,6 +222,7 @@ prepare_changelog(Changelog *changelog, const Stream *stream)
 	stream_check_right(stream, GetUserId(), RIGHT_PRODUCE);
 	source_check(changelog->source);
 	source_check_partitions(changelog->source);
+	changelog->revision++;
 	changelog->source_name = source_qualified_name(changelog->source);
 	changelog->table_version = follow_table(changelog->source)->version;
 	changelog->transaction_topic_id =

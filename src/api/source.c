@@ -23,9 +23,10 @@
 
 #include "api/source.h"
 #include "base/compat.h"
+#include "base/settings.h"
 #include "base/waiter.h"
-#include "catalog/definition_history.h"
 #include "catalog/sql.h"
+#include "ddl/transaction.h"
 
 /* Writers queue behind a try, so it is short, and they get as long again after it. */
 #define FIRST_TRY_MS 50
@@ -119,8 +120,7 @@ partitions_of(Oid table)
 static void
 set_timeout(const char *setting, long ms)
 {
-	(void) set_config_option(setting, psprintf("%ld", Max(ms, 1)), PGC_SUSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	setting_override(setting, psprintf("%ld", Max(ms, 1)));
 }
 
 static void
@@ -157,15 +157,6 @@ try_locks(void *arg)
 
 	foreach (cell, try->tables)
 		lock_tree(try, lfirst_oid(cell));
-
-	/* DDL on a type or a schema has not locked the table, but its transaction may be about to. */
-	foreach (cell, try->tables)
-	{
-		try->waiting_for = lfirst_oid(cell);
-		if (!followed_table_try_lock_for_call(try->waiting_for))
-			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
-					errmsg("the table is being altered"));
-	}
 	AtEOXact_GUC(true, guc_level);
 }
 
@@ -177,8 +168,8 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 		   (error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED && try->locked > 0);
 }
 
-void
-sources_lock(const List *tables)
+static void
+lock_in_tries(const List *tables)
 {
 	int patience = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
 	TimestampTz give_up = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience);
@@ -206,6 +197,13 @@ sources_lock(const List *tables)
 		waiter_wake_in(&waiter, ms);
 		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
 	}
+}
+
+void
+sources_lock(const List *tables)
+{
+	lock_in_tries(tables);
+	transaction_before_call(tables);
 }
 
 void

@@ -17,6 +17,7 @@
 
 #include "apply/intake.h"
 #include "apply/retell.h"
+#include "base/settings.h"
 #include "catalog/names.h"
 #include "format/decode_column.h"
 #include "format/encoder.h"
@@ -90,8 +91,7 @@ intake_open(Intake *intake)
 	SetUserIdAndSecContext(owner_of(intake->consumer->target),
 						   saved->security_context | SECURITY_RESTRICTED_OPERATION);
 	saved->guc_level = NewGUCNestLevel();
-	(void) set_config_option("search_path", intake->consumer->search_path, PGC_USERSET,
-							 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+	setting_override("search_path", intake->consumer->search_path);
 	intake->context = CurrentMemoryContext;
 	open_target(intake);
 }

@@ -78,3 +78,10 @@ settings_init(void)
 							cdc_max_topics, 64, 1000000, PGC_POSTMASTER, 0, NULL, NULL, NULL);
 	MarkGUCPrefixReserved("cdc");
 }
+
+void
+setting_override(const char *name, const char *value)
+{
+	(void) set_config_option(name, value, PGC_SUSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
+							 false);
+}

@@ -19,4 +19,7 @@ extern int cdc_tombstone_retention; /* s */
 
 extern void settings_init(void);
 
+/* Gives any setting a value until the caller's NewGUCNestLevel() ends. Checks no privilege. */
+extern void setting_override(const char *name, const char *value);
+
 #endif

@@ -7,11 +7,11 @@
 #include "mb/pg_wchar.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "catalog/changelog_draft.h"
-#include "catalog/definition_history.h"
 #include "catalog/names.h"
 #include "catalog/outbox.h"
 #include "catalog/provenance.h"
@@ -23,7 +23,7 @@
 
 #define PARAMETERS \
 	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
-	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33)"
+	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34)"
 
 Changelog *
 changelog_from_row(const Row *row)
@@ -55,6 +55,7 @@ changelog_from_row(const Row *row)
 							 .key_signature = row_int64(row, "key_signature"),
 							 .table_version = row_int32(row, "table_version"),
 							 .transaction_topic_id = row_int32(row, "transaction_topic_id"),
+							 .revision = row_int32(row, "revision"),
 							 .copy_id = row_int64(row, "copy_id"),
 							 .copy_reset = row_bool(row, "copy_reset"),
 							 .copy_awaits_writers = row_bool(row, "copy_awaits_writers"),
@@ -70,24 +71,26 @@ changelog_from_row(const Row *row)
 	return changelog;
 }
 
-/* As this transaction sees them. Frees the rows. */
+/* As this transaction sees them. Under one snapshot, since a draft may be folded meanwhile. */
 static List *
-changelogs_from_rows(List *rows)
+find_changelogs(const char *index, SqlArg key)
 {
+	Snapshot snapshot = rows_snapshot();
+	List *rows = rows_find_under(snapshot, "changelog", index, key);
 	List *changelogs = NIL;
 	ListCell *cell;
 
 	foreach (cell, rows)
-		changelogs = lappend(changelogs, draft_apply(changelog_from_row(lfirst(cell))));
+		changelogs = lappend(changelogs, drafts_apply(changelog_from_row(lfirst(cell)), snapshot));
 	rows_free(rows);
+	UnregisterSnapshot(snapshot);
 	return changelogs;
 }
 
 Changelog *
 changelog_by_topic(int32 topic_id)
 {
-	List *found = changelogs_from_rows(
-		rows_find_if_installed("changelog", "changelog_pkey", arg_int32(topic_id)));
+	List *found = find_changelogs("changelog_pkey", arg_int32(topic_id));
 
 	return found ? linitial(found) : NULL;
 }
@@ -102,8 +105,7 @@ compare_topic_ids(const ListCell *a, const ListCell *b)
 List *
 changelogs_of_table(Oid source)
 {
-	List *found = changelogs_from_rows(
-		rows_find_if_installed("changelog", "changelog_source", arg_oid(source)));
+	List *found = find_changelogs("changelog_source", arg_oid(source));
 	ListCell *cell;
 
 	/* A draft may say that the table is dropped. */
@@ -117,24 +119,33 @@ changelogs_of_table(Oid source)
 List *
 changelogs_all(void)
 {
-	List *changelogs = sql_query("SELECT * FROM cdc.changelog ORDER BY topic_id");
+	List *rows = sql_query("SELECT *, topic_id IN (SELECT topic_id FROM cdc.changelog_draft)"
+						   " AS has_draft FROM cdc.changelog ORDER BY topic_id");
+	List *changelogs = NIL;
 	ListCell *cell;
 
-	foreach (cell, changelogs)
-		lfirst(cell) = draft_apply(changelog_from_row(lfirst(cell)));
+	foreach (cell, rows)
+	{
+		Changelog *changelog = changelog_from_row(lfirst(cell));
+
+		if (row_bool(lfirst(cell), "has_draft"))
+			changelog = changelog_by_topic(changelog->topic_id);
+		if (changelog)
+			changelogs = lappend(changelogs, changelog);
+	}
 	return changelogs;
 }
 
+/* DDL may commit a draft at any time, and one that is not folded here must not be stored. */
 Changelog *
 changelog_lock(int32 topic_id)
 {
-	const Changelog *unlocked = changelog_by_topic(topic_id);
+	const Row *row = changelog_lock_row(topic_id, LockWaitBlock);
 
-	if (unlocked && OidIsValid(unlocked->source))
-		followed_table_lock_for_call(unlocked->source, AccessShareLock);
-	draft_settle(topic_id);
-	return changelog_from_row(sql_row(
-		"SELECT * FROM cdc.changelog WHERE topic_id = $1 FOR NO KEY UPDATE", arg_int32(topic_id)));
+	if (row == NULL)
+		return NULL;
+	drafts_fold(topic_id);
+	return draft_apply_own(changelog_from_row(changelog_lock_row(topic_id, LockWaitBlock)));
 }
 
 static Size
@@ -172,11 +183,16 @@ fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
 		args[i] = clipped_text(notes[i - first_note], (MAX_ROW_BYTES - size) / lengthof(notes));
 }
 
+/* The table need not be locked, so it may just have been dropped. */
 void
 changelog_invalidate_source(Oid source)
 {
-	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(source)))
-		CacheInvalidateRelcacheByRelid(source);
+	HeapTuple table = SearchSysCache1(RELOID, ObjectIdGetDatum(source));
+
+	if (!HeapTupleIsValid(table))
+		return;
+	CacheInvalidateRelcacheByTuple(table);
+	ReleaseSysCache(table);
 }
 
 void
@@ -204,6 +220,7 @@ changelog_to_values(const Changelog *changelog, SqlArg *values)
 		arg_int64(changelog->key_signature),
 		arg_int32(changelog->table_version),
 		arg_int32(changelog->transaction_topic_id),
+		arg_int32(changelog->revision),
 		arg_int64(changelog->copy_id),
 		arg_bool(changelog->copy_reset),
 		arg_bool(changelog->copy_awaits_writers),
@@ -247,23 +264,22 @@ insert_changelog(const Changelog *changelog)
 }
 
 Row *
-changelog_lock_row(int32 topic_id)
+changelog_lock_row(int32 topic_id, LockWaitPolicy policy)
 {
 	const Row *row = row_find("changelog", "changelog_pkey", arg_int32(topic_id));
 
-	return row ? row_lock(row) : NULL;
+	return row ? row_lock(row, policy) : NULL;
 }
 
 void
 changelog_store(const Changelog *changelog)
 {
-	const Row *former = changelog_lock_row(changelog->topic_id);
+	const Row *former = changelog_lock_row(changelog->topic_id, LockWaitBlock);
 
-	draft_discard(changelog->topic_id);
 	if (former && row_int64(former, "epoch") != changelog->epoch)
 		outbox_lock_topic(changelog->topic_id);
 	if (former)
-		changelog_update(former, changelog);
+		changelog_update(former, draft_rebase(changelog, former));
 	else
 		insert_changelog(changelog);
 }

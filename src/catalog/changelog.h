@@ -13,6 +13,8 @@
 #ifndef CDC_CHANGELOG_H
 #define CDC_CHANGELOG_H
 
+#include "nodes/lockoptions.h"
+
 #include "base/position.h"
 #include "catalog/sql.h"
 
@@ -52,6 +54,7 @@ typedef struct Changelog
 	int64 key_signature;		/* of the key's bytes, frozen for the epoch */
 	int32 table_version;		/* in the catalog of definitions, or 0 */
 	int32 transaction_topic_id; /* or 0 */
+	int32 revision;				/* counts the calls that have set these */
 
 	/* What is asked of the workers. */
 	int64 copy_id;			  /* a copy is due while this exceeds TopicState.copied_id */
@@ -69,6 +72,10 @@ typedef struct Changelog
 	char *misfit;	  /* why the table does not fit, until DDL or an edit mends that */
 	char *divergence; /* why the topic differs from the table, until a resync */
 	bool stale_rows;  /* and it may hold rows that no copied row would replace */
+
+	/* Not stored, but taken from its drafts. */
+	bool has_outdated_draft; /* DDL has judged it by another revision */
+	int64 stamp;			 /* see draft_stamp(); or 0 */
 } Changelog;
 
 /* These two also work under a historic snapshot, and include removed changelogs. */
@@ -95,13 +102,13 @@ extern void changelog_end_with_table(Changelog *changelog);
  */
 extern void changelog_store(const Changelog *changelog);
 
-/* Also waits for the open transactions that have altered its table, and keeps others out. */
+/* Waits for other calls that have changed it, and keeps them out. DDL goes on meanwhile. */
 extern Changelog *changelog_lock(int32 topic_id);
 
 /* The parts of changelog_store(), for drafts. */
-#define CHANGELOG_COLUMNS 33
+#define CHANGELOG_COLUMNS 34
 extern void changelog_to_values(const Changelog *changelog, SqlArg *values);
-extern Row *changelog_lock_row(int32 topic_id);
+extern Row *changelog_lock_row(int32 topic_id, LockWaitPolicy policy);
 extern void changelog_update(const Row *row, const Changelog *changelog);
 extern void changelog_invalidate_source(Oid source);
 

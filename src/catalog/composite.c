@@ -21,6 +21,7 @@
 #include "utils/syscache.h"
 #include "utils/typcache.h"
 
+#include "base/settings.h"
 #include "catalog/composite.h"
 #include "catalog/sql.h"
 
@@ -138,8 +139,7 @@ run_impatiently(void *argument)
 	const Attempt *attempt = argument;
 	int guc_level = NewGUCNestLevel();
 
-	(void) set_config_option("lock_timeout", "1", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
-							 0, false);
+	setting_override("lock_timeout", "1");
 	attempt->body(attempt->argument);
 
 	/* A timeout that came along with its lock must not hit the caller. */

@@ -18,7 +18,7 @@ extern void composites_preload(const List *types);
 
 /*
  * Runs a body that calls composites_preload() and then relies on it. The body
- * may be run several times, and should only read.
+ * may be run several times, each but the last being rolled back.
  */
 extern void run_with_preloading(void (*body)(void *), void *argument);
 

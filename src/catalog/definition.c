@@ -11,6 +11,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
+#include "base/settings.h"
 #include "catalog/composite.h"
 #include "catalog/definition.h"
 #include "catalog/sql.h"
@@ -144,8 +145,7 @@ pin_settings(void)
 	int level = NewGUCNestLevel();
 
 	for (size_t i = 0; i < lengthof(settings); i++)
-		(void) set_config_option(settings[i][0], settings[i][1], PGC_USERSET, PGC_S_SESSION,
-								 GUC_ACTION_SAVE, true, 0, false);
+		setting_override(settings[i][0], settings[i][1]);
 	return level;
 }
 

@@ -102,9 +102,6 @@ extern bool attributes_stay(const TypeDefinition *old, const TypeDefinition *new
 /* For each attribute of "new", its place in "old" or NEW_ATTRIBUTE. */
 extern List *attribute_places(const TypeDefinition *old, const TypeDefinition *new);
 
-/* The names of the columns of "new" with a type in them whose values read otherwise in "old". */
-extern List *definition_reshaped_columns(const TableDefinition *old, const TableDefinition *new);
-
 /* definition_dump.c */
 
 /* Appends the statements that create the table and its partitions. */

@@ -10,23 +10,17 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
-#include "utils/guc.h"
-#include "utils/inval.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "base/compat.h"
 #include "base/record.h"
 #include "catalog/definition_history.h"
 #include "catalog/rows.h"
 
 #define Anum_followed_table_source 2
 #define Anum_table_version_table_id 1
-
-#define LOCK_FOR_DDL RowExclusiveLock
-#define LOCK_FOR_CALL ShareLock
 
 /* SnapshotSelf takes no predicate locks, which could fail a serializable transaction. */
 static bool
@@ -140,86 +134,6 @@ followed_table_of_changelog(const Changelog *changelog)
 				" ORDER BY changed_at < $3, changed_at LIMIT 1",
 				arg_int32(changelog->table_version), arg_text(changelog->source_name),
 				arg_timestamptz(record_time_to_timestamptz(changelog->epoch))));
-}
-
-void
-followed_table_lock_for_ddl(Oid source)
-{
-	LockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_DDL);
-}
-
-bool
-followed_table_try_lock_for_call(Oid source)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("followed_table"), source, 0);
-
-	/* Others may be queueing behind our own DDL, and only a request that waits gets past them. */
-	if (LockAcquire(&tag, LOCK_FOR_CALL, false, !cdc_lock_is_held(&tag, LOCK_FOR_DDL)) ==
-		LOCKACQUIRE_NOT_AVAIL)
-		return false;
-	AcceptInvalidationMessages();
-	return true;
-}
-
-/* It waits with neither lock, since the transaction in its way may go on to lock the table. */
-void
-followed_table_lock_for_call(Oid source, LOCKMODE table_mode)
-{
-	for (;;)
-	{
-		LockRelationOid(source, table_mode);
-		if (followed_table_try_lock_for_call(source))
-			return;
-		UnlockRelationOid(source, table_mode);
-		LockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_CALL);
-		UnlockDatabaseObject(own_relation("followed_table"), source, 0, LOCK_FOR_CALL);
-		CHECK_FOR_INTERRUPTS();
-	}
-}
-
-void
-table_versions_lock(Oid source)
-{
-	int guc_level = NewGUCNestLevel();
-
-	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
-							 0, false);
-	LockDatabaseObject(own_relation("table_version"), source, 0, ExclusiveLock);
-	AtEOXact_GUC(false, guc_level);
-}
-
-void
-table_versions_unlock(Oid source)
-{
-	UnlockDatabaseObject(own_relation("table_version"), source, 0, ExclusiveLock);
-}
-
-void
-table_versions_await(Oid source)
-{
-	LockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
-	UnlockDatabaseObject(own_relation("table_version"), source, 0, ShareLock);
-}
-
-/* The lock of its versions would hold up DDL on its other partitions, so that comes second. */
-bool
-table_hold_still(Oid source)
-{
-	if (ConditionalLockRelationOid(source, AccessShareLock))
-		return true;
-	table_versions_lock(source);
-	return false;
-}
-
-void
-table_let_go(Oid source, bool is_locked)
-{
-	if (is_locked)
-		UnlockRelationOid(source, AccessShareLock);
-	else
-		table_versions_unlock(source);
 }
 
 FollowedTable *

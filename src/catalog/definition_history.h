@@ -58,30 +58,6 @@ extern List *schemas_with_followed_name(const char *name);
 /* The followed table that a changelog reads or read, or NULL. */
 extern FollowedTable *followed_table_of_changelog(const Changelog *changelog);
 
-/*
- * Until the transaction ends, these keep a table's DDL apart from the calls that
- * manage it or its changelogs. Neither conflicts with itself. A call locks the
- * table too; one that only tries has done so already.
- */
-extern void followed_table_lock_for_ddl(Oid source);
-extern void followed_table_lock_for_call(Oid source, LOCKMODE table_mode);
-extern bool followed_table_try_lock_for_call(Oid source);
-
-/*
- * Keeps others from adding a version and from committing one, so the table's
- * definition stands still although the table is not locked. Hold it only for a
- * moment or for the commit, and take it last: lock_timeout does not apply.
- */
-extern void table_versions_lock(Oid source);
-extern void table_versions_unlock(Oid source);
-
-/* A commit shows before it invalidates the caches. This brings them up to the versions seen. */
-extern void table_versions_await(Oid source);
-
-/* Keeps the table's columns as they are without waiting for the table. Pass the result on. */
-extern bool table_hold_still(Oid source);
-extern void table_let_go(Oid source, bool is_locked);
-
 extern FollowedTable *followed_table_insert(Oid source);
 extern void followed_table_set_dropped(const FollowedTable *table, Oid owner);
 extern void followed_table_delete(const FollowedTable *table);

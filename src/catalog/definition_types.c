@@ -1,6 +1,6 @@
 /*
  * definition_types.c
- *		What has become of the enums and composite types between two definitions.
+ *		What has become of a composite type between two definitions.
  *
  * Definitions hold names and no OIDs or numbers, which a restore would change. So
  * this goes by what one ALTER TYPE can do.
@@ -58,52 +58,4 @@ attribute_places(const TypeDefinition *old, const TypeDefinition *new)
 		places = lappend_int(places, from < count ? from : NEW_ATTRIBUTE);
 	}
 	return places;
-}
-
-/* Labels may have been added anywhere. */
-static bool
-keeps_labels(const List *old, const List *new)
-{
-	int kept = 0;
-	const ListCell *cell;
-
-	foreach (cell, new)
-		if (kept < list_length(old) && strcmp(list_nth(old, kept), lfirst(cell)) == 0)
-			kept++;
-	return kept == list_length(old);
-}
-
-static bool
-is_reshaped(const TableDefinition *old, const ColumnDefinition *column, const char *type)
-{
-	const TypeDefinition *after = column_type_named(column, type);
-	const ListCell *cell;
-
-	foreach (cell, old->columns)
-	{
-		const TypeDefinition *before = column_type_named(lfirst(cell), type);
-
-		if (before && after)
-			return !keeps_labels(before->labels, after->labels) || !attributes_stay(before, after);
-	}
-	return false;
-}
-
-List *
-definition_reshaped_columns(const TableDefinition *old, const TableDefinition *new)
-{
-	List *names = NIL;
-	const ListCell *cell;
-
-	foreach (cell, new->columns)
-	{
-		const ColumnDefinition *column = lfirst(cell);
-		const List *types = column_type_names(column);
-		const ListCell *type;
-
-		foreach (type, types)
-			if (is_reshaped(old, column, lfirst(type)))
-				names = list_append_unique_ptr(names, column->name);
-	}
-	return names;
 }

@@ -1,6 +1,6 @@
 /*
  * lineage.c
- *		The partitioned tables that a table is part of.
+ *		The partitioned tables that a table is part of, and its own partitions.
  */
 #include "postgres.h"
 
@@ -8,6 +8,7 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -43,4 +44,17 @@ partition_lineage(Oid table)
 	for (; OidIsValid(table); table = get_rel_relispartition(table) ? parent_of(table) : InvalidOid)
 		lineage = lappend_oid(lineage, table);
 	return lineage;
+}
+
+List *
+partition_tree(Oid table)
+{
+	List *tree = list_make1_oid(table);
+
+	/* Without locks, and with those whose concurrent detach is unfinished. */
+	for (int i = 0; i < list_length(tree); i++)
+		if (get_rel_relkind(list_nth_oid(tree, i)) == RELKIND_PARTITIONED_TABLE)
+			tree = list_concat(tree, find_inheritance_children_extended(list_nth_oid(tree, i),
+																		false, NoLock, NULL, NULL));
+	return tree;
 }

@@ -1,6 +1,6 @@
 /*
  * lineage.h
- *		The partitioned tables that a table is part of.
+ *		The partitioned tables that a table is part of, and its own partitions.
  */
 #ifndef CDC_LINEAGE_H
 #define CDC_LINEAGE_H
@@ -14,5 +14,8 @@
  * historic snapshot.
  */
 extern List *partition_lineage(Oid table);
+
+/* The table and its partitions at all levels. Takes no lock on them. */
+extern List *partition_tree(Oid table);
 
 #endif

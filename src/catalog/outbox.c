@@ -59,8 +59,7 @@ share_all_topics(void)
 	int guc_level = NewGUCNestLevel();
 
 	if (LockTimeout > 0 && LockTimeout < SHORTEST_PATIENCE_MS)
-		(void) set_config_option("lock_timeout", psprintf("%d", SHORTEST_PATIENCE_MS), PGC_USERSET,
-								 PGC_S_SESSION, GUC_ACTION_SAVE, true, 0, false);
+		setting_override("lock_timeout", psprintf("%d", SHORTEST_PATIENCE_MS));
 	lock_topic(ALL_TOPICS, ShareLock);
 	AtEOXact_GUC(false, guc_level);
 }

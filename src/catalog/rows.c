@@ -81,11 +81,18 @@ copy_row(Relation table, HeapTuple tuple)
 	return row;
 }
 
+/* For a table that sends no invalidations the server takes a new one each time. */
+Snapshot
+rows_snapshot(void)
+{
+	return RegisterSnapshot(GetCatalogSnapshot(InvalidOid));
+}
+
 /* Only a scan under an ordinary MVCC snapshot takes predicate locks, so that is applied here. */
 static List *
-visible_rows(Relation table, Relation index, ScanKey keys, int nkeys)
+visible_rows(Relation table, Relation index, Snapshot given, ScanKey keys, int nkeys)
 {
-	Snapshot snapshot = RegisterSnapshot(GetCatalogSnapshot(RelationGetRelid(table)));
+	Snapshot snapshot = given ? RegisterSnapshot(given) : rows_snapshot();
 	bool is_historic = HistoricSnapshotActive();
 	SysScanDesc scan = systable_beginscan(table, RelationGetRelid(index), index_is_readable(index),
 										  is_historic ? snapshot : SnapshotAny, nkeys, keys);
@@ -104,8 +111,8 @@ visible_rows(Relation table, Relation index, ScanKey keys, int nkeys)
 }
 
 List *
-rows_lookup(const char *table_name, const char *index_name, bool missing_ok, const SqlArg *keys,
-			int nkeys)
+rows_lookup(Snapshot snapshot, const char *table_name, const char *index_name, bool missing_ok,
+			const SqlArg *keys, int nkeys)
 {
 	Relation table = own_table_open(table_name, AccessShareLock, missing_ok);
 	ScanKeyData scan_keys[MAX_KEYS];
@@ -125,7 +132,7 @@ rows_lookup(const char *table_name, const char *index_name, bool missing_ok, con
 					equality_of(keys[i].type), keys[i].value);
 		can_match &= !keys[i].isnull;
 	}
-	rows = can_match ? visible_rows(table, index, scan_keys, nkeys) : NIL;
+	rows = can_match ? visible_rows(table, index, snapshot, scan_keys, nkeys) : NIL;
 	index_close(index, AccessShareLock);
 
 	/* The lock stays, or VACUUM FULL could move a row before it is written. Not so in decoding. */
@@ -149,7 +156,7 @@ rows_free(List *rows)
 }
 
 Row *
-row_lock(const Row *row)
+row_lock(const Row *row, LockWaitPolicy policy)
 {
 	Relation table = table_open(row->tuple->t_tableOid, RowExclusiveLock);
 	TupleTableSlot *slot = table_slot_create(table, NULL);
@@ -158,7 +165,7 @@ row_lock(const Row *row)
 	Row *latest = NULL;
 
 	if (table_tuple_lock(table, &tid, SnapshotAny, slot, GetCurrentCommandId(true),
-						 LockTupleNoKeyExclusive, LockWaitBlock, TUPLE_LOCK_FLAG_FIND_LAST_VERSION,
+						 LockTupleNoKeyExclusive, policy, TUPLE_LOCK_FLAG_FIND_LAST_VERSION,
 						 &failure) == TM_Ok)
 		latest = copy_row(table, ExecFetchSlotHeapTuple(slot, false, NULL));
 	ExecDropSingleTupleTableSlot(slot);

@@ -22,6 +22,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "catalog/sql.h"
 
 #define MAX_ARGS 40
@@ -116,13 +117,11 @@ become_extension_owner(void)
 	SetUserIdAndSecContext(extension_owner(),
 						   saved.security_context | SECURITY_LOCAL_USERID_CHANGE);
 	saved.guc_level = NewGUCNestLevel();
-	(void) set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	setting_override("search_path", "pg_catalog, pg_temp");
 
 	/* Any session may ask for its plans, and ours hold the arguments, which may be secrets. */
 	if (Debug_print_plan)
-		(void) set_config_option("debug_print_plan", "off", PGC_USERSET, PGC_S_SESSION,
-								 GUC_ACTION_SAVE, true, 0, false);
+		setting_override("debug_print_plan", "off");
 	return saved;
 }
 

@@ -15,7 +15,7 @@
 #include "utils/snapmgr.h"
 
 #include "base/settings.h"
-#include "catalog/definition_history.h"
+#include "catalog/definition_locks.h"
 #include "catalog/outbox.h"
 #include "copy/chunk.h"
 #include "copy/rows.h"

@@ -71,5 +71,6 @@ cursors_sweep(void)
 	sql_execute("DELETE FROM cdc.copy_cursor k WHERE NOT EXISTS ("
 				"SELECT FROM cdc.changelog c LEFT JOIN cdc.topic_state s USING (topic_id) "
 				"WHERE c.topic_id = k.topic_id AND NOT c.removed AND c.source IS NOT NULL "
-				"AND c.copy_id > coalesce(s.copied_id, 0))");
+				"AND c.copy_id > coalesce(s.copied_id, 0)) "
+				"AND topic_id NOT IN (SELECT topic_id FROM cdc.changelog_draft)");
 }

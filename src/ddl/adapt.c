@@ -16,6 +16,7 @@
 #include "catalog/topic.h"
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
+#include "ddl/locks.h"
 #include "ddl/rewrite.h"
 #include "format/filter.h"
 #include "format/options.h"
@@ -245,7 +246,29 @@ changed_parts(const Changelog *before, const Changelog *after, const Affected *a
 		parts |= DRAFT_COPY;
 	if (after->misfit != before->misfit)
 		parts |= DRAFT_MISFIT;
+	if (after->divergence != before->divergence || after->stale_rows != before->stale_rows)
+		parts |= DRAFT_DIVERGENCE;
+	if (after->lost_reason != before->lost_reason)
+		parts |= DRAFT_LOSS;
 	return parts;
+}
+
+static bool
+lags(const Changelog *changelog, const TableEvent *event)
+{
+	return changelog->has_outdated_draft || changelog->table_version != event->version->version;
+}
+
+bool
+changelogs_lag(const TableEvent *event)
+{
+	List *changelogs = changelogs_of_table(event->affected->table);
+	ListCell *cell;
+
+	foreach (cell, changelogs)
+		if (lags(lfirst(cell), event))
+			return true;
+	return false;
 }
 
 static void
@@ -259,8 +282,10 @@ adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *re
 	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
 		remember_nullable(changelog, event);
 	rows = changelog->removed ? ROWS_UNCHANGED : decide_future(changelog, event, rewrite);
+	if (changelog->has_outdated_draft)
+		drafts_fold(changelog->topic_id);
 	draft_store(changelog, changed_parts(&before, changelog, event->affected, known_nullable));
-	if (!changelog->removed && (event->is_new_version || rows != ROWS_UNCHANGED))
+	if (!changelog->removed && (lags(&before, event) || rows != ROWS_UNCHANGED))
 		publish_schema_change(changelog, event->version, rows);
 }
 
@@ -309,14 +334,12 @@ void
 adapt_changelogs(const TableEvent *event)
 {
 	const Rewrite *rewrite = find_rewrite(event);
-	List *changelogs;
+	List *changelogs = changelogs_of_table(event->affected->table);
 	ListCell *cell;
 
-	if (!changes_names_or_keys(event) && rewrite == NULL)
-		return;
-	changelogs = changelogs_of_table(event->affected->table);
 	foreach (cell, changelogs)
-		adapt_changelog(lfirst(cell), event, rewrite);
+		if (changes_names_or_keys(event) || rewrite || lags(lfirst(cell), event))
+			adapt_changelog(lfirst(cell), event, rewrite);
 }
 
 /* Only a copy that empties the topic first removes the rows that have left. */
@@ -330,6 +353,7 @@ void
 adapt_to_unseen_departure(int32 topic_id, int64 copy_id)
 {
 	Changelog *changelog = changelog_lock(topic_id);
+	DefinitionLocks locks;
 	Affected affected = {0};
 	TableEvent event = {.affected = &affected};
 	Rewrite rewrite = {.affected = &affected, .rows_left = true, .left_unseen = true};
@@ -339,6 +363,12 @@ adapt_to_unseen_departure(int32 topic_id, int64 copy_id)
 		return;
 	affected.table = changelog->source;
 	event.table = table_open(affected.table, AccessShareLock);
+
+	/* The commit would wait for these without a timeout. */
+	locks = definition_locks_for(list_make1_oid(affected.table), NIL);
+	if (!definition_locks_try(&locks))
+		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is being altered"));
+	changelog = changelog_lock(topic_id);
 	event.version = table_version_get(followed_table_of_changelog(changelog), 0);
 	event.before = event.version->definition;
 	adapt_changelog(changelog, &event, &rewrite);
@@ -363,6 +393,6 @@ abandon_changelogs(const Affected *affected, const ErrorData *error)
 			changelog_end_with_table(changelog);
 		else if (!changelog->removed)
 			lose(changelog, reason, "Check its columns, filter and mask");
-		draft_store(changelog, 0);
+		draft_store(changelog, DRAFT_LOSS);
 	}
 }

@@ -16,12 +16,18 @@ typedef struct TableEvent
 	Relation table; /* NULL if it was dropped */
 	TableDefinition *before;
 	TableVersion *version; /* in force from now on */
-	List *overlapping;	   /* definitions under which rows were written that its copies may miss */
+	List *reshaped_types;  /* OIDs: as in Affected, but by others, or before the statement */
+	bool is_first_look;	   /* so that cannot matter to a column that the statement has made */
 	bool may_be_restoring; /* its versions are all committed, or all this transaction's */
+	int32 committed;	   /* the newest version of other transactions */
+	bool is_behind;		   /* they have done something since this one last followed it */
 	bool is_overtaken;	   /* by a version that another transaction has committed */
 	bool is_new_version;
 	bool keys_changed; /* the replica identities must be checked again */
 } TableEvent;
+
+/* Whether one of the table's changelogs was added or set anew beside the DDL of another. */
+extern bool changelogs_lag(const TableEvent *event);
 
 /* Drafts the changelogs anew, asks for the copies that are due, and tells the user. */
 extern void adapt_changelogs(const TableEvent *event);

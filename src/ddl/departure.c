@@ -31,12 +31,14 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
+#include "catalog/composite.h"
+#include "catalog/definition_locks.h"
 #include "catalog/lineage.h"
 #include "catalog/outbox.h"
+#include "catalog/type_shapes.h"
 #include "ddl/adapt.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
-#include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
 #include "format/encoder.h"
@@ -241,6 +243,7 @@ send_deletes(void *argument)
 	TimestampTz now = GetCurrentTimestamp();
 	const ListCell *cell;
 
+	composites_preload(add_types_within(NIL, RelationGetForm(deletes->table)->reltype));
 	deletes->encoder = encoder_create(deletes->table, deletes->changelog);
 	if (encoder_key_signature(deletes->encoder) != deletes->changelog->key_signature)
 		ereport(
@@ -268,6 +271,13 @@ send_deletes(void *argument)
 	AtEOXact_GUC(false, guc_level);
 }
 
+/* Writing a composite value would wait for whoever is altering its type. */
+static void
+send_deletes_preloaded(void *deletes)
+{
+	run_with_preloading(send_deletes, deletes);
+}
+
 static void
 send_to_changelogs(Affected *affected, Relation table)
 {
@@ -282,23 +292,41 @@ send_to_changelogs(Affected *affected, Relation table)
 		if (changelog->removed || awaits_resync(changelog) ||
 			!changelog_options(changelog)->copy_on_rewrite)
 			continue;
-		if (try_for_ddl(send_deletes, &deletes) == NULL)
+		if (try_for_ddl(send_deletes_preloaded, &deletes) == NULL)
 			departure->topic_ids = lappend_int(departure->topic_ids, changelog->topic_id);
 	}
 }
 
-/* Writing a composite value would wait for whoever is altering its type. A copy does instead. */
 static void
 send_without_waiting(Affected *affected)
 {
 	bool is_locked = table_hold_still(affected->table);
 	Relation table = RelationIdGetRelation(affected->table);
 
-	if (table && !table_has_locked_type(affected->table))
+	if (table)
 		send_to_changelogs(affected, table);
 	if (table)
 		RelationClose(table);
 	table_let_go(affected->table, is_locked);
+}
+
+static int64
+present_stamp(Oid table)
+{
+	table_versions_refresh(table);
+	return table_stamp(table, table_shapes(table));
+}
+
+/* ALTER TYPE does not wait for us. The error rolls the deletes back, for another try. */
+static void
+send_under_one_version(Affected *affected)
+{
+	int64 stamp = present_stamp(affected->table);
+
+	transaction_catch_up(affected->table);
+	send_without_waiting(affected);
+	if (present_stamp(affected->table) != stamp)
+		elog(ERROR, "the table was altered while its deletes were written");
 }
 
 static void
@@ -313,7 +341,7 @@ examine(void *argument)
 	departure->writes = count_writes(departure->leaves);
 	departure->rows = count_rows(departure->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (departure->rows > 0 && departure->rows <= cdc_max_partition_deletes)
-		send_without_waiting(leaving->affected);
+		send_under_one_version(leaving->affected);
 }
 
 static void
@@ -327,7 +355,6 @@ depart(Affected *affected, const List *partitions)
 {
 	Leaving leaving = {affected, partitions};
 
-	transaction_catch_up();
 	if (try_for_ddl(examine, &leaving) != NULL)
 		leave_to_copy(affected);
 }

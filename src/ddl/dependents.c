@@ -1,6 +1,6 @@
 /*
  * dependents.c
- *		The tables whose definitions mention an object.
+ *		The tables whose definitions mention an object, and the reverse.
  */
 #include "postgres.h"
 
@@ -8,19 +8,21 @@
 #include "access/htup_details.h"
 #include "access/stratnum.h"
 #include "access/table.h"
+#include "catalog/dependency.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_constraint.h"
 #include "catalog/pg_depend.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "catalog/composite.h"
+#include "catalog/lineage.h"
 #include "ddl/dependents.h"
 
 typedef struct Walk
@@ -54,32 +56,57 @@ holder_of(Oid class_id, Oid object_id)
 	return holder;
 }
 
-static void
-reach(Walk *walk, Oid class_id, Oid object_id)
+static Walk
+begin_walk(void)
 {
-	ObjectAddress address = holder_of(class_id, object_id);
-	ObjectAddress *entry;
-	bool found;
+	HASHCTL control = {.keysize = sizeof(ObjectAddress),
+					   .entrysize = sizeof(ObjectAddress),
+					   .hcxt = CurrentMemoryContext};
 
-	if (!OidIsValid(address.objectId))
-		return;
-	entry = hash_search(walk->seen, &address, HASH_ENTER, &found);
+	return (Walk){
+		.seen = hash_create("cdc dependents", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+}
+
+static void
+reach_as_it_is(Walk *walk, Oid class_id, Oid object_id)
+{
+	ObjectAddress address = {class_id, object_id, 0};
+	bool found;
+	ObjectAddress *entry = hash_search(walk->seen, &address, HASH_ENTER, &found);
+
 	if (!found)
 		walk->queue = lappend(walk->queue, entry);
 }
 
 static void
-reach_dependents(Walk *walk, Relation pg_depend, const ObjectAddress *object)
+reach(Walk *walk, Oid class_id, Oid object_id)
+{
+	ObjectAddress holder = holder_of(class_id, object_id);
+
+	if (OidIsValid(holder.objectId))
+		reach_as_it_is(walk, holder.classId, holder.objectId);
+}
+
+/* Those on the object, or else its own on others. */
+static SysScanDesc
+scan_dependencies(Relation pg_depend, const ObjectAddress *object, bool on_it)
 {
 	ScanKeyData keys[2];
-	SysScanDesc scan;
+
+	ScanKeyInit(&keys[0], on_it ? Anum_pg_depend_refclassid : Anum_pg_depend_classid,
+				BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->classId));
+	ScanKeyInit(&keys[1], on_it ? Anum_pg_depend_refobjid : Anum_pg_depend_objid,
+				BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(object->objectId));
+	return systable_beginscan(pg_depend, on_it ? DependReferenceIndexId : DependDependerIndexId,
+							  true, NULL, 2, keys);
+}
+
+static void
+reach_dependents(Walk *walk, Relation pg_depend, const ObjectAddress *object)
+{
+	SysScanDesc scan = scan_dependencies(pg_depend, object, true);
 	HeapTuple tuple;
 
-	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(object->classId));
-	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(object->objectId));
-	scan = systable_beginscan(pg_depend, DependReferenceIndexId, true, NULL, 2, keys);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 	{
 		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
@@ -94,11 +121,7 @@ reach_dependents(Walk *walk, Relation pg_depend, const ObjectAddress *object)
 List *
 dependent_relations(const List *addresses)
 {
-	HASHCTL control = {.keysize = sizeof(ObjectAddress),
-					   .entrysize = sizeof(ObjectAddress),
-					   .hcxt = CurrentMemoryContext};
-	Walk walk = {
-		.seen = hash_create("cdc dependents", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT)};
+	Walk walk = begin_walk();
 	Relation pg_depend = table_open(DependRelationId, AccessShareLock);
 	List *relations = NIL;
 	const ListCell *cell;
@@ -126,6 +149,73 @@ dependent_relations(const List *addresses)
 	return relations;
 }
 
+static void
+reach_referenced(Walk *walk, Relation pg_depend, const ObjectAddress *object)
+{
+	SysScanDesc scan = scan_dependencies(pg_depend, object, false);
+	HeapTuple tuple;
+
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
+
+		reach_as_it_is(walk, dependency->refclassid, dependency->refobjid);
+	}
+	systable_endscan(scan);
+}
+
+/* A relation's defaults, or a domain's constraints. */
+static void
+reach_parts(Walk *walk, Relation pg_depend, const ObjectAddress *object)
+{
+	Oid class_id =
+		object->classId == RelationRelationId ? AttrDefaultRelationId : ConstraintRelationId;
+	SysScanDesc scan = scan_dependencies(pg_depend, object, true);
+	HeapTuple tuple;
+
+	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	{
+		Form_pg_depend dependency = (Form_pg_depend) GETSTRUCT(tuple);
+
+		if (dependency->classid == class_id && dependency->deptype != DEPENDENCY_NORMAL)
+			reach_as_it_is(walk, class_id, dependency->objid);
+	}
+	systable_endscan(scan);
+}
+
+/* Partitions need no lock of their own: DDL on one locks the versions of its table. */
+List *
+objects_used_by(Oid table)
+{
+	Walk walk = begin_walk();
+	Relation pg_depend = table_open(DependRelationId, AccessShareLock);
+	List *objects = NIL;
+	ListCell *cell;
+
+	reach_as_it_is(&walk, RelationRelationId, table);
+	foreach (cell, partition_tree(table))
+		reach_as_it_is(&walk, NamespaceRelationId, get_rel_namespace(lfirst_oid(cell)));
+	for (int i = 0; i < list_length(walk.queue); i++)
+	{
+		const ObjectAddress *object = list_nth(walk.queue, i);
+		Oid class_id = object->classId;
+
+		CHECK_FOR_INTERRUPTS();
+		if (!OidIsValid(object->objectId))
+			continue;
+		reach_referenced(&walk, pg_depend, object);
+		if (class_id == RelationRelationId || class_id == TypeRelationId)
+			reach_parts(&walk, pg_depend, object);
+		if (class_id == TypeRelationId)
+			reach_as_it_is(&walk, RelationRelationId, get_typ_typrelid(object->objectId));
+		if (i > 0 && class_id != AttrDefaultRelationId && class_id != ConstraintRelationId)
+			objects = lappend_oid(objects, object->objectId);
+	}
+	table_close(pg_depend, AccessShareLock);
+	hash_destroy(walk.seen);
+	return objects;
+}
+
 bool
 type_holds_any(Oid type, const List *types)
 {
@@ -135,24 +225,5 @@ type_holds_any(Oid type, const List *types)
 	foreach (cell, within)
 		if (list_member_oid(types, lfirst_oid(cell)))
 			return true;
-	return false;
-}
-
-bool
-table_has_locked_type(Oid table)
-{
-	const List *within = add_types_within(NIL, get_rel_type_id(table));
-	const ListCell *cell;
-
-	foreach (cell, within)
-	{
-		Oid relation = get_typ_typrelid(lfirst_oid(cell));
-
-		if (!OidIsValid(relation) || relation == table)
-			continue;
-		if (!ConditionalLockRelationOid(relation, AccessShareLock))
-			return true;
-		UnlockRelationOid(relation, AccessShareLock);
-	}
 	return false;
 }

@@ -4,7 +4,7 @@
  *
  * The table is not locked for this. DDL on a type, a schema or a partition does
  * not lock it either, and a wait of our making could end in a deadlock or a
- * timeout. Locking its versions keeps it as still, and nobody holds them long.
+ * timeout. The definition locks keep it as still, and nobody holds them long.
  */
 #include "postgres.h"
 
@@ -13,9 +13,11 @@
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/type_shapes.h"
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
+#include "ddl/locks.h"
 #include "ddl/transaction.h"
 
 #define DROP_TABLE "drop table"
@@ -119,7 +121,7 @@ record_drop(const FollowedTable *followed, TableEvent *event)
 static bool
 choose_base(const FollowedTable *followed, TableEvent *event)
 {
-	VersionHeads heads = transaction_version_heads(followed);
+	VersionHeads heads = noted_version_heads(followed);
 	TableVersion *own = heads.own ? table_version_get(followed, heads.own) : NULL;
 	TableVersion *committed = heads.committed ? table_version_get(followed, heads.committed) : NULL;
 
@@ -128,19 +130,51 @@ choose_base(const FollowedTable *followed, TableEvent *event)
 		event->version = committed;
 	event->may_be_restoring = own == NULL || committed == NULL;
 	event->is_overtaken = own && (event->version != own || heads.committed > heads.own);
-	if (own)
-		event->overlapping = list_make1(own->definition);
-	if (own && committed && !transaction_has_seen(followed, heads.committed))
-		event->overlapping = lappend(event->overlapping, committed->definition);
+	event->committed = heads.committed;
 	event->before = event->version ? event->version->definition : NULL;
 	return event->version != NULL;
+}
+
+/*
+ * Finds what other transactions have done since this one last followed the table.
+ * One that has altered a type could not see that the other made the table use it,
+ * or changed what a changelog sends. So the types of both count again.
+ */
+static void
+take_in_others(const FollowedTable *followed, TableEvent *event)
+{
+	const Look *look = last_look(followed->source);
+
+	event->is_first_look = look == NULL;
+	event->is_behind = look && (look->followed_id != followed->id ||
+								look->committed != event->committed || changelogs_lag(event));
+	if (event->is_first_look || event->is_behind)
+		event->reshaped_types = noted_objects().reshaped_types;
+	if (look)
+	{
+		List *shapes = table_shapes(followed->source);
+
+		event->is_behind |= table_stamp(followed->source, shapes) != look->stamp;
+		event->reshaped_types =
+			list_concat(event->reshaped_types, reshaped_types(look->shapes, shapes));
+	}
 }
 
 static bool
 follow_without_storing(const FollowedTable *followed, TableEvent *event)
 {
-	return !needs_version(event, definition_of_table(followed->source)) &&
+	take_in_others(followed, event);
+	return !event->is_behind && !needs_version(event, definition_of_table(followed->source)) &&
 		   leave_changelogs_as_they_are(event);
+}
+
+/* Others add no version for a type that only this transaction has made the table use. */
+static bool
+is_up_to_date(const FollowedTable *followed, TableEvent *event)
+{
+	take_in_others(followed, event);
+	return !event->is_behind && (last_look(followed->source)->shapes == NIL ||
+								 !needs_version(event, definition_of_table(followed->source)));
 }
 
 static bool
@@ -149,9 +183,22 @@ record_and_adapt(const FollowedTable *followed, TableEvent *event)
 	if (event->affected->dropped)
 		record_drop(followed, event);
 	else
+	{
+		take_in_others(followed, event);
 		record_alteration(followed, event);
+	}
 	adapt_changelogs(event);
-	transaction_note_table(followed, event->version->definition);
+	transaction_note_table(followed, true);
+	return true;
+}
+
+/* The call is about to replace the changelog, and a copy that was asked for now would be lost. */
+static bool
+record_for_call(const FollowedTable *followed, TableEvent *event)
+{
+	record_alteration(followed, event);
+	adapt_changelogs(event);
+	transaction_note_table(followed, false);
 	return true;
 }
 
@@ -172,112 +219,128 @@ take_step(Step step, const Affected *affected)
 	return is_done;
 }
 
+/*
+ * Of two transactions, one may have dropped the table, which must be its last
+ * version, or unregistered it, which must leave none.
+ */
 static void
-record_under_lock(const Affected *affected)
+end_history(int32 followed_id)
 {
-	table_versions_lock(affected->table);
-	(void) take_step(record_and_adapt, affected);
-	table_versions_unlock(affected->table);
+	FollowedTable former = {.id = followed_id};
+	const FollowedTable *followed = followed_table_by_id(followed_id);
+	const TableVersion *newest;
+
+	if (followed && OidIsValid(followed->source))
+		return;
+	newest = table_version_get(&former, 0);
+	if (newest && followed == NULL)
+		followed_table_delete(&former);
+	else if (newest && strcmp(newest->change, DROP_TABLE) != 0)
+		(void) table_version_add(followed, newest, DROP_TABLE, newest->definition);
 }
 
-/* DDL that leaves nothing to store waits neither for calls nor for other DDL's commit. */
+/* The transaction may have known it under several ids, if it was unregistered in between. */
 static void
-follow_statement(void *argument)
+end_former_histories(Oid table)
+{
+	const NotedTable *noted = noted_table(table);
+	const List *ids = noted ? noted->followed_ids : NIL;
+	const ListCell *cell;
+
+	foreach (cell, ids)
+		end_history(lfirst_int(cell));
+}
+
+static void
+record_under_lock(void *argument)
 {
 	const Affected *affected = argument;
+	DefinitionLocks locks = lock_definitions(list_make1_oid(affected->table), NIL);
 
-	if (!affected->dropped)
-	{
-		bool is_locked = table_hold_still(affected->table);
-		bool is_done = take_step(follow_without_storing, affected);
+	end_former_histories(affected->table);
+	(void) take_step(record_and_adapt, affected);
+	definition_locks_release(&locks);
+}
 
-		table_let_go(affected->table, is_locked);
-		if (is_done)
-			return;
-	}
-	followed_table_lock_for_ddl(affected->table);
-	record_under_lock(affected);
+/* DDL that leaves nothing to store does not wait for other DDL's commit. */
+static void
+record_unless(Step is_needless, Affected *affected)
+{
+	bool is_locked = table_hold_still(affected->table);
+	bool is_done = take_step(is_needless, affected);
+
+	table_let_go(affected->table, is_locked);
+	if (!is_done)
+		record_under_lock(affected);
+}
+
+static void
+record_if_altered(void *affected)
+{
+	record_unless(follow_without_storing, affected);
+}
+
+static void
+record_if_behind(void *affected)
+{
+	record_unless(is_up_to_date, affected);
+}
+
+static void
+follow_or_abandon(void (*record)(void *), Affected *affected)
+{
+	const ErrorData *error = try_for_ddl(record, affected);
+
+	if (error)
+		abandon_changelogs(affected, error);
 }
 
 void
 follow_ddl(Affected *affected)
 {
-	ErrorData *error;
-
 	if (affected->detached)
 		departure_after_detach(affected);
-	error = try_for_ddl(follow_statement, affected);
-	if (error == NULL)
-		return;
-	followed_table_lock_for_ddl(affected->table);
-	abandon_changelogs(affected, error);
-}
-
-/* Of two transactions, one has dropped it. That must be its last version, if it keeps any. */
-static void
-end_history(Oid table, int32 followed_id)
-{
-	const FollowedTable *followed;
-	const TableVersion *newest;
-
-	table_versions_lock(table);
-	followed = followed_table_by_id(followed_id);
-	newest = table_version_get(&(FollowedTable){.id = followed_id}, 0);
-	if (newest && followed == NULL)
-		followed_table_delete(&(FollowedTable){.id = followed_id});
-	else if (newest && strcmp(newest->change, DROP_TABLE) != 0)
-		(void) table_version_add(followed, newest, DROP_TABLE, newest->definition);
-	table_versions_unlock(table);
-}
-
-typedef struct Recheck
-{
-	Affected affected;
-	int32 followed_id;
-} Recheck;
-
-static void
-recheck(void *argument)
-{
-	const Recheck *check = argument;
-
-	if (followed_table_by_source(check->affected.table))
-		record_under_lock(&check->affected);
-	else
-		end_history(check->affected.table, check->followed_id);
+	follow_or_abandon(affected->dropped ? record_under_lock : record_if_altered, affected);
 }
 
 void
-follow_again(Oid table, int32 followed_id)
+follow_again(Oid table)
 {
-	Recheck check = {{.table = table}, followed_id};
-	ErrorData *error = try_for_ddl(recheck, &check);
+	follow_or_abandon(record_under_lock, &(Affected){.table = table});
+}
 
-	if (error)
-		abandon_changelogs(&check.affected, error);
+void
+follow_if_behind(Oid table)
+{
+	follow_or_abandon(record_if_behind, &(Affected){.table = table});
 }
 
 TableVersion *
 follow_table(Oid table)
 {
-	Affected affected = {.table = table, .may_lose_key = true};
-	FollowedTable *followed;
+	DefinitionLocks locks = lock_definitions(list_make1_oid(table), NIL);
+	FollowedTable *followed = followed_table_by_source(table);
+	TableVersion *version;
 
-	followed_table_lock_for_call(table, AccessShareLock);
-	followed = followed_table_by_source(table);
 	if (followed == NULL)
 		followed = followed_table_insert(table);
-
-	table_versions_lock(table);
 	if (table_version_get(followed, 0) == NULL)
 	{
-		TableDefinition *definition = definition_of_table(table);
-
-		(void) table_version_add(followed, NULL, "baseline", definition);
-		transaction_note_table(followed, definition);
+		(void) table_version_add(followed, NULL, "baseline", definition_of_table(table));
+		transaction_note_table(followed, false);
 	}
 	else
-		(void) take_step(record_and_adapt, &affected);
-	table_versions_unlock(table);
-	return table_version_get(followed, 0);
+		(void) take_step(record_for_call, &(Affected){.table = table, .may_lose_key = true});
+	version = table_version_get(followed, 0);
+	definition_locks_release(&locks);
+	return version;
+}
+
+/* Noted, so that the commit deletes the versions that DDL on its types adds until then. */
+void
+unfollow_table(const FollowedTable *followed)
+{
+	if (OidIsValid(followed->source))
+		transaction_note_table(followed, false);
+	followed_table_delete(followed);
 }

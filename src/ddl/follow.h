@@ -22,12 +22,18 @@ extern TableVersion *follow_table(Oid table);
 extern void follow_ddl(Affected *affected);
 
 /* The same for what other transactions have done to a table that this one has followed. */
-extern void follow_again(Oid table, int32 followed_id);
+extern void follow_again(Oid table);
+
+/* That without any lock, unless it finds something. So it misses a commit that is under way. */
+extern void follow_if_behind(Oid table);
+
+/* Forgets the table. The caller holds a lock that keeps DDL on the table itself out. */
+extern void unfollow_table(const FollowedTable *followed);
 
 /*
  * Runs "body" in a subtransaction under the latest snapshot, and returns its
- * error or NULL. A lock timeout or a deadlock comes from waiting for a call that
- * manages a changelog. It is raised again, since a retry costs less than a copy.
+ * error or NULL. A lock timeout or a deadlock comes from a lock on one of the
+ * extension's tables. It is raised again, since a retry costs less than a copy.
  * After any other error, "body" may be run again.
  */
 extern ErrorData *try_for_ddl(void (*body)(void *), void *argument);

@@ -24,6 +24,7 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
+#include "base/settings.h"
 #include "catalog/definition_history.h"
 #include "catalog/sql.h"
 #include "ddl/ancestors.h"
@@ -82,11 +83,22 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 	statement_note(current, access, class_id, object_id, sub_id, argument);
 }
 
+/* The log level of these three is that of the statement in them, which it takes work to find. */
+static bool
+is_ddl(const Node *tree)
+{
+	if (IsA(tree, PrepareStmt) || IsA(tree, ExecuteStmt) || IsA(tree, ExplainStmt))
+		return false;
+	return IsA(tree, TruncateStmt) || GetCommandLogLevel(unconstify(Node *, tree)) == LOGSTMT_DDL;
+}
+
 static void
 before_statement(Statement *statement)
 {
 	if (XactReadOnly || IsInParallelMode())
 		return;
+	if (transaction_has_altered() && is_ddl(statement->tree))
+		transaction_before_ddl();
 	if (IsA(statement->tree, AlterTableStmt))
 		statement->search_path =
 			MemoryContextStrdup(statement_context(statement), namespace_search_path);
@@ -105,7 +117,7 @@ follow_statement(Statement *statement)
 		return;
 
 	CommandCounterIncrement();
-	transaction_note_objects(statement);
+	note_objects(statement);
 
 	/* Asked only now: the statement may have waited for the first changelog_add. */
 	if (!any_table_is_followed())
@@ -118,13 +130,6 @@ follow_statement(Statement *statement)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-set_for_now(const char *name, const char *value)
-{
-	(void) set_config_option(name, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true, 0,
-							 false);
-}
-
 /* The function's SECURITY DEFINER and SET clauses are in force already. */
 static void
 follow_before_event_trigger(Statement *statement)
@@ -134,9 +139,10 @@ follow_before_event_trigger(Statement *statement)
 	GetUserIdAndSecContext(&saved.user, &saved.security_context);
 	SetUserIdAndSecContext(statement->user, saved.security_context | SECURITY_LOCAL_USERID_CHANGE);
 	if (statement->search_path)
-		set_for_now("search_path", statement->search_path);
+		setting_override("search_path", statement->search_path);
 	if (client_min_messages > statement->min_messages)
-		set_for_now("client_min_messages", statement->min_messages > NOTICE ? "warning" : "notice");
+		setting_override("client_min_messages",
+						 statement->min_messages > NOTICE ? "warning" : "notice");
 	follow_statement(statement);
 	restore_user(saved);
 }
@@ -224,11 +230,10 @@ follow_unfinished(const Statement *statement)
 static void
 before_write(Oid table)
 {
-	transaction_catch_up();
 	for (const Statement *statement = current; statement; statement = statement->outer)
 		if (statement->notes && followed_in_lineage(table))
 			follow_unfinished(statement);
-	transaction_catch_up_with_types(table);
+	transaction_before_write(table);
 }
 
 /* Every query and COPY comes by here, with its tables locked. So do our own writes. */
@@ -239,7 +244,7 @@ on_permissions_check(CDC_CHECK_PERMS_PARAMETERS)
 
 	if (next_permissions_hook && !next_permissions_hook(CDC_CHECK_PERMS_ARGUMENTS))
 		return false;
-	if ((current == NULL && !transaction_has_followed()) || XactReadOnly || IsInParallelMode())
+	if ((current == NULL && !transaction_has_altered()) || XactReadOnly || IsInParallelMode())
 		return true;
 
 	foreach (cell, range_table)

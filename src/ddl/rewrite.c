@@ -22,26 +22,38 @@ typedef struct Divergence
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
 } Divergence;
 
+static bool
+had_users_type(const TableEvent *event, const char *name)
+{
+	const Affected *affected = event->affected;
+	bool is_renamed = affected->renamed_to && strcmp(name, affected->renamed_to) == 0;
+	const ColumnDefinition *before =
+		definition_column(event->before, is_renamed ? affected->renamed_from : name);
+
+	return before && before->types;
+}
+
+static bool
+is_of_altered_type(const TableEvent *event, Form_pg_attribute column)
+{
+	const List *by_statement = event->affected->reshaped_types;
+
+	if (by_statement && type_holds_any(column->atttypid, by_statement))
+		return true;
+	return event->reshaped_types && type_holds_any(column->atttypid, event->reshaped_types) &&
+		   (!event->is_first_look || had_users_type(event, NameStr(column->attname)));
+}
+
 /* The columns whose values read otherwise since a type in them was altered. */
 static List *
 columns_of_altered_types(const TableEvent *event)
 {
 	TupleDesc desc = RelationGetDescr(event->table);
 	List *names = NIL;
-	ListCell *cell;
 
-	/* The transaction that altered it could not see that the other made the table use it. */
-	foreach (cell, event->overlapping)
-		names = list_concat(names,
-							definition_reshaped_columns(lfirst(cell), event->version->definition));
-
-	for (int i = 0; i < desc->natts && event->affected->reshaped_types; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(desc, i);
-
-		if (type_holds_any(column->atttypid, event->affected->reshaped_types))
-			names = lappend(names, pstrdup(NameStr(column->attname)));
-	}
+	for (int i = 0; i < desc->natts; i++)
+		if (is_of_altered_type(event, TupleDescAttr(desc, i)))
+			names = lappend(names, pstrdup(NameStr(TupleDescAttr(desc, i)->attname)));
 	return names;
 }
 

@@ -447,6 +447,17 @@ statement_trace_so_far(const Statement *statement)
 	return entries;
 }
 
+/* A table may be a column's type, and any relation may be named in a default. */
+static bool
+can_show_in_others(const Statement *statement, const Note *note, Oid relation)
+{
+	if (get_rel_relkind(relation) == RELKIND_COMPOSITE_TYPE)
+		return true;
+	return class_of(relation).relpersistence != RELPERSISTENCE_TEMP &&
+		   (note->kind == NOTE_ADDED_COLUMN || note->kind == NOTE_DROPPED_COLUMN ||
+			IsA(statement->tree, RenameStmt) || IsA(statement->tree, AlterObjectSchemaStmt));
+}
+
 SharedObjects
 statement_shared_objects(const Statement *statement)
 {
@@ -459,9 +470,8 @@ statement_shared_objects(const Statement *statement)
 		ObjectAddress holder = holder_of(note->object.classId, note->object.objectId);
 		Oid type;
 
-		if (!OidIsValid(holder.objectId) ||
-			(holder.classId == RelationRelationId &&
-			 get_rel_relkind(holder.objectId) != RELKIND_COMPOSITE_TYPE))
+		if (!OidIsValid(holder.objectId) || (holder.classId == RelationRelationId &&
+											 !can_show_in_others(statement, note, holder.objectId)))
 			continue;
 		objects.addresses =
 			lappend(objects.addresses, memcpy(palloc(sizeof(holder)), &holder, sizeof(holder)));

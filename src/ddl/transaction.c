@@ -5,238 +5,227 @@
  * A version describes the table as its statement saw it. DDL that does not lock
  * the table may commit afterwards, and then neither version has both changes. So
  * the transaction looks again before it writes rows, and at its commit. From
- * then on it keeps the versions locked, so the last to commit has seen them all.
+ * then on it keeps the definition locked, so the last to commit has seen them all.
+ *
+ * It cannot look between the rows of one statement. For those it leaves a stamp,
+ * and capture holds back the rows that are written once the table no longer has
+ * that stamp, until the next look (decode/held_rows.c).
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
 #include "storage/sinval.h"
-#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "base/compat.h"
 #include "catalog/changelog_draft.h"
+#include "catalog/lineage.h"
 #include "ddl/ancestors.h"
-#include "ddl/dependents.h"
 #include "ddl/follow.h"
+#include "ddl/locks.h"
 #include "ddl/transaction.h"
 
-#define UNKNOWN_VERSION (-1)
-
-typedef struct NotedTable
-{
-	Oid table;
-	SubTransactionId subtransaction; /* that noted it first, and so took its lock */
-	SubTransactionId last_subtransaction;
-	int32 followed_id;
-	int32 first_own; /* version, or 0 */
-	int32 committed; /* the newest version that others had committed when it was last followed */
-	int32 first_committed; /* and when it was first */
-	bool has_users_types;
-	uint64 invalidations_seen; /* when its types were last looked at */
-} NotedTable;
-
-typedef struct NotedObjects
-{
-	SubTransactionId subtransaction;
-	SharedObjects objects;
-} NotedObjects;
-
-/* Both are in TopTransactionContext, in the order of noting. */
-static List *noted_tables;
-static List *noted_objects;
-
-/* Committed DDL sends invalidations, so nothing is new while their count stands. */
-static uint64 invalidations_seen;
-
-static NotedTable *
-find_table(Oid table)
-{
-	ListCell *cell;
-
-	foreach (cell, noted_tables)
-		if (((NotedTable *) lfirst(cell))->table == table)
-			return lfirst(cell);
-	return NULL;
-}
-
-VersionHeads
-transaction_version_heads(const FollowedTable *followed)
-{
-	const NotedTable *noted = find_table(followed->source);
-
-	return table_version_heads(followed, noted ? noted->first_own : 0);
-}
+/*
+ * The tables that others may have made use this transaction's objects, and that it
+ * has not checked. In TopTransactionContext, and good for this count of invalidations.
+ */
+static List *unchecked_tables;
+static uint64 unchecked_as_of;
 
 bool
-transaction_has_seen(const FollowedTable *followed, int32 committed)
+transaction_has_altered(void)
 {
-	const NotedTable *noted = find_table(followed->source);
-
-	return noted && (committed == noted->committed || committed == noted->first_committed);
+	return noted_tables() != NIL || any_objects_are_noted();
 }
 
-static bool
-has_users_types(const TableDefinition *definition)
+static void
+stamp_changelogs(const NotedTable *noted, bool even_if_stamped)
 {
-	const ListCell *cell;
+	const Look *look = llast(noted->looks);
+	List *changelogs = changelogs_of_table(noted->table);
+	ListCell *cell;
 
-	foreach (cell, definition->columns)
-		if (((const ColumnDefinition *) lfirst(cell))->types)
+	foreach (cell, changelogs)
+	{
+		const Changelog *changelog = lfirst(cell);
+
+		if (!changelog->removed && (even_if_stamped || changelog->stamp != look->stamp))
+			draft_stamp(changelog, look->stamp);
+	}
+}
+
+/* The executor keeps open what it writes to. Only what we have locked is sure to exist. */
+static bool
+is_open_for_writing(Oid relation)
+{
+	Relation opened;
+	LOCKTAG tag;
+	bool is_open;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
+	opened = cdc_lock_is_held(&tag, RowExclusiveLock) ? RelationIdGetRelation(relation) : NULL;
+	if (opened == NULL)
+		return false;
+	is_open = opened->rd_refcnt > 1;
+	RelationClose(opened);
+	return is_open;
+}
+
+/* Whether the DDL runs in a function that a statement calls between its rows. */
+static bool
+is_being_written(Oid table)
+{
+	List *tree = partition_tree(table);
+	ListCell *cell;
+
+	foreach (cell, tree)
+		if (is_open_for_writing(lfirst_oid(cell)))
 			return true;
 	return false;
 }
 
 void
-transaction_note_table(const FollowedTable *followed, const TableDefinition *definition)
+transaction_note_table(const FollowedTable *followed, bool takes_in_types)
 {
-	VersionHeads heads = transaction_version_heads(followed);
-	NotedTable *noted = find_table(followed->source);
+	NotedTable *noted = note_table(followed, takes_in_types);
 
-	if (noted == NULL)
+	if (!takes_in_types)
+		return;
+	noted->is_written = noted->is_written || is_being_written(noted->table);
+	if (noted->is_written)
+		stamp_changelogs(noted, true);
+}
+
+static void
+catch_up_with_new_use(Oid table)
+{
+	if (unchecked_as_of != SharedInvalidMessageCounter)
 	{
+		uint64 as_of = SharedInvalidMessageCounter;
+		List *tables = followed_dependents(noted_objects().addresses);
 		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-		noted = palloc(sizeof(NotedTable));
-		*noted = (NotedTable){.table = followed->source,
-							  .subtransaction = GetCurrentSubTransactionId(),
-							  .first_committed = heads.committed};
-		noted_tables = lappend(noted_tables, noted);
+		list_free(unchecked_tables);
+		unchecked_tables = list_copy(tables);
+		unchecked_as_of = as_of;
 		MemoryContextSwitchTo(caller);
 	}
-	noted->last_subtransaction = GetCurrentSubTransactionId();
-	noted->followed_id = followed->id;
-	noted->committed = heads.committed;
-	noted->has_users_types = has_users_types(definition);
-	if (heads.own != 0 && (noted->first_own == 0 || heads.own < noted->first_own))
-		noted->first_own = heads.own;
+	if (!list_member_oid(unchecked_tables, table))
+		return;
+	unchecked_tables = list_delete_oid(unchecked_tables, table);
+	follow_ddl(&(Affected){.table = table});
 }
 
-bool
-transaction_has_followed(void)
+/* Returns whether it had to look. */
+static bool
+catch_up(Oid table)
 {
-	return noted_tables != NIL;
-}
+	NotedTable *noted = noted_table(table);
 
-void
-transaction_note_objects(const Statement *statement)
-{
-	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-	SharedObjects objects = statement_shared_objects(statement);
-
-	if (objects.addresses)
+	AcceptInvalidationMessages();
+	if (noted == NULL)
 	{
-		NotedObjects *noted = palloc(sizeof(NotedObjects));
-
-		*noted = (NotedObjects){GetCurrentSubTransactionId(), objects};
-		noted_objects = lappend(noted_objects, noted);
+		if (any_objects_are_noted())
+			catch_up_with_new_use(table);
+		return true;
 	}
-	MemoryContextSwitchTo(caller);
+	if (noted->invalidations_seen == SharedInvalidMessageCounter)
+		return false;
+	noted->invalidations_seen = SharedInvalidMessageCounter;
+	noted->touched_in = GetCurrentSubTransactionId();
+	follow_if_behind(table);
+	return true;
 }
 
 void
-transaction_catch_up(void)
+transaction_catch_up(Oid table)
 {
+	(void) catch_up(table);
+}
+
+void
+transaction_before_write(Oid written)
+{
+	List *tables = transaction_has_altered() ? followed_in_lineage(written) : NIL;
 	ListCell *cell;
 
-	if (noted_tables == NIL)
-		return;
-	AcceptInvalidationMessages();
-	if (invalidations_seen == SharedInvalidMessageCounter || !extension_is_installed())
-		return;
-	invalidations_seen = SharedInvalidMessageCounter;
-
-	foreach (cell, noted_tables)
+	foreach (cell, tables)
 	{
-		NotedTable *noted = lfirst(cell);
-		FollowedTable followed = {.id = noted->followed_id};
-		int32 committed = table_version_heads(&followed, 0).committed;
+		bool has_looked = catch_up(lfirst_oid(cell));
+		NotedTable *noted = noted_table(lfirst_oid(cell));
 
-		if (committed == noted->committed)
+		if (noted == NULL || (noted->is_written && !has_looked))
 			continue;
-		follow_again(noted->table, noted->followed_id);
-		noted->committed = committed;
+		noted->is_written = true;
+		noted->touched_in = GetCurrentSubTransactionId();
+		stamp_changelogs(noted, false);
 	}
 }
 
+/* Only under the locks: capture goes by commits in WAL, which others see a little later. */
 void
-transaction_catch_up_with_types(Oid written)
+transaction_before_ddl(void)
 {
-	const List *tables = noted_tables ? followed_in_lineage(written) : NIL;
 	const ListCell *cell;
 
-	foreach (cell, tables)
+	if (noted_tables() == NIL || !extension_is_installed())
+		return;
+	foreach (cell, noted_tables())
 	{
-		NotedTable *noted = find_table(lfirst_oid(cell));
+		NotedTable *noted = lfirst(cell);
 
-		if (noted == NULL || !noted->has_users_types ||
-			noted->invalidations_seen == SharedInvalidMessageCounter)
+		if (!noted->is_written)
 			continue;
-		noted->invalidations_seen = SharedInvalidMessageCounter;
-		follow_ddl(&(Affected){.table = noted->table});
+		follow_again(noted->table);
+		noted->is_written = is_being_written(noted->table);
+		noted->touched_in = GetCurrentSubTransactionId();
 	}
 }
 
-/* For the tables that other transactions have made use those objects, or begun to follow. */
-static void
-follow_new_dependents(void)
+void
+transaction_before_call(const List *tables)
 {
-	List *addresses = NIL;
-	List *types = NIL;
-	List *tables = NIL;
+	const ListCell *cell;
+
+	transaction_before_ddl();
+	foreach (cell, tables)
+		(void) catch_up(lfirst_oid(cell));
+}
+
+static List *
+tables_to_settle(void)
+{
+	List *tables = drafted_tables();
+	const ListCell *cell;
+
+	foreach (cell, noted_tables())
+		tables = lappend_oid(tables, ((const NotedTable *) lfirst(cell))->table);
+	return tables;
+}
+
+static void
+settle(void)
+{
+	List *objects = noted_objects().addresses;
+	DefinitionLocks locks = lock_definitions(tables_to_settle(), objects);
+	List *dependents = followed_dependents(objects);
 	ListCell *cell;
 
-	foreach (cell, noted_objects)
+	foreach (cell, locks.tables)
 	{
-		const NotedObjects *noted = lfirst(cell);
+		Oid table = lfirst_oid(cell);
 
-		addresses = list_concat(addresses, noted->objects.addresses);
-		types = list_concat(types, noted->objects.reshaped_types);
+		if (noted_table(table))
+			follow_again(table);
+		else if (list_member_oid(dependents, table))
+			follow_ddl(&(Affected){.table = table});
 	}
-	foreach (cell, dependent_relations(addresses))
-		tables = list_concat_unique_oid(tables, followed_in_lineage(lfirst_oid(cell)));
-	foreach (cell, tables)
-	{
-		Affected affected = {.table = lfirst_oid(cell), .reshaped_types = types};
-
-		if (find_table(affected.table) == NULL)
-			follow_ddl(&affected);
-	}
-}
-
-static int
-compare_tables(const ListCell *a, const ListCell *b)
-{
-	Oid left = ((NotedTable *) lfirst(a))->table;
-	Oid right = ((NotedTable *) lfirst(b))->table;
-
-	return (left > right) - (left < right);
-}
-
-/*
- * All commits lock in one order, so they cannot deadlock, and need no timeout. The
- * rows come first: a call that has locked one goes on to lock the versions.
- */
-static void
-settle_tables(void)
-{
-	List *tables = list_copy(noted_tables);
-	int guc_level = NewGUCNestLevel();
-	ListCell *cell;
-
-	(void) set_config_option("lock_timeout", "0", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
-							 0, false);
-	list_sort(tables, compare_tables);
-	drafts_lock_changelogs();
-	foreach (cell, tables)
-		table_versions_lock(((NotedTable *) lfirst(cell))->table);
-	foreach (cell, tables)
-		follow_again(((NotedTable *) lfirst(cell))->table,
-					 ((NotedTable *) lfirst(cell))->followed_id);
 	drafts_settle();
-	AtEOXact_GUC(false, guc_level);
 }
 
 static void
@@ -245,8 +234,7 @@ before_commit(void)
 	bool is_read_only = XactReadOnly;
 	MemoryContext caller;
 
-	if ((noted_tables == NIL && noted_objects == NIL && !drafts_may_exist()) ||
-		!extension_is_installed())
+	if ((!transaction_has_altered() && !drafts_may_exist()) || !extension_is_installed())
 		return;
 
 	/* A transaction may turn read-only after its DDL. */
@@ -254,9 +242,7 @@ before_commit(void)
 	caller = MemoryContextSwitchTo(TopTransactionContext);
 	CommandCounterIncrement();
 	PushActiveSnapshot(GetLatestSnapshot());
-	if (noted_objects && any_table_is_followed())
-		follow_new_dependents();
-	settle_tables();
+	settle();
 	PopActiveSnapshot();
 	CommandCounterIncrement();
 	MemoryContextSwitchTo(caller);
@@ -270,37 +256,21 @@ at_transaction_end(XactEvent event, void *argument)
 		before_commit();
 	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
 	{
-		noted_tables = noted_objects = NIL;
+		unchecked_tables = NIL;
+		unchecked_as_of = 0;
+		noted_forget();
 		drafts_forget();
 	}
 }
 
-/* A subtransaction's number is below those of all that began inside it. */
 static void
 at_subtransaction_end(SubXactEvent event, SubTransactionId ended, SubTransactionId parent,
 					  void *argument)
 {
-	ListCell *cell;
-
 	if (event != SUBXACT_EVENT_ABORT_SUB)
 		return;
-	while (noted_objects && ((NotedObjects *) llast(noted_objects))->subtransaction >= ended)
-		noted_objects = list_delete_last(noted_objects);
-	while (noted_tables && ((NotedTable *) llast(noted_tables))->subtransaction >= ended)
-		noted_tables = list_delete_last(noted_tables);
-
-	/* The versions that caught up with others may have been rolled back. */
-	foreach (cell, noted_tables)
-	{
-		NotedTable *noted = lfirst(cell);
-
-		if (noted->last_subtransaction >= ended)
-		{
-			noted->committed = UNKNOWN_VERSION;
-			noted->has_users_types = true;
-			noted->invalidations_seen = invalidations_seen = 0;
-		}
-	}
+	unchecked_as_of = 0;
+	noted_roll_back(ended, parent);
 }
 
 void

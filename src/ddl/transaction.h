@@ -5,29 +5,24 @@
 #ifndef CDC_TRANSACTION_H
 #define CDC_TRANSACTION_H
 
-#include "catalog/definition_history.h"
-#include "ddl/statement.h"
+#include "ddl/noted.h"
 
 extern void transaction_init(void);
 
-/* Call this with the versions still locked, after storing anything about the table. */
-extern void transaction_note_table(const FollowedTable *followed,
-								   const TableDefinition *definition);
-extern bool transaction_has_followed(void);
+/* If not, none of the following has anything to do. */
+extern bool transaction_has_altered(void);
 
-/* Remembers the statement's types, functions and schemas: a table may yet come to use them. */
-extern void transaction_note_objects(const Statement *statement);
+/* Follows a followed table anew if another transaction's DDL has met with this one's. */
+extern void transaction_catch_up(Oid table);
 
-/* The table's newest versions, among them this transaction's if others have passed that. */
-extern VersionHeads transaction_version_heads(const FollowedTable *followed);
+/* That for all that are above a table whose rows are about to be written, and for itself. */
+extern void transaction_before_write(Oid written);
 
-/* Whether this transaction has followed the table since that version was committed. */
-extern bool transaction_has_seen(const FollowedTable *followed, int32 committed);
+/* These have capture send the rows that it holds back, while they still fit their changelogs. */
+extern void transaction_before_ddl(void);
+extern void transaction_before_call(const List *tables);
 
-/* Before records are written: follows each table anew that another transaction has altered too. */
-extern void transaction_catch_up(void);
-
-/* After that. Others add no version for a type that only this transaction has made a table use. */
-extern void transaction_catch_up_with_types(Oid written);
+/* note_table(), and tells capture if it needs to know. */
+extern void transaction_note_table(const FollowedTable *followed, bool takes_in_types);
 
 #endif

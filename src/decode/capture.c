@@ -17,12 +17,14 @@
 #include "utils/memutils.h"
 
 #include "base/compat.h"
+#include "catalog/changelog_draft.h"
 #include "catalog/lineage.h"
 #include "catalog/outbox.h"
 #include "catalog/topic_state.h"
 #include "decode/capture.h"
 #include "decode/frame.h"
 #include "decode/guard.h"
+#include "decode/held_rows.h"
 #include "decode/wal.h"
 
 /* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
@@ -34,6 +36,7 @@ typedef struct Outlet
 	CollectionCount count;
 	Changelog *changelog; /* looked up for a topic that gets records from no sink */
 	List *collections;	  /* of a transaction topic: the counts of those that report to it */
+	HeldRows *held;		  /* or NULL */
 } Outlet;
 
 typedef struct Transaction
@@ -45,6 +48,8 @@ typedef struct Transaction
 	bool overlaps_ddl; /* it wrote before the commit of another that did */
 	List *transaction_outlets;
 	List *changed_sources; /* tables whose changelogs it has changed */
+	List *stamped_sources; /* those of them whose rows it may come to hold */
+	List *holding_outlets;
 } Transaction;
 
 static bool prepared;
@@ -180,6 +185,7 @@ open_sinks(Relation table)
 		await_visibility();
 		sink = guarded_open_sink(table, changelog, current.source.commit_lsn);
 		sink->output = find_outlet(changelog->topic_id);
+		sink->is_behind = version_is_behind(changelog);
 		sinks = lappend(sinks, sink);
 
 		start = begin_records();
@@ -229,7 +235,7 @@ count_events(Outlet *outlet, Outlet *reporter, const Sink *sink, int events)
 }
 
 static void
-take_change(Sink *sink, Change *change)
+send_change(Sink *sink, Change *change)
 {
 	int32 reporter_id = sink->changelog->transaction_topic_id;
 	Outlet *reporter = reporter_id ? use_outlet(find_outlet(reporter_id)) : NULL;
@@ -246,6 +252,65 @@ take_change(Sink *sink, Change *change)
 	if (reporter && events > 0)
 		count_events(outlet, reporter, sink, events);
 	frame_after_change();
+}
+
+static void
+hold_change(Outlet *outlet, const Sink *sink, const Change *change)
+{
+	if (outlet->held == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+
+		outlet->held = held_rows_begin(sink->changelog->source);
+		current.holding_outlets = list_append_unique_ptr(current.holding_outlets, outlet);
+		MemoryContextSwitchTo(caller);
+	}
+	held_rows_add(outlet->held, change);
+}
+
+/* Once one change is held, so are those behind it. */
+static void
+take_change(Sink *sink, Change *change)
+{
+	Outlet *outlet = use_outlet(sink->output);
+
+	if (unlikely(sink->is_behind || outlet->held))
+		hold_change(outlet, sink, change);
+	else
+		send_change(sink, change);
+}
+
+/* NULL if the changelog is lost or gone. */
+static Sink *
+sink_of(Outlet *outlet)
+{
+	const Changelog *changelog = changelog_of(outlet);
+	List *sinks = changelog ? tables_open(changelog->source) : NIL;
+	ListCell *cell;
+
+	foreach (cell, sinks)
+		if (((Sink *) lfirst(cell))->output == outlet)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* The writer stamps its draft before any DDL, so they fit unless it has failed to. */
+static void
+release_held_rows(Outlet *outlet)
+{
+	Sink *sink = outlet->held ? sink_of(outlet) : NULL;
+	Sink unfit = {.fault = "its table was altered before some rows had a version; call "
+						   "cdc.changelog_resync()",
+				  .output = outlet};
+
+	if (sink && !held_rows_fit(outlet->held, sink->changelog->source))
+	{
+		unfit.changelog = sink->changelog;
+		sink = &unfit;
+	}
+	if (outlet->held)
+		held_rows_release(outlet->held, sink, send_change);
+	outlet->held = NULL;
 }
 
 static void
@@ -279,6 +344,31 @@ take_changelog_row(const Row *row)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+take_draft_row(const Row *row)
+{
+	current.alters = true;
+	if (draft_row_is_stamping(row))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+
+		current.stamped_sources =
+			list_append_unique_oid(current.stamped_sources, row_oid(row, "source"));
+		MemoryContextSwitchTo(caller);
+		release_held_rows(use_outlet(find_outlet(row_int32(row, "topic_id"))));
+	}
+}
+
+/* Altering a composite type invalidates no table that its transaction did not see use it. */
+static void
+on_relation_change(Datum arg, Oid relation)
+{
+	ListCell *cell;
+
+	foreach (cell, current.stamped_sources)
+		tables_invalidate(lfirst_oid(cell));
+}
+
 /*
  * The committer tells the publisher of new configuration too, but perhaps only
  * after the records that need it, and not at all from a prepared transaction.
@@ -304,7 +394,8 @@ take_own_change(Relation table, ReorderBufferChange *change)
 	if (row.tuple &&
 		(RelationGetRelid(table) == changelog_table || RelationGetRelid(table) == draft_table))
 		take_changelog_row(&row);
-	current.alters |= RelationGetRelid(table) == draft_table;
+	if (row.tuple && RelationGetRelid(table) == draft_table)
+		take_draft_row(&row);
 }
 
 static void
@@ -409,6 +500,13 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 	ListCell *cell;
 
+	foreach (cell, current.holding_outlets)
+		release_held_rows(lfirst(cell));
+
+	/* The drafts are gone, and their stamps with them. */
+	on_relation_change(0, InvalidOid);
+	current.stamped_sources = NIL;
+
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)
 		(void) tables_open(lfirst_oid(cell));
@@ -440,6 +538,7 @@ capture_prepare(void)
 	transaction_context =
 		AllocSetContextCreate(TopMemoryContext, "cdc transaction", ALLOCSET_DEFAULT_SIZES);
 	change_context = AllocSetContextCreate(TopMemoryContext, "cdc change", ALLOCSET_DEFAULT_SIZES);
+	CacheRegisterRelcacheCallback(on_relation_change, 0);
 	prepared = true;
 	MemoryContextSwitchTo(caller);
 }

@@ -15,6 +15,7 @@ typedef struct Sink
 	Changelog *changelog;
 	Encoder *encoder;
 	const char *fault; /* why it has no encoder */
+	bool is_behind;	   /* its version does not describe the table: see held_rows.h */
 	void *output;	   /* for the TableHandler */
 } Sink;
 

@@ -13,6 +13,7 @@
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 
+#include "base/settings.h"
 #include "format/decode_column.h"
 
 #define MONEY_SCALE 2
@@ -127,8 +128,7 @@ column_reader_create(Oid type, int32 typmod, const Schema *schema, const Changel
 		reader->element->strings_hold_json = true;
 	}
 	if (reader->base_type == MONEYOID)
-		(void) set_config_option("lc_monetary", "C", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE,
-								 true, 0, false);
+		setting_override("lc_monetary", "C");
 	return reader;
 }
 

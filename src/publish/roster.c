@@ -11,6 +11,7 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
+#include "catalog/changelog_draft.h"
 #include "publish/roster.h"
 
 typedef struct Listing
@@ -166,6 +167,8 @@ roster_load(void)
 		enlist_topic(&roster, lfirst(cell));
 	if (dismiss_deleted(&roster) || current.context == NULL)
 		topic_states_sweep();
+	if (publisher_instance->status == INSTANCE_READY)
+		drafts_sweep();
 	transaction_commit();
 
 	MemoryContextSwitchTo(caller);

@@ -16,6 +16,7 @@
 #include "storage/ipc.h"
 #include "utils/guc.h"
 
+#include "base/settings.h"
 #include "ipc/commit.h"
 #include "ipc/directory.h"
 #include "workers/restore.h"
@@ -50,7 +51,6 @@ prepare_for_restore(void)
 			before_shmem_exit(let_workers_back, 0);
 	}
 	guc_level = NewGUCNestLevel();
-	(void) set_config_option("session_replication_role", "replica", PGC_SUSET, PGC_S_SESSION,
-							 GUC_ACTION_SAVE, true, 0, false);
+	setting_override("session_replication_role", "replica");
 	return guc_level;
 }

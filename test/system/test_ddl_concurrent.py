@@ -48,12 +48,29 @@ def labels(definition, type="public.hue"):
     return next(c["types"][type]["labels"] for c in definition["columns"] if c["type"] == type)
 
 
+def await_no_drafts(db):
+    db.wait_for("SELECT count(*) FROM cdc.changelog_draft", equals=0)
+
+
 def assert_sound(db, table="t", topic="s:t"):
     db.flush()
     assert state(db, topic) == ("replicating", None)
     assert replay(db.read(topic)) == db.table(table)
     assert not faults(db)
-    assert db.value("SELECT count(*) FROM cdc.changelog_draft") == 0
+    await_no_drafts(db)
+
+
+def assert_labels_are_named(db, table="t", topic="s:t"):
+    """Each record has the columns of the version that it names, and labels that are in it."""
+    recorded = definitions(db, table)
+    rows = [(version, row) for version, row in versioned(db, topic) if row]
+    assert rows
+    for version, row in rows:
+        columns = recorded[version]["columns"]
+        assert list(row) == [column["name"] for column in columns]
+        for column in columns:
+            known = column.get("types", {}).get(column["type"], {}).get("labels")
+            assert not known or row[column["name"]] in [None, *known], (version, row)
 
 
 @pytest.mark.parametrize("isolation", ISOLATION)
@@ -321,6 +338,18 @@ def test_a_changelog_may_go_after_ddl_in_one_transaction(db, then):
     assert db.column("SELECT n FROM t") == [1, 1]
 
 
+# A call, and for the twin the lock that the call is documented to take.
+CALLS = [
+    f"""DO $$ BEGIN IF '{{s}}' = 'captured' THEN PERFORM cdc.{call};
+        ELSE LOCK plain.t IN SHARE ROW EXCLUSIVE MODE; END IF; END $$"""
+    for call in (
+        "changelog_resync('captured.t')",
+        """changelog_edit('captured.t', options => '{{"include.schema.changes": true}}')""",
+        "catalog_snapshot('captured.t')",
+    )
+]
+
+
 def random_statement(rng, n):
     """With "{s}" for the schema. A statement about a column or label that is gone just fails."""
     type, leaf, old = (
@@ -341,6 +370,7 @@ def random_statement(rng, n):
                 FROM pg_attribute WHERE attrelid = '{{s}}.t'::regclass AND attnum = 4)); END $$""",
             f"ALTER TABLE {{s}}.t{leaf} REPLICA IDENTITY {rng.choice(['FULL', 'DEFAULT'])}",
             f"TRUNCATE {{s}}.t{leaf}",
+            rng.choice(CALLS),
             f"INSERT INTO {{s}}.t VALUES {row}",
             f"INSERT INTO {{s}}.t{leaf} VALUES {row}",
             f"INSERT INTO {{s}}.t{leaf} VALUES {row}",
@@ -396,12 +426,7 @@ def test_random_ddl_in_open_transactions(db, seed):
     assert state(db) == ("replicating", None) and not faults(db)
     recorded = definitions(db, "captured.t")
     assert {r.json["version"] for r in db.read("s:schema-changes")} == recorded.keys()
-    rows = [(version, row) for version, row in versioned(db) if row]
-    assert rows
-    for version, row in rows:
-        assert list(row) == [column["name"] for column in recorded[version]["columns"]]
-        assert row["h"] in labels(recorded[version], "captured.hue")
-        assert row["z"] in labels(recorded[version], "captured.size")
+    assert_labels_are_named(db, "captured.t")
 
     # As text, since old records hold labels that the types no longer have.
     db.sql("""CREATE TABLE live (LIKE captured.t INCLUDING INDEXES);

@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_ddl import add, faults, state, versioned
+from test_ddl import add, faults, versioned
 from test_ddl_rows import partitioned
 
 from rig import replay
@@ -17,39 +17,13 @@ def db(db):
     return db
 
 
-def test_open_pause_does_not_deadlock_with_ddl(db):
-    db.sql("CREATE TABLE t (id int PRIMARY KEY)")
-    add(db)
-    with db.session() as pauser, db.session() as alterer, ThreadPoolExecutor(1) as pool:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
-        altered = pool.submit(alterer.sql, "ALTER TABLE t ADD a int")
-        db.wait_for(WAITING, equals=1)
-        pauser.sql("INSERT INTO t VALUES (1); COMMIT")
-        altered.result()
-    assert state(db)[0] == "paused"
-    db.sql("SELECT cdc.changelog_resume('t'); INSERT INTO t VALUES (2, 2)")
-    assert versioned(db) == [(1, {"id": 1}), (2, {"id": 2, "a": 2})]
-
-
-def test_a_timeout_behind_an_open_call_fails_the_ddl_and_not_the_changelog(db):
-    db.sql("""CREATE TABLE t (id int PRIMARY KEY) PARTITION BY RANGE (id);
-              CREATE TABLE a (LIKE t)""")
-    add(db)
-    with db.session() as pauser:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
-        with db.raises("55P03"):
-            db.sql("SET LOCAL lock_timeout = '50ms'; ALTER TABLE t ATTACH PARTITION a DEFAULT")
-    db.sql("ALTER TABLE t ATTACH PARTITION a DEFAULT; INSERT INTO t VALUES (1)")
-    assert versioned(db) == [(2, {"id": 1})]
-
-
 @pytest.mark.parametrize(("timeout", "sqlstate"), [("lock", "55P03"), ("statement", "57014")])
 def test_an_error_that_is_raised_again_arrives_whole(db, timeout, sqlstate):
     db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue)")
     add(db)
     alter = "ALTER TYPE hue ADD VALUE 'blue'"
-    with db.session() as pauser:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
+    with db.session() as locker:
+        locker.sql("BEGIN; LOCK cdc.table_version IN EXCLUSIVE MODE")
         db.sql(f"SET {timeout}_timeout = '200ms'")
         for statement in (
             alter,
@@ -63,20 +37,6 @@ def test_an_error_that_is_raised_again_arrives_whole(db, timeout, sqlstate):
         db.sql(f"RESET {timeout}_timeout")
     db.sql(f"{alter}; INSERT INTO t VALUES (1)")
     assert versioned(db) == [(2, {"id": 1, "h": None})]
-
-
-def test_waiting_does_not_fail_ddl_under_repeatable_read(db):
-    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue)")
-    add(db)
-    with db.session() as pauser, db.session() as alterer, ThreadPoolExecutor(1) as pool:
-        pauser.sql("BEGIN; SELECT cdc.changelog_pause('t')")
-        alterer.sql("SET default_transaction_isolation = 'repeatable read'")
-        altered = pool.submit(alterer.sql, "ALTER TYPE hue ADD VALUE 'blue'")
-        db.wait_for(WAITING, equals=1)
-        pauser.sql("COMMIT")
-        altered.result()
-    assert state(db) == ("paused", None)
-    assert db.value("SELECT table_version FROM cdc.changelog_info('s:t')") == 2
 
 
 @pytest.mark.parametrize(

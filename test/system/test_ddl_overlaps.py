@@ -5,7 +5,17 @@ from contextlib import contextmanager
 
 import pytest
 from test_ddl import add, faults, said, versioned
-from test_ddl_concurrent import assert_sound, db, definitions, history, hued, labels, pair
+from test_ddl_concurrent import (
+    assert_sound,
+    await_no_drafts,
+    assert_labels_are_named,
+    db,
+    definitions,
+    history,
+    hued,
+    labels,
+    pair,
+)
 from test_ddl_locks import WAITING
 
 from rig import replay
@@ -48,7 +58,10 @@ def test_rows_behind_a_transactions_own_copy_do_not_outlast_another_rename(db, p
     [
         ("column", RENAME),
         ("column", f"{RENAME}; ALTER TYPE size ADD VALUE 'm'"),
+        ("column", f"{RENAME}; ALTER TYPE hue ADD VALUE 'red'"),
+        ("partition", "ALTER TYPE spot DROP ATTRIBUTE h, ADD ATTRIBUTE h hue"),
         ("changelog", RENAME),
+        ("changelog", f"{RENAME}; ALTER TYPE hue ADD VALUE 'red'"),
         ("changelog", "ALTER TYPE spot ADD ATTRIBUTE n int"),
         ("partition", RENAME),
         ("partition", "ALTER TYPE spot ADD ATTRIBUTE n int"),
@@ -104,6 +117,33 @@ def test_a_transaction_does_not_take_its_own_changes_for_anothers(db, ddl, copie
     assert not faults(db)
 
 
+def test_a_rolled_back_or_earlier_rename_asks_for_no_copy(db):
+    hued(db)
+    db.sql("CREATE TYPE size AS ENUM ('s')")
+    notices = said(
+        db,
+        f"""BEGIN; ALTER TYPE size RENAME VALUE 's' TO 'small'; ALTER TABLE t ADD z size;
+            INSERT INTO t VALUES (2); COMMIT""",
+    )
+    assert "will copy" not in notices
+    notices = said(db, f"BEGIN; ALTER TABLE t ADD x int; SAVEPOINT s; {RENAME}; ROLLBACK TO s")
+    assert notices.count("will copy") == 1
+    assert "will copy" not in said(db, "INSERT INTO t VALUES (3); COMMIT")
+
+
+@pytest.mark.parametrize(
+    "then", ["INSERT INTO t VALUES (2, 'pink')", "ALTER TABLE t RENAME h TO g"]
+)
+def test_a_transaction_goes_on_to_a_table_that_has_come_to_use_its_type(db, pair, then):
+    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY)")
+    add(db)
+    pair[0].sql(f"BEGIN; {RENAME}")
+    pair[1].sql("ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
+    pair[0].sql(f"{then}; COMMIT")
+    assert_sound(db)
+    assert_labels_are_named(db)
+
+
 def test_a_row_names_a_label_that_was_added_while_its_column_was(db, pair):
     db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY)")
     add(db)
@@ -134,65 +174,32 @@ def test_an_old_writer_names_its_version_after_capture_has_restarted(db, pair):
     assert [(v, row["id"]) for v, row in versioned(db)] == [(1, 1), (2, 3), (1, 2), (2, 4)]
 
 
-@pytest.mark.parametrize("waits", [False, True])
-def test_a_table_is_swapped_beside_an_open_alter_type(db, pair, waits):
+@pytest.mark.parametrize("first_to_commit", [0, 1])
+def test_a_table_is_swapped_beside_an_open_alter_type(db, pair, first_to_commit):
     hued(db)
     db.sql("CREATE TABLE n (id int PRIMARY KEY)")
     pair[0].sql(f"BEGIN; {RENAME}")
     pair[1].sql("BEGIN; DROP TABLE t; SELECT cdc.changelog_move('s:t', 'n')")
-    if waits:
-        with waiting(db, pair[0], "COMMIT"):
-            pair[1].sql("COMMIT")
-    else:
-        pair[1].sql("COMMIT")
-        pair[0].sql("COMMIT")
+    for n in (first_to_commit, 1 - first_to_commit):
+        pair[n].sql("COMMIT")
     db.flush()
     db.sql("INSERT INTO n VALUES (7)")
     assert versioned(db)[-1] == (1, {"id": 7})
-    assert db.rows("SELECT source_name, table_version FROM cdc.changelog") == [("public.n", 1)]
     assert_sound(db, "n")
+    assert db.rows("SELECT source_name, table_version FROM cdc.changelog") == [("public.n", 1)]
 
 
 def test_a_stream_and_its_table_go_beside_an_open_alter_type(db, pair):
     hued(db)
-    db.sql("SELECT cdc.changelog_remove('t')")
+    db.sql("SELECT cdc.stream_create('keeps_the_publisher'), cdc.changelog_remove('t')")
     db.flush()
     pair[0].sql(OPEN_ALTER_TYPE)
     pair[1].sql("BEGIN; SELECT cdc.stream_delete('s', true)")
-    with waiting(db, pair[0], "COMMIT"):
-        pair[1].sql("DROP TABLE t; COMMIT")
+    pair[0].sql("COMMIT")
+    pair[1].sql("DROP TABLE t; COMMIT")
     assert history(db)[-1][1] == "drop table"
     assert not faults(db)
-
-
-@pytest.mark.parametrize("call", ["changelog_pause", "changelog_resync", "catalog_snapshot"])
-def test_a_call_that_waits_for_a_migration_does_not_stand_in_its_way(db, pair, call):
-    hued(db)
-    pid = pair[1].value("SELECT pg_backend_pid()")
-    waits = f"""SELECT wait_event_type IN ('Lock', 'Extension') FROM pg_stat_activity
-                WHERE pid = {pid}"""
-    pair[0].sql(OPEN_ALTER_TYPE)
-    pair[1].sql("SET deadlock_timeout = '1min'")
-    with waiting(db, pair[1], f"SELECT cdc.{call}('t')", waits):
-        pair[0].sql("INSERT INTO t VALUES (2); ALTER TABLE t ADD x int; COMMIT")
-    db.sql("SELECT cdc.changelog_resume('t')")
-    assert len(history(db)) == 3
-    assert not faults(db)
-
-
-@pytest.mark.parametrize("call", ["changelog_pause", "changelog_resync"])
-def test_a_migrations_own_call_gets_past_those_who_wait_for_it(db, pair, call):
-    hued(db)
-    db.sql("CREATE TYPE size AS ENUM (); ALTER TABLE t ADD z size")
-    db.flush()
-    pair[0].sql(OPEN_ALTER_TYPE)
-    with (
-        db.session() as third,
-        waiting(db, pair[1], "SELECT cdc.catalog_snapshot('t')"),
-        waiting(db, third, "ALTER TYPE size ADD VALUE 'm'", f"SELECT ({WAITING}) = 2"),
-    ):
-        pair[0].sql(f"SELECT cdc.{call}('t'); COMMIT")
-    assert not faults(db)
+    await_no_drafts(db)
 
 
 def test_a_partition_is_truncated_while_a_composite_type_is_being_altered(db, pair):
@@ -206,6 +213,7 @@ def test_a_partition_is_truncated_while_a_composite_type_is_being_altered(db, pa
     pair[1].sql("TRUNCATE t1")
     pair[0].sql("INSERT INTO t VALUES (2); COMMIT")
     assert_sound(db)
+    assert [record.op for record in db.read("s:t")] == ["r", "d", "c"]
 
 
 def test_ddl_that_adds_no_version_does_not_wait_for_prepared_ddl(db, pair):

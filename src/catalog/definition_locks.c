@@ -1,0 +1,191 @@
+/*
+ * definition_locks.c
+ *		The locks under which a definition stands still.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
+#include "utils/inval.h"
+
+#include "base/settings.h"
+#include "catalog/definition_locks.h"
+#include "catalog/sql.h"
+
+typedef enum LockKind
+{
+	LOCK_TABLE,
+	LOCK_OBJECT,
+
+	/* Each stands in for more locks than the lock table need have room for. */
+	LOCK_ANY_ALTERED,
+	LOCK_EVERYTHING
+} LockKind;
+
+typedef struct Request
+{
+	LOCKTAG tag;
+	LOCKMODE mode;
+} Request;
+
+static List *
+add_request(List *requests, LockKind kind, Oid object, LOCKMODE mode)
+{
+	Request *request = palloc(sizeof(Request));
+
+	SET_LOCKTAG_OBJECT(request->tag, MyDatabaseId, own_relation("table_version"), object, kind);
+	request->mode = mode;
+	return lappend(requests, request);
+}
+
+static List *
+add_requests(List *requests, LockKind kind, const List *objects, LOCKMODE mode)
+{
+	const ListCell *cell;
+
+	foreach (cell, objects)
+		requests = add_request(requests, kind, lfirst_oid(cell), mode);
+	return requests;
+}
+
+static List *
+requests_for(const DefinitionLocks *locks)
+{
+	List *requests;
+
+	if (list_length(locks->tables) + list_length(locks->used) > max_locks_per_xact)
+		return add_request(NIL, LOCK_EVERYTHING, InvalidOid, ExclusiveLock);
+
+	requests = add_request(NIL, LOCK_EVERYTHING, InvalidOid, RowShareLock);
+	requests = add_requests(requests, LOCK_TABLE, locks->tables, ExclusiveLock);
+	requests = add_requests(requests, LOCK_OBJECT, locks->used, ShareLock);
+	if (locks->used)
+		requests = add_request(requests, LOCK_ANY_ALTERED, InvalidOid, ShareLock);
+	if (list_length(locks->altered) > max_locks_per_xact)
+		return add_request(requests, LOCK_ANY_ALTERED, InvalidOid, RowExclusiveLock);
+	return add_requests(requests, LOCK_OBJECT, locks->altered, RowExclusiveLock);
+}
+
+static void
+release(const Request *request)
+{
+	(void) LockRelease(&request->tag, request->mode, false);
+}
+
+/* Returns NULL with all of them, or else one that is not to be had, with none. */
+static const Request *
+try_requests(const List *requests)
+{
+	for (int i = 0; i < list_length(requests); i++)
+	{
+		const Request *request = list_nth(requests, i);
+
+		if (LockAcquire(&request->tag, request->mode, false, true) != LOCKACQUIRE_NOT_AVAIL)
+			continue;
+		while (i-- > 0)
+			release(list_nth(requests, i));
+		return request;
+	}
+	return NULL;
+}
+
+static void
+await_without_timeout(const Request *request)
+{
+	int guc_level = NewGUCNestLevel();
+
+	setting_override("lock_timeout", "0");
+	(void) LockAcquire(&request->tag, request->mode, false, false);
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* The lock that was waited for is kept during the next try, or those behind us would take it. */
+void
+definition_locks_take(const DefinitionLocks *locks)
+{
+	List *requests = requests_for(locks);
+	const Request *busy = try_requests(requests);
+
+	while (busy)
+	{
+		const Request *awaited = busy;
+
+		CHECK_FOR_INTERRUPTS();
+		await_without_timeout(awaited);
+		busy = try_requests(requests);
+		release(awaited);
+	}
+	list_free_deep(requests);
+	AcceptInvalidationMessages();
+}
+
+bool
+definition_locks_try(const DefinitionLocks *locks)
+{
+	List *requests = requests_for(locks);
+	bool has_all = try_requests(requests) == NULL;
+
+	list_free_deep(requests);
+	AcceptInvalidationMessages();
+	return has_all;
+}
+
+void
+definition_locks_release(const DefinitionLocks *locks)
+{
+	List *requests = requests_for(locks);
+	ListCell *cell;
+
+	foreach (cell, requests)
+		release(lfirst(cell));
+	list_free_deep(requests);
+}
+
+/* Unlike DDL, the caller keeps its lock_timeout. */
+void
+table_versions_await(Oid source)
+{
+	List *requests = requests_for(&(DefinitionLocks){.tables = list_make1_oid(source)});
+	ListCell *cell;
+
+	foreach (cell, requests)
+	{
+		const Request *request = lfirst(cell);
+
+		(void) LockAcquire(&request->tag, request->mode, false, false);
+		release(request);
+	}
+	list_free_deep(requests);
+	AcceptInvalidationMessages();
+}
+
+void
+table_versions_refresh(Oid source)
+{
+	DefinitionLocks locks = {.tables = list_make1_oid(source)};
+
+	if (definition_locks_try(&locks))
+		definition_locks_release(&locks);
+	else
+		InvalidateSystemCaches();
+}
+
+/* The lock of its versions would hold up DDL on its other partitions, so that comes second. */
+bool
+table_hold_still(Oid source)
+{
+	if (ConditionalLockRelationOid(source, AccessShareLock))
+		return true;
+	definition_locks_take(&(DefinitionLocks){.tables = list_make1_oid(source)});
+	return false;
+}
+
+void
+table_let_go(Oid source, bool is_locked)
+{
+	if (is_locked)
+		UnlockRelationOid(source, AccessShareLock);
+	else
+		definition_locks_release(&(DefinitionLocks){.tables = list_make1_oid(source)});
+}

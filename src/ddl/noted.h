@@ -1,0 +1,60 @@
+/*
+ * noted.h
+ *		What an open transaction remembers of its DDL.
+ *
+ * All of it is forgotten with the savepoint in which it was noted.
+ */
+#ifndef CDC_NOTED_H
+#define CDC_NOTED_H
+
+#include "catalog/definition_history.h"
+#include "ddl/statement.h"
+
+/* A table as it was when the transaction last followed it. */
+typedef struct Look
+{
+	SubTransactionId subtransaction;
+	int32 followed_id;
+	int32 first_own; /* version, or 0 */
+	int32 committed; /* the newest version of other transactions */
+	List *shapes;
+	int64 stamp;
+} Look;
+
+typedef struct NotedTable
+{
+	Oid table;
+	List *looks;		/* the newest last */
+	List *followed_ids; /* of all of them, also of those that were rolled back */
+
+	/* These only save work. A rollback to a savepoint puts them on the safe side. */
+	SubTransactionId touched_in;
+	uint64 invalidations_seen; /* committed DDL sends some, so nothing is new while this stands */
+	bool is_written;		   /* its drafts have stamps, and capture may hold back its rows */
+} NotedTable;
+
+extern const List *noted_tables(void);
+
+/* NULL if the transaction has not followed the table. */
+extern NotedTable *noted_table(Oid table);
+extern const Look *last_look(Oid table);
+
+/*
+ * Call this with the definition locked, after storing anything about the table.
+ * Unless "takes_in_types", they count as unseen if they have changed since the last look.
+ */
+extern NotedTable *note_table(const FollowedTable *followed, bool takes_in_types);
+
+/* The table's newest versions, among them this transaction's if others have passed that. */
+extern VersionHeads noted_version_heads(const FollowedTable *followed);
+
+/* Remembers the statement's types, functions and schemas: a table may yet come to use them. */
+extern void note_objects(const Statement *statement);
+extern bool any_objects_are_noted(void);
+extern SharedObjects noted_objects(void);
+
+/* Forgets what was noted since this subtransaction began. */
+extern void noted_roll_back(SubTransactionId ended, SubTransactionId parent);
+extern void noted_forget(void);
+
+#endif

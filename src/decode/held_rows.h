@@ -1,0 +1,26 @@
+/*
+ * held_rows.h
+ *		Changes that wait for the version that describes them.
+ */
+#ifndef CDC_HELD_ROWS_H
+#define CDC_HELD_ROWS_H
+
+#include "decode/tables.h"
+
+/* The changes of one changelog within one transaction, in order. */
+typedef struct HeldRows HeldRows;
+
+/* Whether the table's types or schema are no longer as in the version that the changelog names. */
+extern bool version_is_behind(const Changelog *changelog);
+
+/* In the current memory context and resource owner. */
+extern HeldRows *held_rows_begin(Oid table);
+extern void held_rows_add(HeldRows *held, const Change *change);
+
+/* Whether the table still has the columns that they were written with. */
+extern bool held_rows_fit(const HeldRows *held, Oid table);
+
+/* Gives them to "take" unless "sink" is NULL, and ends them. */
+extern void held_rows_release(HeldRows *held, Sink *sink, void (*take)(Sink *, Change *));
+
+#endif

@@ -1,0 +1,301 @@
+"""DDL that commits at the worst moment: during another's commit, or amid its rows."""
+
+import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from test_ddl import add, faults, versioned
+from test_ddl_concurrent import (
+    assert_labels_are_named,
+    assert_sound,
+    db,
+    definitions,
+    history,
+    hued,
+    labels,
+    pair,
+)
+from test_ddl_overlaps import RENAME, waiting
+
+from rig import replay
+
+__all__ = ["db", "pair"]
+
+# How a table comes to use an object, and a change of that object which its definition shows.
+MEETINGS = [
+    ("ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')", RENAME),
+    ("ALTER TABLE t ADD h spot[]; INSERT INTO t VALUES (1, '{(red)}')", RENAME),
+    ("ALTER TABLE t ADD h spot", "ALTER TYPE hue SET SCHEMA side"),
+    ("ALTER TABLE t ADD n small", "ALTER FUNCTION one RENAME TO unit"),
+    ("ALTER TABLE t ADD o side.other", "ALTER SCHEMA side RENAME TO aside"),
+]
+
+
+def objects(db):
+    db.sql("""CREATE TYPE hue AS ENUM ('red'); CREATE TYPE spot AS (h hue);
+              CREATE FUNCTION one() RETURNS int IMMUTABLE RETURN 1;
+              CREATE DOMAIN small AS int CHECK (VALUE <= one());
+              CREATE SCHEMA side; CREATE TABLE side.other (a int); CREATE SEQUENCE counter;
+              CREATE TABLE t (id int PRIMARY KEY)""")
+    add(db)
+    db.flush()
+
+
+def assert_same_values(db):
+    """By their text, whatever their type."""
+    db.flush()
+    assert not faults(db)
+    assert str(replay(db.read("s:t"))).count("pink") == str(db.rows("TABLE t")).count("pink")
+
+
+@pytest.mark.parametrize("prepared", [0, 1])
+@pytest.mark.parametrize("statements", MEETINGS)
+def test_a_commit_takes_its_turn_behind_a_prepared_one(db, pair, statements, prepared):
+    objects(db)
+    for session, statement in zip(pair, statements, strict=True):
+        session.sql(f"BEGIN; SET LOCAL lock_timeout = '1ms'; {statement}")
+    pair[prepared].sql("PREPARE TRANSACTION 'first'")
+    with waiting(db, pair[1 - prepared], "COMMIT"):
+        db.sql("COMMIT PREPARED 'first'")
+    assert len(history(db)) == 3
+    assert_same_values(db)
+
+
+@pytest.mark.parametrize("prepared", [0, 1])
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "ALTER TABLE side.other ADD b int",
+        "ALTER SEQUENCE counter RENAME TO tally",
+        "ALTER FUNCTION one RENAME TO unit",
+        "ALTER SCHEMA below RENAME TO under",
+    ],
+)
+def test_a_baseline_takes_its_turn_too(db, pair, ddl, prepared):
+    objects(db)
+    db.sql("""CREATE SCHEMA below;
+              CREATE TABLE u (n int DEFAULT nextval('counter') + one(), o side.other)
+                  PARTITION BY LIST (n);
+              CREATE TABLE below.u1 PARTITION OF u DEFAULT""")
+    pair[0].sql("BEGIN; SELECT cdc.catalog_snapshot('u')")
+    pair[1].sql(f"BEGIN; {ddl}")
+    pair[prepared].sql("PREPARE TRANSACTION 'first'")
+    with waiting(db, pair[1 - prepared], "COMMIT"):
+        db.sql("COMMIT PREPARED 'first'")
+    assert len(history(db, "u")) == 2
+    assert not faults(db)
+
+
+def test_prepared_ddl_holds_up_no_other_table(db, pair):
+    objects(db)
+    db.sql("CREATE TABLE u (id int PRIMARY KEY, h hue); CREATE TABLE plain (id int)")
+    add(db, "u", "s:u")
+    pair[0].sql("""BEGIN; ALTER TABLE u ADD n int; ALTER FUNCTION one RENAME TO unit;
+                   PREPARE TRANSACTION 'other'""")
+    try:
+        pair[1].sql("ALTER TABLE t ADD h hue; ALTER TABLE plain ADD n small")
+    finally:
+        db.sql("COMMIT PREPARED 'other'")
+    assert not faults(db)
+
+
+def locks_of_prepared(db):
+    return db.value("SELECT count(*) FROM pg_locks WHERE classid = 'cdc.table_version'::regclass")
+
+
+def test_ddl_on_many_tables_takes_few_locks(db, pair):
+    many = int(db.value("SHOW max_locks_per_transaction")) + 1
+    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY)")
+    add(db)
+    for n in range(many):
+        db.sql(f"CREATE TABLE t{n} (h hue); SELECT cdc.catalog_snapshot('t{n}')")
+    pair[0].sql("BEGIN; ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
+    pair[1].sql(f"BEGIN; {RENAME}; PREPARE TRANSACTION 'many'")
+    locks = locks_of_prepared(db)
+    with waiting(db, pair[0], "COMMIT"):
+        db.sql("COMMIT PREPARED 'many'")
+    assert locks == 1
+    assert_sound(db)
+
+
+def test_ddl_on_many_objects_takes_few_locks(db, pair):
+    many = int(db.value("SHOW max_locks_per_transaction")) + 1
+    objects(db)
+    for n in range(many):
+        db.sql(f"CREATE TYPE e{n} AS ENUM ()")
+    pair[0].sql("BEGIN; ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
+    others = "".join(f"ALTER TYPE e{n} ADD VALUE 'v';" for n in range(many))
+    pair[1].sql(f"BEGIN; {others} {RENAME}; PREPARE TRANSACTION 'many'")
+    locks = locks_of_prepared(db)
+    with waiting(db, pair[0], "COMMIT"):
+        db.sql("ALTER TABLE side.other ADD b int")
+        db.sql("COMMIT PREPARED 'many'")
+    assert locks == 2
+    assert_sound(db)
+
+
+def amid_rows(db, writer, statement, *others):
+    """Commits each of the others when the statement calls gate() for the next time."""
+    db.sql("""CREATE SEQUENCE gates;
+              CREATE FUNCTION gate() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+                  PERFORM pg_advisory_xact_lock(nextval('gates'));
+
+                  -- A lock that is new to the transaction makes it take in the others' DDL.
+                  PERFORM pg_relation_size(oid) FROM pg_class WHERE relname = 'pg_am';
+                  RETURN true;
+              END $$""")
+    db.sql("SELECT pg_advisory_lock(n) FROM generate_series(1, %s) n", len(others))
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(writer.sql, statement)
+        for n, other in enumerate(others, 1):
+            db.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = %s AND NOT granted", n)
+            db.sql(other)
+            db.sql("SELECT pg_advisory_unlock(%s)", n)
+        written.result()
+
+
+THREE_ROWS = """INSERT INTO t (id, h) SELECT n, CASE WHEN n = 2 OR gate() THEN
+                    enum_last(CASE WHEN n < 0 THEN enum_first(NULL::hue) END) END
+                FROM generate_series(2, 4) n"""
+
+
+def changes(db):
+    return [r for r in db.read("s:t") if r.op != "r"]
+
+
+@pytest.mark.parametrize("own", ["column", "type", "changelog"])
+@pytest.mark.parametrize(
+    "then",
+    [
+        "",
+        "INSERT INTO t (id) VALUES (5);",
+        "ALTER TABLE t DROP note; INSERT INTO t (id) VALUES (5);",
+        "SAVEPOINT s; ALTER TABLE t DROP note; ROLLBACK TO s; ALTER TABLE t ADD x int;",
+        "SELECT cdc.changelog_remove('t');",
+    ],
+)
+def test_rows_name_labels_that_change_amid_their_statement(db, pair, own, then):
+    steps = {
+        "column": "ALTER TABLE t ADD n int",
+        "type": "ALTER TABLE t ADD h hue",
+        "changelog": """SELECT cdc.changelog_add('t', 's:t',
+                                   options => '{"include.schema.changes": true}')""",
+    }
+    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, note text)")
+    for name in steps.keys() - {own}:
+        db.sql(steps[name])
+    db.flush()
+    statement = f"BEGIN; {steps[own]}; {THREE_ROWS}; {then} COMMIT"
+    amid_rows(db, pair[0], statement, RENAME, "ALTER TYPE hue ADD VALUE 'blue'")
+    assert_labels_are_named(db)
+    first = [r.json["after"] for r in changes(db)][:3]
+    assert [(row["id"], row["h"], "note" in row) for row in first] == [
+        (2, "red", True),
+        (3, "pink", True),
+        (4, "blue", True),
+    ]
+    assert not faults(db)
+
+
+def test_held_changes_are_the_same_as_others(db, pair):
+    db.sql("""CREATE TYPE hue AS ENUM ('red');
+              CREATE TABLE t (id int PRIMARY KEY, gone int, h hue, big text, u uuid, x float8)
+                  PARTITION BY LIST (id);
+              ALTER TABLE t DROP gone; ALTER TABLE t ALTER big SET STORAGE EXTERNAL;
+              CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1, 2, 3);
+              CREATE TABLE t2 PARTITION OF t DEFAULT; ALTER TABLE t2 REPLICA IDENTITY FULL""")
+    add(db)
+    db.flush()
+    big = "repeat('x', 9000)"
+    script = f"""INSERT INTO t SELECT n, 'red', {big}, md5(n::text)::uuid, n / 3.0
+                     FROM unnest('{{1, 2, 11, 12}}'::int[]) n;
+                 WITH up AS (UPDATE t SET x = NULL WHERE id IN (1, 11) AND {{gate}}),
+                      more AS (INSERT INTO t SELECT 3, 'red', {big}, NULL, 0 WHERE {{gate}})
+                 DELETE FROM t WHERE id IN (2, 12) AND {{gate}}; TRUNCATE t"""
+    own = "BEGIN; ALTER TABLE t ALTER x SET DEFAULT {}; "
+    db.sql(own.format(1) + script.replace("{gate}", "random() < 1") + "; COMMIT")
+    statement = own.format(2) + script.replace("{gate}", "gate()") + "; COMMIT"
+    amid_rows(db, pair[0], statement, "ALTER TYPE hue ADD VALUE 'blue'")
+    db.flush()
+
+    def of_versions(*versions):
+        records = [r for r in db.read("s:t") if int(r.headers["cdc.version"]) in versions]
+        bodies = [r.json and (r.op, r.json["before"], r.json["after"]) for r in records]
+        return [(r.partition, r.key, body) for r, body in zip(records, bodies, strict=True)]
+
+    assert of_versions(2) == of_versions(3, 5)
+    assert {body[0] for _, _, body in of_versions(5) if body} == set("cudt")
+
+
+def test_rows_name_an_attribute_that_is_added_amid_their_statement(db, pair):
+    db.sql("""CREATE TYPE spot AS (a int); CREATE TABLE t (id int PRIMARY KEY, s spot);
+              CREATE TABLE source (LIKE t); INSERT INTO source VALUES (1, '(1)'), (2, '(2)')""")
+    statement = """BEGIN; SELECT cdc.changelog_add('t', 's:t');
+                   INSERT INTO t SELECT * FROM source WHERE id = 1 OR gate(); COMMIT"""
+    db.flush()
+    amid_rows(db, pair[0], statement, "ALTER TYPE spot ADD ATTRIBUTE b int")
+    db.flush()
+    named = [(r.headers["cdc.version"], r.json["after"]["s"]) for r in changes(db)]
+    assert sorted(named) == [("1", "(1)"), ("2", "(2,)")]
+
+
+def test_rows_name_a_schema_that_is_renamed_amid_their_statement(db, pair):
+    db.sql("CREATE SCHEMA old; CREATE TABLE old.t (id int PRIMARY KEY)")
+    add(db, "old.t")
+    statement = """BEGIN; ALTER TABLE old.t ADD n int;
+                   INSERT INTO old.t SELECT n FROM generate_series(1, 2) n WHERE n = 1 OR gate();
+                   COMMIT"""
+    amid_rows(db, pair[0], statement, "ALTER SCHEMA old RENAME TO new")
+    db.flush()
+    recorded = definitions(db, "new.t")
+    named = [
+        (recorded[int(r.headers["cdc.version"])]["schema"], r.json["source"]["schema"])
+        for r in changes(db)
+    ]
+    assert sorted(named) == [("new", "new"), ("old", "old")]
+
+
+def test_a_function_alters_the_type_amid_its_own_statements_rows(db, pair):
+    hued(db)
+    db.sql("""CREATE TYPE size AS ENUM ('s'); ALTER TABLE t ADD z size;
+              CREATE FUNCTION grow() RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+                  ALTER TYPE size RENAME VALUE 's' TO 'small'; RETURN true; END $$""")
+    statement = """INSERT INTO t (id, h, z) SELECT n, 'red', 's' FROM generate_series(2, 4) n
+                   WHERE CASE n WHEN 2 THEN true WHEN 3 THEN grow() ELSE gate() END"""
+    amid_rows(db, pair[0], statement, RENAME)
+    assert_labels_are_named(db)
+    assert_sound(db)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_renames_writers_and_calls_race(db, seed):
+    """No statement may fail, whichever way the threads meet."""
+    db.sql("""CREATE TYPE hue AS ENUM ('hue0'); CREATE TYPE size AS ENUM ('size0');
+              CREATE TABLE t (id serial PRIMARY KEY, h hue, z size)""")
+    add(db, options={"include.schema.changes": True})
+    write = """INSERT INTO t (h, z) SELECT enum_first(NULL::hue), enum_first(NULL::size)
+               FROM generate_series(1, 20)"""
+    start = threading.Barrier(4)
+
+    def rename(type):
+        return lambda n: f"ALTER TYPE {type} RENAME VALUE '{type}{n}' TO '{type}{n + 1}'; {write}"
+
+    def call(n, rng=random.Random(seed)):  # noqa: B008
+        verb = rng.choice(["pause", "resume", "resume"])
+        return f"SELECT cdc.changelog_{verb}('t'); {write}"
+
+    def run(statement):
+        with db.session() as session:
+            start.wait()
+            for n in range(60):
+                session.sql(statement(n))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(run, [rename("hue"), rename("size"), lambda _: write, call]))
+    db.sql("SELECT cdc.changelog_resume('t')")
+    assert_sound(db)
+    assert_labels_are_named(db)
+    assert labels(definitions(db)[versioned(db)[-1][0]]) == ["hue60"]
+    published = {record.json["version"] for record in db.read("s:schema-changes")}
+    assert published == definitions(db).keys()
