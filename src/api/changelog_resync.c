@@ -56,6 +56,15 @@ needs_copy(const Report *report)
 			 (changelog->removed || changelog_is_dropped(changelog)));
 }
 
+/* A new epoch keeps the topic's senders out, and DDL, which is among them, must not wait. */
+static bool
+keeps_epoch(const Changelog *changelog, const Report *report)
+{
+	return changelog->kind == CHANGELOG_PRODUCE && report->stream->is_changelog &&
+		   strcmp(report->topic->name, SCHEMA_CHANGES_TOPIC) == 0 &&
+		   report_on(changelog)->state != STATE_LOST;
+}
+
 static void
 resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 {
@@ -73,7 +82,10 @@ resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 				errmsg("changelog \"%s\" has no table to copy, so its topic keeps the gap",
 					   report->address),
 				errdetail("What its bucket holds is still delivered."));
-	begin_epoch(changelog);
+	if (keeps_epoch(changelog, report))
+		changelog->attempt++;
+	else
+		begin_epoch(changelog);
 	changelog_store(changelog);
 }
 

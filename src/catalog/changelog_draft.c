@@ -167,7 +167,7 @@ draft_rebase(const Changelog *changelog, const Row *row)
 	return stored;
 }
 
-/* Only DDL under ACCESS EXCLUSIVE changes these, so nobody has done so since. */
+/* These are drafted only under a lock on the table that keeps out all who could change them. */
 static void
 take_names(Changelog *changelog, const Changelog *draft)
 {

@@ -207,6 +207,8 @@ table_version_heads(const FollowedTable *table, int32 own_from)
 			heads.own = Max(heads.own, number);
 		else if (!TransactionIdIsValid(dirty.xmin))
 			heads.committed = Max(heads.committed, number);
+		else
+			heads.any_open = true;
 		if (are_all_found(heads, own_from, number))
 			break;
 	}

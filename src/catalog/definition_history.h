@@ -36,6 +36,7 @@ typedef struct VersionHeads
 	int32 own;		 /* of this transaction */
 	int32 committed; /* by another */
 	int32 taken;	 /* by anyone who has not rolled back */
+	bool any_open;	 /* another transaction has added one of those looked at, and is still open */
 } VersionHeads;
 
 /*

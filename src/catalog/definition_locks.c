@@ -13,14 +13,18 @@
 #include "catalog/definition_locks.h"
 #include "catalog/sql.h"
 
+/* No list may take more than this share of the server's lock table. */
+#define MAX_SINGLE_LOCKS (max_locks_per_xact * MaxBackends / 16)
+
 typedef enum LockKind
 {
 	LOCK_TABLE,
 	LOCK_OBJECT,
 
-	/* Each stands in for more locks than the lock table need have room for. */
-	LOCK_ANY_ALTERED,
-	LOCK_EVERYTHING
+	/* Each stands in for a list that is too long. All whom that could concern lock it too. */
+	LOCK_ALL_TABLES,
+	LOCK_ALL_USED,
+	LOCK_ALL_ALTERED
 } LockKind;
 
 typedef struct Request
@@ -40,10 +44,12 @@ add_request(List *requests, LockKind kind, Oid object, LOCKMODE mode)
 }
 
 static List *
-add_requests(List *requests, LockKind kind, const List *objects, LOCKMODE mode)
+add_requests(List *requests, const List *objects, LockKind kind, LockKind stand_in, LOCKMODE mode)
 {
 	const ListCell *cell;
 
+	if (list_length(objects) > MAX_SINGLE_LOCKS)
+		return add_request(requests, stand_in, InvalidOid, mode);
 	foreach (cell, objects)
 		requests = add_request(requests, kind, lfirst_oid(cell), mode);
 	return requests;
@@ -52,19 +58,19 @@ add_requests(List *requests, LockKind kind, const List *objects, LOCKMODE mode)
 static List *
 requests_for(const DefinitionLocks *locks)
 {
-	List *requests;
+	List *requests = NIL;
 
-	if (list_length(locks->tables) + list_length(locks->used) > max_locks_per_xact)
-		return add_request(NIL, LOCK_EVERYTHING, InvalidOid, ExclusiveLock);
-
-	requests = add_request(NIL, LOCK_EVERYTHING, InvalidOid, RowShareLock);
-	requests = add_requests(requests, LOCK_TABLE, locks->tables, ExclusiveLock);
-	requests = add_requests(requests, LOCK_OBJECT, locks->used, ShareLock);
+	requests = add_requests(requests, locks->tables, LOCK_TABLE, LOCK_ALL_TABLES, ExclusiveLock);
+	requests = add_requests(requests, locks->used, LOCK_OBJECT, LOCK_ALL_USED, ShareLock);
+	requests =
+		add_requests(requests, locks->altered, LOCK_OBJECT, LOCK_ALL_ALTERED, RowExclusiveLock);
+	if (locks->tables)
+		requests = add_request(requests, LOCK_ALL_TABLES, InvalidOid, RowShareLock);
 	if (locks->used)
-		requests = add_request(requests, LOCK_ANY_ALTERED, InvalidOid, ShareLock);
-	if (list_length(locks->altered) > max_locks_per_xact)
-		return add_request(requests, LOCK_ANY_ALTERED, InvalidOid, RowExclusiveLock);
-	return add_requests(requests, LOCK_OBJECT, locks->altered, RowExclusiveLock);
+		requests = add_request(requests, LOCK_ALL_ALTERED, InvalidOid, ShareLock);
+	if (locks->altered)
+		requests = add_request(requests, LOCK_ALL_USED, InvalidOid, RowExclusiveLock);
+	return requests;
 }
 
 static void

@@ -4,9 +4,9 @@
  *
  * DDL on a type, a schema or a partition does not lock the tables that it
  * changes. These locks are held only while a version is being added and while it
- * is being committed, never while a transaction is merely open. Nobody waits for
- * one while holding another, so they cause no deadlock, and lock_timeout does not
- * apply to them.
+ * is being committed. Nobody waits for one while holding another, and lock_timeout
+ * does not apply to them. So whoever holds them must wait for no open transaction.
+ * The exception is that of cdc.attach(), which is run while the application is stopped.
  */
 #ifndef CDC_DEFINITION_LOCKS_H
 #define CDC_DEFINITION_LOCKS_H

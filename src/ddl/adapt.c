@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "storage/lmgr.h"
 #include "utils/guc.h"
 
 #include "catalog/changelog_draft.h"
@@ -93,12 +94,17 @@ forget_column(Changelog *changelog, const char *name)
 									"mask");
 }
 
-/* To Avro, a field that ceases to be optional is an incompatible change. */
+/*
+ * To Avro, a field that ceases to be optional is an incompatible change. Without
+ * the table's lock this is another's change, and a call could set the names anew.
+ */
 static void
 remember_nullable(Changelog *changelog, const TableEvent *event)
 {
 	ListCell *cell;
 
+	if (!event->table || !CheckRelationLockedByMe(event->table, ShareUpdateExclusiveLock, true))
+		return;
 	foreach (cell, event->version->definition->columns)
 	{
 		const ColumnDefinition *new = lfirst(cell);

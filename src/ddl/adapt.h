@@ -22,6 +22,7 @@ typedef struct TableEvent
 	int32 committed;	   /* the newest version of other transactions */
 	bool is_behind;		   /* they have done something since this one last followed it */
 	bool is_overtaken;	   /* by a version that another transaction has committed */
+	bool is_recorded;	   /* it was followed under the locks */
 	bool is_new_version;
 	bool keys_changed; /* the replica identities must be checked again */
 } TableEvent;

@@ -188,7 +188,7 @@ record_and_adapt(const FollowedTable *followed, TableEvent *event)
 		record_alteration(followed, event);
 	}
 	adapt_changelogs(event);
-	transaction_note_table(followed, true);
+	event->is_recorded = true;
 	return true;
 }
 
@@ -198,7 +198,7 @@ record_for_call(const FollowedTable *followed, TableEvent *event)
 {
 	record_alteration(followed, event);
 	adapt_changelogs(event);
-	transaction_note_table(followed, false);
+	event->is_recorded = true;
 	return true;
 }
 
@@ -216,6 +216,8 @@ take_step(Step step, const Affected *affected)
 		is_done = step(followed, &event);
 	if (event.table)
 		RelationClose(event.table);
+	if (event.is_recorded)
+		transaction_note_table(followed, step != record_for_call);
 	return is_done;
 }
 
@@ -336,11 +338,18 @@ follow_table(Oid table)
 	return version;
 }
 
-/* Noted, so that the commit deletes the versions that DDL on its types adds until then. */
+/*
+ * A table is noted, so that the commit deletes the versions that DDL on its types
+ * adds until then. A dropped one has no lock to take turns by, but gets no new DDL.
+ */
 void
 unfollow_table(const FollowedTable *followed)
 {
 	if (OidIsValid(followed->source))
 		transaction_note_table(followed, false);
+	else if (table_version_heads(followed, 1).any_open)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("another transaction has altered the table, and is still open"),
+				errhint("Try again when it has ended."));
 	followed_table_delete(followed);
 }

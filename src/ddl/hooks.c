@@ -92,6 +92,19 @@ is_ddl(const Node *tree)
 	return IsA(tree, TruncateStmt) || GetCommandLogLevel(unconstify(Node *, tree)) == LOGSTMT_DDL;
 }
 
+/* Its records name a version too. */
+static void
+before_truncate(Statement *statement)
+{
+	List *tables = transaction_has_altered() ? tables_named_by(statement->tree) : NIL;
+	ListCell *cell;
+
+	foreach (cell, tables)
+		if (table_is_followed(lfirst_oid(cell)))
+			transaction_catch_up(lfirst_oid(cell));
+	departure_before_truncate(statement);
+}
+
 static void
 before_statement(Statement *statement)
 {
@@ -103,7 +116,7 @@ before_statement(Statement *statement)
 		statement->search_path =
 			MemoryContextStrdup(statement_context(statement), namespace_search_path);
 	if (IsA(statement->tree, TruncateStmt))
-		departure_before_truncate(statement);
+		before_truncate(statement);
 }
 
 static void
@@ -117,7 +130,7 @@ follow_statement(Statement *statement)
 		return;
 
 	CommandCounterIncrement();
-	note_objects(statement);
+	transaction_note_statement(statement);
 
 	/* Asked only now: the statement may have waited for the first changelog_add. */
 	if (!any_table_is_followed())

@@ -5,6 +5,8 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/objectaddress.h"
+#include "utils/hsearch.h"
 #include "utils/memutils.h"
 
 #include "catalog/type_shapes.h"
@@ -16,9 +18,10 @@ typedef struct NotedObjects
 	SharedObjects objects;
 } NotedObjects;
 
-/* Both are in TopTransactionContext, in the order of noting. */
+/* All are in TopTransactionContext, and the lists in the order of noting. */
 static List *tables;
 static List *statements;
+static HTAB *object_ids;
 
 const List *
 noted_tables(void)
@@ -113,6 +116,32 @@ note_table(const FollowedTable *followed, bool takes_in_types)
 	return noted;
 }
 
+static void
+add_object_ids(const List *addresses)
+{
+	HASHCTL control = {
+		.keysize = sizeof(Oid), .entrysize = sizeof(Oid), .hcxt = TopTransactionContext};
+	const ListCell *cell;
+
+	if (object_ids == NULL)
+		object_ids =
+			hash_create("cdc altered objects", 16, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	foreach (cell, addresses)
+		(void) hash_search(object_ids, &((ObjectAddress *) lfirst(cell))->objectId, HASH_ENTER,
+						   NULL);
+}
+
+bool
+any_is_noted(const List *objects)
+{
+	const ListCell *cell;
+
+	foreach (cell, objects)
+		if (object_ids && hash_search(object_ids, &lfirst_oid(cell), HASH_FIND, NULL))
+			return true;
+	return false;
+}
+
 void
 note_objects(const Statement *statement)
 {
@@ -125,6 +154,7 @@ note_objects(const Statement *statement)
 
 		*noted = (NotedObjects){GetCurrentSubTransactionId(), objects};
 		statements = lappend(statements, noted);
+		add_object_ids(objects.addresses);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -167,7 +197,7 @@ noted_roll_back(SubTransactionId ended, SubTransactionId parent)
 		if (noted->touched_in < ended)
 			continue;
 		noted->touched_in = parent;
-		noted->invalidations_seen = PG_UINT64_MAX;
+		noted->invalidations_seen = noted->renames_seen = PG_UINT64_MAX;
 		noted->is_written = true;
 		while (noted->looks && ((Look *) llast(noted->looks))->subtransaction >= ended)
 			noted->looks = list_delete_last(noted->looks);
@@ -180,4 +210,5 @@ void
 noted_forget(void)
 {
 	tables = statements = NIL;
+	object_ids = NULL;
 }

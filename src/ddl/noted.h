@@ -30,6 +30,7 @@ typedef struct NotedTable
 	/* These only save work. A rollback to a savepoint puts them on the safe side. */
 	SubTransactionId touched_in;
 	uint64 invalidations_seen; /* committed DDL sends some, so nothing is new while this stands */
+	uint64 renames_seen;	   /* when its drafts were last stamped under the locks */
 	bool is_written;		   /* its drafts have stamps, and capture may hold back its rows */
 } NotedTable;
 
@@ -52,6 +53,9 @@ extern VersionHeads noted_version_heads(const FollowedTable *followed);
 extern void note_objects(const Statement *statement);
 extern bool any_objects_are_noted(void);
 extern SharedObjects noted_objects(void);
+
+/* Whether one of these OIDs is among them. It may say so of one that was rolled back. */
+extern bool any_is_noted(const List *objects);
 
 /* Forgets what was noted since this subtransaction began. */
 extern void noted_roll_back(SubTransactionId ended, SubTransactionId parent);

@@ -7,7 +7,6 @@
 #include "mb/pg_wchar.h"
 
 #include "catalog/outbox.h"
-#include "catalog/topic_state.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
 
@@ -75,21 +74,6 @@ find_destination(const Topic *source)
 	return changelog && changelog->kind == CHANGELOG_PRODUCE ? changelog : NULL;
 }
 
-/*
- * A resync of any table revives a lost topic, and keeps senders out until it ends.
- * The record then falls into the gap that the topic has anyway. The resync of its
- * own table sends the present version.
- */
-static bool
-is_being_revived(const Changelog *destination)
-{
-	const char *reason;
-
-	return !outbox_try_share_topic(destination->topic_id) &&
-		   trouble_of(destination, topic_state_get(destination->topic_id), instance_get(),
-					  &reason) == TROUBLE_LOST;
-}
-
 static char *
 utf8_column(const Row *row, const char *column)
 {
@@ -113,7 +97,12 @@ publish_schema_change(const Changelog *changelog, const TableVersion *version, R
 
 	topic = topic_by_id(changelog->topic_id);
 	destination = find_destination(topic);
-	if (destination == NULL || is_being_revived(destination))
+
+	/*
+	 * Senders are kept out only by a resync that revives the topic, so the record falls
+	 * into a gap that it has anyway. The resync of its own table sends the present version.
+	 */
+	if (destination == NULL || !outbox_try_share_topic(destination->topic_id))
 		return;
 
 	row = sql_row("SELECT key::text, (key || jsonb_build_object('change', $4, 'rows', $5,"

@@ -21,21 +21,30 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "catalog/changelog_draft.h"
 #include "catalog/lineage.h"
-#include "ddl/ancestors.h"
+#include "catalog/type_shapes.h"
+#include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/locks.h"
 #include "ddl/transaction.h"
 
-/*
- * The tables that others may have made use this transaction's objects, and that it
- * has not checked. In TopTransactionContext, and good for this count of invalidations.
- */
-static List *unchecked_tables;
-static uint64 unchecked_as_of;
+/* A table that a statement writes to. */
+typedef struct Target
+{
+	Oid relation;
+	List *followed; /* OIDs of the tables that may get its rows */
+} Target;
+
+/* In TopTransactionContext. They are good until the next DDL, anybody's. */
+static List *targets;
+static uint64 targets_as_of;
+
+/* Counts the changes of labels and schemas, which unlike others can bring a stamp back. */
+static uint64 renames;
 
 bool
 transaction_has_altered(void)
@@ -43,8 +52,15 @@ transaction_has_altered(void)
 	return noted_tables() != NIL || any_objects_are_noted();
 }
 
+typedef enum Stamping
+{
+	STAMP_STALE,
+	STAMP_STALE_OR_MISSING,
+	STAMP_ALL /* which releases what capture holds */
+} Stamping;
+
 static void
-stamp_changelogs(const NotedTable *noted, bool even_if_stamped)
+stamp_changelogs(const NotedTable *noted, Stamping which)
 {
 	const Look *look = llast(noted->looks);
 	List *changelogs = changelogs_of_table(noted->table);
@@ -53,10 +69,19 @@ stamp_changelogs(const NotedTable *noted, bool even_if_stamped)
 	foreach (cell, changelogs)
 	{
 		const Changelog *changelog = lfirst(cell);
+		bool is_due = changelog->stamp == 0 ? which != STAMP_STALE :
+											  which == STAMP_ALL || changelog->stamp != look->stamp;
 
-		if (!changelog->removed && (even_if_stamped || changelog->stamp != look->stamp))
+		if (is_due && !changelog->removed)
 			draft_stamp(changelog, look->stamp);
 	}
+}
+
+/* The tables that rows can be routed to from this one, and those that it is a partition of. */
+static List *
+family_of(Oid table)
+{
+	return list_concat(partition_lineage(table), list_delete_first(partition_tree(table)));
 }
 
 /* The executor keeps open what it writes to. Only what we have locked is sure to exist. */
@@ -80,13 +105,31 @@ is_open_for_writing(Oid relation)
 static bool
 is_being_written(Oid table)
 {
-	List *tree = partition_tree(table);
+	List *family = family_of(table);
 	ListCell *cell;
 
-	foreach (cell, tree)
+	foreach (cell, family)
 		if (is_open_for_writing(lfirst_oid(cell)))
 			return true;
 	return false;
+}
+
+static void
+forget_targets(void)
+{
+	ListCell *cell;
+
+	foreach (cell, targets)
+		list_free(((Target *) lfirst(cell))->followed);
+	list_free_deep(targets);
+	targets = NIL;
+}
+
+void
+transaction_note_statement(const Statement *statement)
+{
+	forget_targets();
+	note_objects(statement);
 }
 
 void
@@ -94,80 +137,120 @@ transaction_note_table(const FollowedTable *followed, bool takes_in_types)
 {
 	NotedTable *noted = note_table(followed, takes_in_types);
 
+	forget_targets();
 	if (!takes_in_types)
 		return;
 	noted->is_written = noted->is_written || is_being_written(noted->table);
-	if (noted->is_written)
-		stamp_changelogs(noted, true);
-}
-
-static void
-catch_up_with_new_use(Oid table)
-{
-	if (unchecked_as_of != SharedInvalidMessageCounter)
-	{
-		uint64 as_of = SharedInvalidMessageCounter;
-		List *tables = followed_dependents(noted_objects().addresses);
-		MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
-
-		list_free(unchecked_tables);
-		unchecked_tables = list_copy(tables);
-		unchecked_as_of = as_of;
-		MemoryContextSwitchTo(caller);
-	}
-	if (!list_member_oid(unchecked_tables, table))
-		return;
-	unchecked_tables = list_delete_oid(unchecked_tables, table);
-	follow_ddl(&(Affected){.table = table});
+	noted->renames_seen = renames;
+	stamp_changelogs(noted, noted->is_written ? STAMP_ALL : STAMP_STALE);
 }
 
 /* Returns whether it had to look. */
 static bool
-catch_up(Oid table)
+catch_up_with_noted(NotedTable *noted)
 {
-	NotedTable *noted = noted_table(table);
-
-	AcceptInvalidationMessages();
-	if (noted == NULL)
-	{
-		if (any_objects_are_noted())
-			catch_up_with_new_use(table);
-		return true;
-	}
 	if (noted->invalidations_seen == SharedInvalidMessageCounter)
 		return false;
 	noted->invalidations_seen = SharedInvalidMessageCounter;
 	noted->touched_in = GetCurrentSubTransactionId();
-	follow_if_behind(table);
+	follow_if_behind(noted->table);
 	return true;
+}
+
+/* Another transaction may have made the table use what this one has altered. */
+static void
+catch_up_with_new_use(Oid table)
+{
+	if (any_objects_are_noted() && any_is_noted(objects_used_by(table)))
+		follow_ddl(&(Affected){.table = table});
 }
 
 void
 transaction_catch_up(Oid table)
 {
-	(void) catch_up(table);
+	AcceptInvalidationMessages();
+	if (noted_table(table))
+		(void) catch_up_with_noted(noted_table(table));
+	else
+		catch_up_with_new_use(table);
+}
+
+static const Target *
+find_target(Oid relation)
+{
+	ListCell *cell;
+
+	AcceptInvalidationMessages();
+	if (targets_as_of != SharedInvalidMessageCounter)
+		forget_targets();
+	targets_as_of = SharedInvalidMessageCounter;
+	foreach (cell, targets)
+		if (((Target *) lfirst(cell))->relation == relation)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* Returns its followed tables. Those that are not noted are checked only now. */
+static List *
+add_target(Oid relation)
+{
+	List *followed = family_of(relation);
+	MemoryContext caller;
+	Target *target;
+	ListCell *cell;
+
+	foreach (cell, followed)
+	{
+		if (!table_is_followed(lfirst_oid(cell)))
+			followed = foreach_delete_current(followed, cell);
+		else if (noted_table(lfirst_oid(cell)) == NULL)
+			catch_up_with_new_use(lfirst_oid(cell));
+	}
+	caller = MemoryContextSwitchTo(TopTransactionContext);
+	target = palloc(sizeof(Target));
+	*target = (Target){relation, list_copy(followed)};
+	targets = lappend(targets, target);
+	MemoryContextSwitchTo(caller);
+	return followed;
+}
+
+static void
+prepare_for_rows(NotedTable *noted)
+{
+	if (!catch_up_with_noted(noted) && noted->is_written)
+		return;
+	noted->is_written = true;
+	noted->touched_in = GetCurrentSubTransactionId();
+	stamp_changelogs(noted, STAMP_STALE_OR_MISSING);
 }
 
 void
 transaction_before_write(Oid written)
 {
-	List *tables = transaction_has_altered() ? followed_in_lineage(written) : NIL;
+	const Target *target;
+	List *tables;
 	ListCell *cell;
 
+	if (!transaction_has_altered())
+		return;
+	target = find_target(written);
+	tables = target ? list_copy(target->followed) : add_target(written);
 	foreach (cell, tables)
-	{
-		bool has_looked = catch_up(lfirst_oid(cell));
-		NotedTable *noted = noted_table(lfirst_oid(cell));
-
-		if (noted == NULL || (noted->is_written && !has_looked))
-			continue;
-		noted->is_written = true;
-		noted->touched_in = GetCurrentSubTransactionId();
-		stamp_changelogs(noted, false);
-	}
+		if (noted_table(lfirst_oid(cell)))
+			prepare_for_rows(noted_table(lfirst_oid(cell)));
 }
 
-/* Only under the locks: capture goes by commits in WAL, which others see a little later. */
+/* Under the locks, since capture goes by commits in WAL, which others see a little later. */
+static bool
+may_have_held_rows(const NotedTable *noted)
+{
+	DefinitionLocks locks = lock_definitions(list_make1_oid(noted->table), NIL);
+	int64 stamp = table_stamp(noted->table, table_shapes(noted->table));
+
+	definition_locks_release(&locks);
+	return noted->renames_seen != renames || stamp != last_look(noted->table)->stamp;
+}
+
 void
 transaction_before_ddl(void)
 {
@@ -181,7 +264,8 @@ transaction_before_ddl(void)
 
 		if (!noted->is_written)
 			continue;
-		follow_again(noted->table);
+		if (may_have_held_rows(noted))
+			follow_again(noted->table);
 		noted->is_written = is_being_written(noted->table);
 		noted->touched_in = GetCurrentSubTransactionId();
 	}
@@ -194,7 +278,7 @@ transaction_before_call(const List *tables)
 
 	transaction_before_ddl();
 	foreach (cell, tables)
-		(void) catch_up(lfirst_oid(cell));
+		transaction_catch_up(lfirst_oid(cell));
 }
 
 static List *
@@ -256,8 +340,7 @@ at_transaction_end(XactEvent event, void *argument)
 		before_commit();
 	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
 	{
-		unchecked_tables = NIL;
-		unchecked_as_of = 0;
+		targets = NIL;
 		noted_forget();
 		drafts_forget();
 	}
@@ -269,13 +352,21 @@ at_subtransaction_end(SubXactEvent event, SubTransactionId ended, SubTransaction
 {
 	if (event != SUBXACT_EVENT_ABORT_SUB)
 		return;
-	unchecked_as_of = 0;
+	forget_targets();
 	noted_roll_back(ended, parent);
+}
+
+static void
+on_rename(Datum argument, int cache, uint32 hash)
+{
+	renames++;
 }
 
 void
 transaction_init(void)
 {
+	CacheRegisterSyscacheCallback(ENUMOID, on_rename, 0);
+	CacheRegisterSyscacheCallback(NAMESPACEOID, on_rename, 0);
 	RegisterXactCallback(at_transaction_end, NULL);
 	RegisterSubXactCallback(at_subtransaction_end, NULL);
 }

@@ -12,6 +12,7 @@
 #include "replication/logical.h"
 #include "storage/lmgr.h"
 #include "storage/procarray.h"
+#include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -268,13 +269,13 @@ hold_change(Outlet *outlet, const Sink *sink, const Change *change)
 	held_rows_add(outlet->held, change);
 }
 
-/* Once one change is held, so are those behind it. */
+/* Once one is held, so are those behind it. A truncate has no values, and no release follows it. */
 static void
 take_change(Sink *sink, Change *change)
 {
 	Outlet *outlet = use_outlet(sink->output);
 
-	if (unlikely(sink->is_behind || outlet->held))
+	if (unlikely((sink->is_behind && change->op != 't') || outlet->held))
 		hold_change(outlet, sink, change);
 	else
 		send_change(sink, change);
@@ -294,7 +295,7 @@ sink_of(Outlet *outlet)
 	return NULL;
 }
 
-/* The writer stamps its draft before any DDL, so they fit unless it has failed to. */
+/* The writer has them released before any DDL. A gap is the last resort if it has not. */
 static void
 release_held_rows(Outlet *outlet)
 {
@@ -539,6 +540,9 @@ capture_prepare(void)
 		AllocSetContextCreate(TopMemoryContext, "cdc transaction", ALLOCSET_DEFAULT_SIZES);
 	change_context = AllocSetContextCreate(TopMemoryContext, "cdc change", ALLOCSET_DEFAULT_SIZES);
 	CacheRegisterRelcacheCallback(on_relation_change, 0);
+
+	/* Held rows that passed it would stop capture for good. Decoding's own files are exempt too. */
+	SetConfigOption("temp_file_limit", "-1", PGC_SUSET, PGC_S_OVERRIDE);
 	prepared = true;
 	MemoryContextSwitchTo(caller);
 }

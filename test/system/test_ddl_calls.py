@@ -195,3 +195,29 @@ def test_a_partition_cannot_change_unseen_beside_the_first_snapshot(db, pair):
     pair[0].sql("COMMIT")
     add(db, key_columns=["id"])
     assert not faults(db)
+
+
+def test_an_open_alter_type_does_not_undo_a_mask(db, pair):
+    hued(db)
+    pair[0].sql("BEGIN; ALTER TYPE hue ADD VALUE 'a'")
+    db.sql("ALTER TABLE t ALTER note SET NOT NULL")
+    add(db, topic="s:u", format="avro", propagate_existing_data=False)
+    pair[0].sql("ALTER TYPE hue ADD VALUE 'b'")
+    db.sql("""SELECT cdc.changelog_edit(changelog => 's:u', mask => '{"card": "redact"}')""")
+    pair[0].sql("COMMIT")
+    db.sql("INSERT INTO t VALUES (2, 'red', 'secret', 'plain')")
+    db.flush()
+    [row] = db.column("SELECT value -> 'after' FROM cdc.consume_raw('s:u')")
+    assert row["note"] == "plain" and row["card"] != "secret"
+
+
+def test_a_dropped_table_is_not_unregistered_under_an_open_alter_type(db, pair):
+    db.sql("""CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue);
+              SELECT cdc.catalog_snapshot('t')""")
+    pair[0].sql(f"BEGIN; {RENAME}")
+    db.sql("DROP TABLE t")
+    with db.raises("55006", "still open"):
+        db.sql("SELECT cdc.catalog_unregister('t')")
+    pair[0].sql("COMMIT")
+    db.sql("SELECT cdc.catalog_unregister('t')")
+    assert db.value("SELECT count(*) FROM cdc.table_version") == 0

@@ -100,38 +100,27 @@ def test_prepared_ddl_holds_up_no_other_table(db, pair):
     assert not faults(db)
 
 
-def locks_of_prepared(db):
-    return db.value("SELECT count(*) FROM pg_locks WHERE classid = 'cdc.table_version'::regclass")
-
-
-def test_ddl_on_many_tables_takes_few_locks(db, pair):
-    many = int(db.value("SHOW max_locks_per_transaction")) + 1
-    db.sql("CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY)")
-    add(db)
-    for n in range(many):
-        db.sql(f"CREATE TABLE t{n} (h hue); SELECT cdc.catalog_snapshot('t{n}')")
-    pair[0].sql("BEGIN; ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
-    pair[1].sql(f"BEGIN; {RENAME}; PREPARE TRANSACTION 'many'")
-    locks = locks_of_prepared(db)
-    with waiting(db, pair[0], "COMMIT"):
-        db.sql("COMMIT PREPARED 'many'")
-    assert locks == 1
-    assert_sound(db)
-
-
-def test_ddl_on_many_objects_takes_few_locks(db, pair):
-    many = int(db.value("SHOW max_locks_per_transaction")) + 1
+@pytest.mark.parametrize("many", ["tables", "types"])
+def test_ddl_on_very_many_takes_few_locks(new_server, many):
+    db = new_server({"max_connections": 20, "max_locks_per_transaction": 20}).create_database()
+    db.sql("SELECT cdc.stream_create('s')")
     objects(db)
-    for n in range(many):
-        db.sql(f"CREATE TYPE e{n} AS ENUM ()")
-    pair[0].sql("BEGIN; ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
-    others = "".join(f"ALTER TYPE e{n} ADD VALUE 'v';" for n in range(many))
-    pair[1].sql(f"BEGIN; {others} {RENAME}; PREPARE TRANSACTION 'many'")
-    locks = locks_of_prepared(db)
-    with waiting(db, pair[0], "COMMIT"):
-        db.sql("ALTER TABLE side.other ADD b int")
-        db.sql("COMMIT PREPARED 'many'")
-    assert locks == 2
+    others = ""
+    for n in range(100):
+        if many == "tables":
+            db.sql(f"CREATE TABLE t{n} (h hue); SELECT cdc.catalog_snapshot('t{n}')")
+        else:
+            db.sql(f"CREATE TYPE e{n} AS ENUM ()")
+            others += f"ALTER TYPE e{n} ADD VALUE 'v';"
+    with db.session() as user:
+        user.sql("BEGIN; ALTER TABLE t ADD h hue; INSERT INTO t VALUES (1, 'red')")
+        db.sql(f"BEGIN; {others} {RENAME}; PREPARE TRANSACTION 'many'")
+        locks = db.value("""SELECT count(*) FROM pg_locks
+                            WHERE classid = 'cdc.table_version'::regclass AND pid IS NULL""")
+        with waiting(db, user, "COMMIT"):
+            db.sql("ALTER TABLE side.other ADD b int")
+            db.sql("COMMIT PREPARED 'many'")
+    assert locks < 10
     assert_sound(db)
 
 
@@ -266,6 +255,74 @@ def test_a_function_alters_the_type_amid_its_own_statements_rows(db, pair):
     amid_rows(db, pair[0], statement, RENAME)
     assert_labels_are_named(db)
     assert_sound(db)
+
+
+@pytest.mark.parametrize("then", ["ALTER TABLE t DROP note", "DROP TABLE t"])
+def test_rows_are_released_though_the_label_has_its_old_name_again(db, pair, then):
+    hued(db)
+    db.flush()
+    statement = f"BEGIN; ALTER TABLE t ADD n int; {THREE_ROWS}; {then}; COMMIT"
+    amid_rows(db, pair[0], statement, RENAME, "ALTER TYPE hue RENAME VALUE 'pink' TO 'red'")
+    assert_labels_are_named(db)
+    assert [(r.json["after"]["id"], r.json["after"]["h"]) for r in changes(db)] == [
+        (n, "red") for n in (2, 3, 4)
+    ]
+
+
+@pytest.mark.parametrize("format", ["json", "avro"])
+def test_held_rows_are_counted_in_their_transaction_and_pass_no_limit(db, pair, format):
+    db.server.set({"temp_file_limit": "100kB"})
+    hued(db, format=format, options={"provide.transaction.metadata": True})
+    db.flush()
+    statement = """BEGIN; ALTER TABLE t ADD n int;
+        INSERT INTO t (id, h, note) SELECT n, 'red', repeat('x', 1000)
+        FROM generate_series(2, 301) n WHERE CASE WHEN n = 3 THEN gate() ELSE true END; COMMIT"""
+    amid_rows(db, pair[0], statement, "ALTER TYPE hue ADD VALUE 'blue'")
+    db.flush()
+    read = "SELECT value FROM cdc.consume_raw(%s, max_records => 1000)"
+    orders = [v["transaction"]["total_order"] for v in db.column(read, "s:t") if v["op"] == "c"]
+    assert orders == list(range(1, 301))
+    assert db.column(read, "s:transaction")[-1]["event_count"] == 300
+
+
+@pytest.mark.parametrize("by_another", [False, True])
+@pytest.mark.parametrize("then", ["ALTER TABLE t ADD m int", "DROP TABLE t"])
+def test_a_truncate_between_an_alter_type_and_more_ddl_is_sent(db, pair, by_another, then):
+    db.sql("""CREATE TYPE hue AS ENUM ('red');
+              CREATE TABLE t (id int PRIMARY KEY, h hue) PARTITION BY LIST (id);
+              CREATE TABLE t1 PARTITION OF t DEFAULT""")
+    add(db)
+    pair[0].sql("BEGIN; ALTER TABLE t ADD n int; INSERT INTO t1 VALUES (2); CREATE TABLE x ()")
+    pair[by_another].sql("ALTER TYPE hue ADD VALUE 'blue'")
+    pair[0].sql(f"TRUNCATE t; {then}; COMMIT")
+    db.flush()
+    _, truncate = db.read("s:t")
+    named = definitions(db)[int(truncate.headers["cdc.version"])]
+    assert (truncate.op, labels(named), len(named["columns"])) == ("t", ["red", "blue"], 3)
+
+
+def test_a_captured_partition_is_written_through_its_parent(db, pair):
+    db.sql("""CREATE TYPE hue AS ENUM ('red');
+              CREATE TABLE r (id int PRIMARY KEY, h hue) PARTITION BY LIST (id);
+              CREATE TABLE t PARTITION OF r DEFAULT""")
+    add(db)
+    pair[0].sql("BEGIN; ALTER TABLE r ADD n int")
+    pair[1].sql("ALTER TYPE hue ADD VALUE 'green'")
+    statement = THREE_ROWS.replace("INTO t", "INTO r") + "; ALTER TABLE r DROP n; COMMIT"
+    amid_rows(db, pair[0], statement, "ALTER TYPE hue ADD VALUE 'blue'")
+    assert_labels_are_named(db)
+    assert [r.json["after"]["h"] for r in changes(db)] == ["green", "blue", "blue"]
+
+
+def test_ddl_between_writes_does_not_rewrite_the_draft_each_time(db):
+    hued(db)
+    db.sql("""BEGIN; CREATE TABLE scratch (); ALTER TABLE t ADD n int;
+              DO $$ BEGIN FOR i IN 2..101 LOOP
+                  INSERT INTO t VALUES (i); COMMENT ON TABLE scratch IS 'x';
+              END LOOP; END $$""")
+    updates = db.value("SELECT pg_stat_get_xact_tuples_updated('cdc.changelog_draft'::regclass)")
+    db.sql("COMMIT")
+    assert updates < 10
 
 
 @pytest.mark.parametrize("seed", [0, 1])

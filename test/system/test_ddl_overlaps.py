@@ -6,9 +6,9 @@ from contextlib import contextmanager
 import pytest
 from test_ddl import add, faults, said, versioned
 from test_ddl_concurrent import (
+    assert_labels_are_named,
     assert_sound,
     await_no_drafts,
-    assert_labels_are_named,
     db,
     definitions,
     history,
@@ -122,7 +122,7 @@ def test_a_rolled_back_or_earlier_rename_asks_for_no_copy(db):
     db.sql("CREATE TYPE size AS ENUM ('s')")
     notices = said(
         db,
-        f"""BEGIN; ALTER TYPE size RENAME VALUE 's' TO 'small'; ALTER TABLE t ADD z size;
+        """BEGIN; ALTER TYPE size RENAME VALUE 's' TO 'small'; ALTER TABLE t ADD z size;
             INSERT INTO t VALUES (2); COMMIT""",
     )
     assert "will copy" not in notices

@@ -116,11 +116,11 @@ def test_ddl_does_not_wait_for_a_resync_that_revives_it(db):
         assert announced(restored)[-2:] == [("public.u", 1), ("public.t", 2)]
 
 
-def test_ddl_waits_for_a_resync_of_the_sound_topic_rather_than_leave_a_gap(db, pair):
+def test_a_resync_of_the_sound_topic_neither_holds_up_ddl_nor_leaves_a_gap(db, pair):
     two_tables(db)
     pair[0].sql("BEGIN; SELECT cdc.changelog_resync(changelog => 's:schema-changes')")
-    with waiting(db, pair[1], "ALTER TABLE t ADD a int"):
-        pair[0].sql("COMMIT")
+    pair[1].sql("ALTER TABLE t ADD a int")
+    pair[0].sql("COMMIT")
     assert announced(db)[-1] == ("public.t", 2)
 
 
