@@ -25,6 +25,7 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "base/waiter.h"
+#include "catalog/lineage.h"
 #include "catalog/sql.h"
 #include "ddl/transaction.h"
 
@@ -39,6 +40,7 @@
 typedef struct LockTry
 {
 	const List *tables;
+	bool with_ancestors;
 	TimestampTz deadline;
 	Oid waiting_for;
 	int locked;
@@ -124,11 +126,8 @@ set_timeout(const char *setting, long ms)
 }
 
 static void
-lock_tree(LockTry *try, Oid table)
+lock_one(LockTry *try, Oid table)
 {
-	ListCell *cell;
-
-	check_stack_depth();
 	if (!ConditionalLockRelationOid(table, ShareRowExclusiveLock))
 	{
 		long ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), try->deadline);
@@ -143,8 +142,27 @@ lock_tree(LockTry *try, Oid table)
 		CHECK_FOR_INTERRUPTS();
 	}
 	try->locked++;
+}
+
+static void
+lock_tree(LockTry *try, Oid table)
+{
+	ListCell *cell;
+
+	check_stack_depth();
+	lock_one(try, table);
 	foreach (cell, partitions_of(table))
 		lock_tree(try, lfirst_oid(cell));
+}
+
+/* From the top, as writers do. */
+static void
+lock_ancestors(LockTry *try, Oid table)
+{
+	List *lineage = try->with_ancestors ? partition_lineage(table) : NIL;
+
+	for (int i = list_length(lineage) - 1; i > 0; i--)
+		lock_one(try, list_nth_oid(lineage, i));
 }
 
 /* In a subtransaction, so that a failed try lets go of all that it got. */
@@ -156,7 +174,13 @@ try_locks(void *arg)
 	ListCell *cell;
 
 	foreach (cell, try->tables)
+	{
+		lock_ancestors(try, lfirst_oid(cell));
 		lock_tree(try, lfirst_oid(cell));
+
+		/* It may have been attached meanwhile. */
+		lock_ancestors(try, lfirst_oid(cell));
+	}
 	AtEOXact_GUC(true, guc_level);
 }
 
@@ -169,7 +193,7 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 }
 
 static void
-lock_in_tries(const List *tables)
+lock_in_tries(const List *tables, bool with_ancestors)
 {
 	int patience = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
 	TimestampTz give_up = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience);
@@ -177,6 +201,7 @@ lock_in_tries(const List *tables)
 	for (int ms = FIRST_TRY_MS;; ms = Min(2 * ms, LONGEST_TRY_MS))
 	{
 		LockTry try = {.tables = tables,
+					   .with_ancestors = with_ancestors,
 					   .deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms)};
 		ErrorData *error = transaction_try(try_locks, &try);
 		Waiter waiter = {0};
@@ -202,7 +227,14 @@ lock_in_tries(const List *tables)
 void
 sources_lock(const List *tables)
 {
-	lock_in_tries(tables);
+	lock_in_tries(tables, false);
+	transaction_before_call(tables);
+}
+
+void
+sources_lock_new(const List *tables)
+{
+	lock_in_tries(tables, true);
 	transaction_before_call(tables);
 }
 

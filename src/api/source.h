@@ -25,6 +25,13 @@ extern void source_check(Oid table);
  */
 extern void sources_lock(const List *tables);
 
+/*
+ * That for tables that get a changelog, and for those that they are partitions of.
+ * A statement locks a partition only at its first row for it, and by then is past
+ * giving the new changelog the version of its own transaction's DDL.
+ */
+extern void sources_lock_new(const List *tables);
+
 /* These two need that lock. The second may answer false for a table that is empty. */
 extern void source_check_partitions(Oid table);
 extern bool source_is_empty(Oid table);

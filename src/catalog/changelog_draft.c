@@ -79,14 +79,17 @@ is_of_same_table(const Changelog *changelog, const Changelog *draft)
 		   (draft->source == changelog->source || !OidIsValid(draft->source));
 }
 
-/* An empty one, if the transaction has none for the table that the changelog now has. */
+/*
+ * An empty one, if the transaction has none for the table that the changelog now has.
+ * A drop keeps the draft, since a move goes on with the columns' last names.
+ */
 static Draft
 own_draft(const Changelog *changelog)
 {
 	List *drafts = find_drafts(changelog->topic_id, NULL);
 	const Draft *own = take_own(&drafts);
 
-	if (own && own->changelog.source == changelog->source)
+	if (own && (own->changelog.source == changelog->source || !OidIsValid(changelog->source)))
 		return *own;
 	return (Draft){.row = own ? own->row : NULL, .changelog = *changelog, .place = PLACE_OWN};
 }
@@ -157,7 +160,9 @@ draft_rebase(const Changelog *changelog, const Row *row)
 
 	draft.changelog = *changelog;
 	draft.changelog.revision = revision;
-	draft.parts &= DRAFT_VERSION | DRAFT_COPY;
+
+	/* One that is added again without its rows is owed no copy. */
+	draft.parts &= DRAFT_VERSION | (changelog->copy_id ? DRAFT_COPY : 0);
 	if (changelog->copy_id > former->copy_id && OidIsValid(changelog->source))
 		draft.parts |= DRAFT_COPY;
 	if (draft.parts & DRAFT_COPY)
@@ -320,7 +325,7 @@ renew_copy(Changelog *drafted, Changelog *committed)
 		drafted->copy_id = committed->copy_id;
 }
 
-/* A draft that has only a stamp has none. */
+/* A draft that has only a stamp has no effect. */
 static bool
 has_effect(const Draft *draft, const Changelog *committed)
 {

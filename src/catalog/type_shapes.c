@@ -50,10 +50,11 @@ make_shape(Oid type, int count)
 	return shape;
 }
 
+/* What is read without a lock may be gone, and then has no name. */
 static uint64
 hash_name(const char *name)
 {
-	return hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0);
+	return name ? hash_bytes_extended((const unsigned char *) name, (int) strlen(name), 0) : 0;
 }
 
 static int
@@ -164,19 +165,35 @@ reshaped_types(const List *before, const List *after)
 	return types;
 }
 
-int64
-table_stamp(Oid table, const List *shapes)
+uint64
+hash_surroundings(Oid table, const List *shapes)
 {
-	const char *schema = get_namespace_name(get_rel_namespace(table));
-	uint64 stamp = schema ? hash_name(schema) : 0;
+	uint64 hash = hash_name(get_namespace_name(get_rel_namespace(table)));
 	const ListCell *cell;
 
 	foreach (cell, shapes)
 	{
 		const Shape *shape = lfirst(cell);
 
-		stamp = hash_bytes_extended((const unsigned char *) shape, (int) SHAPE_SIZE(shape->count),
-									stamp);
+		hash = hash_bytes_extended((const unsigned char *) shape, (int) SHAPE_SIZE(shape->count),
+								   hash);
+	}
+	return hash;
+}
+
+int64
+table_stamp(Oid table, const List *shapes)
+{
+	uint64 stamp = hash_combine64(hash_surroundings(table, shapes), hash_name(get_rel_name(table)));
+	int count = count_attributes(table);
+
+	for (int number = 1; number <= count; number++)
+	{
+		Oid type = get_atttype(table, (AttrNumber) number);
+
+		if (OidIsValid(type))
+			stamp = hash_combine64(stamp,
+								   type ^ hash_name(get_attname(table, (AttrNumber) number, true)));
 	}
 	return (int64) (stamp | 1);
 }

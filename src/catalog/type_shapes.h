@@ -17,10 +17,10 @@ extern List *shapes_copy(const List *shapes);
 /* The OIDs of the types in both lists whose stored values have come to read otherwise. */
 extern List *reshaped_types(const List *before, const List *after);
 
-/*
- * A hash of all that shows in a table's records and can change while someone is
- * writing to it: its shapes, and the name of its schema. Never 0.
- */
+/* A hash of the shapes and the schema's name, which others can change without seeing the table. */
+extern uint64 hash_surroundings(Oid table, const List *shapes);
+
+/* A hash of all that shows in its records: those, its name and its columns. Never 0. */
 extern int64 table_stamp(Oid table, const List *shapes);
 
 #endif

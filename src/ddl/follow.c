@@ -154,7 +154,7 @@ take_in_others(const FollowedTable *followed, TableEvent *event)
 	{
 		List *shapes = table_shapes(followed->source);
 
-		event->is_behind |= table_stamp(followed->source, shapes) != look->stamp;
+		event->is_behind |= hash_surroundings(followed->source, shapes) != look->surroundings;
 		event->reshaped_types =
 			list_concat(event->reshaped_types, reshaped_types(look->shapes, shapes));
 	}

@@ -106,12 +106,18 @@ before_truncate(Statement *statement)
 }
 
 static void
+before_work(const Statement *statement)
+{
+	if (transaction_has_altered() && !XactReadOnly && is_ddl(statement->tree))
+		transaction_before_ddl();
+}
+
+static void
 before_statement(Statement *statement)
 {
 	if (XactReadOnly || IsInParallelMode())
 		return;
-	if (transaction_has_altered() && is_ddl(statement->tree))
-		transaction_before_ddl();
+	before_work(statement);
 	if (IsA(statement->tree, AlterTableStmt))
 		statement->search_path =
 			MemoryContextStrdup(statement_context(statement), namespace_search_path);
@@ -160,12 +166,11 @@ follow_before_event_trigger(Statement *statement)
 	restore_user(saved);
 }
 
-/* The other events come while the table is unaltered or half altered. */
 static bool
-comes_after_the_work(const EventTriggerData *trigger)
+is_called_for(FunctionCallInfo fcinfo, const char *event)
 {
-	return strcmp(trigger->event, "sql_drop") == 0 ||
-		   strcmp(trigger->event, "ddl_command_end") == 0;
+	return CALLED_AS_EVENT_TRIGGER(fcinfo) &&
+		   strcmp(((EventTriggerData *) fcinfo->context)->event, event) == 0;
 }
 
 static bool
@@ -180,10 +185,13 @@ call_trigger(PG_FUNCTION_ARGS)
 	Datum result;
 
 	fcinfo->flinfo->fn_addr = trigger_function;
-	if (CALLED_AS_EVENT_TRIGGER(fcinfo) &&
-		comes_after_the_work((EventTriggerData *) fcinfo->context))
+
+	/* The other events come while the table is unaltered or half altered. */
+	if (is_called_for(fcinfo, "sql_drop") || is_called_for(fcinfo, "ddl_command_end"))
 		follow_before_event_trigger(current);
 	result = FunctionCallInvoke(fcinfo);
+	if (is_called_for(fcinfo, "ddl_command_start"))
+		before_work(current);
 	if (CALLED_AS_TRIGGER(fcinfo) && comes_before_truncate((TriggerData *) fcinfo->context))
 		departure_after_trigger(current);
 	return result;
@@ -194,12 +202,14 @@ is_watched_trigger(Oid function)
 {
 	Oid result_type;
 
-	if (current == NULL || !statement_has_news(current))
+	if (current == NULL)
 		return false;
 
 	/* No error if it has been dropped: the server goes on calling it. */
 	result_type = GetSysCacheOid1(PROCOID, Anum_pg_proc_prorettype, ObjectIdGetDatum(function));
-	return result_type == (IsA(current->tree, TruncateStmt) ? TRIGGEROID : EVENT_TRIGGEROID);
+	if (IsA(current->tree, TruncateStmt))
+		return result_type == TRIGGEROID && statement_has_news(current);
+	return result_type == EVENT_TRIGGEROID;
 }
 
 static bool

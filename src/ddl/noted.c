@@ -106,6 +106,7 @@ note_table(const FollowedTable *followed, bool takes_in_types)
 	{
 		look.committed = heads.committed;
 		look.shapes = table_shapes(followed->source);
+		look.surroundings = hash_surroundings(followed->source, look.shapes);
 		look.stamp = table_stamp(followed->source, look.shapes);
 	}
 	if (last == NULL || !looks_alike(last, &look))

@@ -18,6 +18,7 @@ typedef struct Look
 	int32 first_own; /* version, or 0 */
 	int32 committed; /* the newest version of other transactions */
 	List *shapes;
+	uint64 surroundings;
 	int64 stamp;
 } Look;
 
@@ -28,10 +29,10 @@ typedef struct NotedTable
 	List *followed_ids; /* of all of them, also of those that were rolled back */
 
 	/* These only save work. A rollback to a savepoint puts them on the safe side. */
-	SubTransactionId touched_in;
-	uint64 invalidations_seen; /* committed DDL sends some, so nothing is new while this stands */
-	uint64 renames_seen;	   /* when its drafts were last stamped under the locks */
-	bool is_written;		   /* its drafts have stamps, and capture may hold back its rows */
+	SubTransactionId touched_in; /* where something that they rely on was last stored */
+	uint64 invalidations_seen;	 /* committed DDL sends some, so nothing is new while this stands */
+	uint64 renames_seen;		 /* when its drafts were last stamped under the locks */
+	bool is_written;			 /* its drafts have stamps, and capture may hold back its rows */
 } NotedTable;
 
 extern const List *noted_tables(void);

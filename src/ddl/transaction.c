@@ -7,14 +7,16 @@
  * the transaction looks again before it writes rows, and at its commit. From
  * then on it keeps the definition locked, so the last to commit has seen them all.
  *
- * It cannot look between the rows of one statement. For those it leaves a stamp,
- * and capture holds back the rows that are written once the table no longer has
- * that stamp, until the next look (decode/held_rows.c).
+ * It cannot look between the rows of one statement, or before those that a
+ * subscription applies. For those it leaves a stamp, and capture holds back the rows
+ * that are written once the table no longer has that stamp, until the next look
+ * (decode/held_rows.c).
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "miscadmin.h"
+#include "replication/logicalworker.h"
 #include "storage/lock.h"
 #include "storage/sinval.h"
 #include "utils/inval.h"
@@ -43,7 +45,7 @@ typedef struct Target
 static List *targets;
 static uint64 targets_as_of;
 
-/* Counts the changes of labels and schemas, which unlike others can bring a stamp back. */
+/* Counts the changes of labels and schemas, which can bring a stamp back and leave no version. */
 static uint64 renames;
 
 bool
@@ -52,15 +54,9 @@ transaction_has_altered(void)
 	return noted_tables() != NIL || any_objects_are_noted();
 }
 
-typedef enum Stamping
-{
-	STAMP_STALE,
-	STAMP_STALE_OR_MISSING,
-	STAMP_ALL /* which releases what capture holds */
-} Stamping;
-
+/* Any stamp releases what capture holds, so one that is not due is given for that alone. */
 static void
-stamp_changelogs(const NotedTable *noted, Stamping which)
+stamp_changelogs(NotedTable *noted, bool to_release)
 {
 	const Look *look = llast(noted->looks);
 	List *changelogs = changelogs_of_table(noted->table);
@@ -69,11 +65,11 @@ stamp_changelogs(const NotedTable *noted, Stamping which)
 	foreach (cell, changelogs)
 	{
 		const Changelog *changelog = lfirst(cell);
-		bool is_due = changelog->stamp == 0 ? which != STAMP_STALE :
-											  which == STAMP_ALL || changelog->stamp != look->stamp;
 
-		if (is_due && !changelog->removed)
-			draft_stamp(changelog, look->stamp);
+		if (changelog->removed || (changelog->stamp == look->stamp && !to_release))
+			continue;
+		noted->touched_in = GetCurrentSubTransactionId();
+		draft_stamp(changelog, look->stamp);
 	}
 }
 
@@ -101,7 +97,7 @@ is_open_for_writing(Oid relation)
 	return is_open;
 }
 
-/* Whether the DDL runs in a function that a statement calls between its rows. */
+/* Whether the DDL runs in a function that a statement or a subscription calls between rows. */
 static bool
 is_being_written(Oid table)
 {
@@ -111,7 +107,7 @@ is_being_written(Oid table)
 	foreach (cell, family)
 		if (is_open_for_writing(lfirst_oid(cell)))
 			return true;
-	return false;
+	return IsLogicalWorker();
 }
 
 static void
@@ -142,7 +138,9 @@ transaction_note_table(const FollowedTable *followed, bool takes_in_types)
 		return;
 	noted->is_written = noted->is_written || is_being_written(noted->table);
 	noted->renames_seen = renames;
-	stamp_changelogs(noted, noted->is_written ? STAMP_ALL : STAMP_STALE);
+
+	/* Not left to the first write, which may be rolled back to a savepoint again and again. */
+	stamp_changelogs(noted, noted->is_written);
 }
 
 /* Returns whether it had to look. */
@@ -152,7 +150,6 @@ catch_up_with_noted(NotedTable *noted)
 	if (noted->invalidations_seen == SharedInvalidMessageCounter)
 		return false;
 	noted->invalidations_seen = SharedInvalidMessageCounter;
-	noted->touched_in = GetCurrentSubTransactionId();
 	follow_if_behind(noted->table);
 	return true;
 }
@@ -220,8 +217,7 @@ prepare_for_rows(NotedTable *noted)
 	if (!catch_up_with_noted(noted) && noted->is_written)
 		return;
 	noted->is_written = true;
-	noted->touched_in = GetCurrentSubTransactionId();
-	stamp_changelogs(noted, STAMP_STALE_OR_MISSING);
+	stamp_changelogs(noted, false);
 }
 
 void
@@ -245,10 +241,13 @@ static bool
 may_have_held_rows(const NotedTable *noted)
 {
 	DefinitionLocks locks = lock_definitions(list_make1_oid(noted->table), NIL);
-	int64 stamp = table_stamp(noted->table, table_shapes(noted->table));
+	const Look *look = llast(noted->looks);
+	const FollowedTable *followed = followed_table_by_source(noted->table);
+	bool has_changed = table_stamp(noted->table, table_shapes(noted->table)) != look->stamp ||
+					   (followed && noted_version_heads(followed).committed != look->committed);
 
 	definition_locks_release(&locks);
-	return noted->renames_seen != renames || stamp != last_look(noted->table)->stamp;
+	return has_changed || noted->renames_seen != renames;
 }
 
 void

@@ -49,7 +49,7 @@ typedef struct Transaction
 	bool overlaps_ddl; /* it wrote before the commit of another that did */
 	List *transaction_outlets;
 	List *changed_sources; /* tables whose changelogs it has changed */
-	List *stamped_sources; /* those of them whose rows it may come to hold */
+	List *stamped_sources; /* those whose open sinks were judged by a stamp */
 	List *holding_outlets;
 } Transaction;
 
@@ -169,6 +169,16 @@ is_lost(const Changelog *changelog)
 	return false;
 }
 
+static void
+check_stamp(Sink *sink)
+{
+	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
+
+	current.stamped_sources = lappend_oid(current.stamped_sources, sink->changelog->source);
+	MemoryContextSwitchTo(caller);
+	sink->is_behind = version_is_behind(sink->changelog);
+}
+
 static List *
 open_sinks(Relation table)
 {
@@ -186,7 +196,8 @@ open_sinks(Relation table)
 		await_visibility();
 		sink = guarded_open_sink(table, changelog, current.source.commit_lsn);
 		sink->output = find_outlet(changelog->topic_id);
-		sink->is_behind = version_is_behind(changelog);
+		if (changelog->stamp != 0)
+			check_stamp(sink);
 		sinks = lappend(sinks, sink);
 
 		start = begin_records();
@@ -281,7 +292,7 @@ take_change(Sink *sink, Change *change)
 		send_change(sink, change);
 }
 
-/* NULL if the changelog is lost or gone. */
+/* NULL if the changelog is gone, or its table. */
 static Sink *
 sink_of(Outlet *outlet)
 {
@@ -295,22 +306,27 @@ sink_of(Outlet *outlet)
 	return NULL;
 }
 
-/* The writer has them released before any DDL. A gap is the last resort if it has not. */
+/*
+ * The writer has them released before its DDL begins. If that DDL itself wrote
+ * them, half done, they may no longer fit, and a gap stands for them.
+ */
 static void
 release_held_rows(Outlet *outlet)
 {
-	Sink *sink = outlet->held ? sink_of(outlet) : NULL;
 	Sink unfit = {.fault = "its table was altered before some rows had a version; call "
 						   "cdc.changelog_resync()",
 				  .output = outlet};
+	Sink *sink;
 
-	if (sink && !held_rows_fit(outlet->held, sink->changelog->source))
+	if (outlet->held == NULL)
+		return;
+	sink = sink_of(outlet);
+	if (sink == NULL || !held_rows_fit(outlet->held, sink->changelog->source))
 	{
-		unfit.changelog = sink->changelog;
-		sink = &unfit;
+		unfit.changelog = changelog_of(outlet);
+		sink = unfit.changelog ? &unfit : NULL;
 	}
-	if (outlet->held)
-		held_rows_release(outlet->held, sink, send_change);
+	held_rows_release(outlet->held, sink, send_change);
 	outlet->held = NULL;
 }
 
@@ -350,14 +366,7 @@ take_draft_row(const Row *row)
 {
 	current.alters = true;
 	if (draft_row_is_stamping(row))
-	{
-		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
-
-		current.stamped_sources =
-			list_append_unique_oid(current.stamped_sources, row_oid(row, "source"));
-		MemoryContextSwitchTo(caller);
 		release_held_rows(use_outlet(find_outlet(row_int32(row, "topic_id"))));
-	}
 }
 
 /* Altering a composite type invalidates no table that its transaction did not see use it. */
@@ -368,6 +377,8 @@ on_relation_change(Datum arg, Oid relation)
 
 	foreach (cell, current.stamped_sources)
 		tables_invalidate(lfirst_oid(cell));
+	list_free(current.stamped_sources);
+	current.stamped_sources = NIL;
 }
 
 /*
@@ -504,16 +515,14 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	foreach (cell, current.holding_outlets)
 		release_held_rows(lfirst(cell));
 
-	/* The drafts are gone, and their stamps with them. */
-	on_relation_change(0, InvalidOid);
-	current.stamped_sources = NIL;
-
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)
 		(void) tables_open(lfirst_oid(cell));
 	foreach (cell, current.transaction_outlets)
 		send_transaction_event(lfirst(cell));
 
+	/* Stamps end with their transaction. */
+	on_relation_change(0, InvalidOid);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(transaction_context);
 	if (current.alters)

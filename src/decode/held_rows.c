@@ -31,8 +31,7 @@ struct HeldRows
 bool
 version_is_behind(const Changelog *changelog)
 {
-	return changelog->stamp != 0 &&
-		   changelog->stamp != table_stamp(changelog->source, table_shapes(changelog->source));
+	return changelog->stamp != table_stamp(changelog->source, table_shapes(changelog->source));
 }
 
 static TupleDesc

@@ -10,7 +10,7 @@
 /* The changes of one changelog within one transaction, in order. */
 typedef struct HeldRows HeldRows;
 
-/* Whether the table's types or schema are no longer as in the version that the changelog names. */
+/* Whether the table no longer has the changelog's stamp, and so has left its version behind. */
 extern bool version_is_behind(const Changelog *changelog);
 
 /* In the current memory context and resource owner. */

@@ -221,3 +221,42 @@ def test_a_dropped_table_is_not_unregistered_under_an_open_alter_type(db, pair):
     pair[0].sql("COMMIT")
     db.sql("SELECT cdc.catalog_unregister('t')")
     assert db.value("SELECT count(*) FROM cdc.table_version") == 0
+
+
+@pytest.mark.parametrize("choice", [{"mask": {"card": "redact"}}, {"exclude_columns": ["card"]}])
+@pytest.mark.parametrize("reuse", ["", "ALTER TABLE t ADD card text;"])
+def test_a_hidden_column_stays_hidden_through_a_rename_a_drop_and_a_move(db, choice, reuse):
+    hued(db, **choice)
+    db.sql(f"""BEGIN; ALTER TABLE t RENAME card TO pan; {reuse}
+               CREATE TABLE n (LIKE t INCLUDING ALL); INSERT INTO n TABLE t;
+               DROP TABLE t; ALTER TABLE n RENAME TO t;
+               SELECT cdc.changelog_move('s:t', 't'); COMMIT""")
+    db.flush()
+    records = db.read("s:t")
+    assert records[-1].json["after"]["note"] == "plain"
+    assert "secret" not in str([record.json for record in records])
+
+
+def test_adding_a_changelog_again_without_rows_ends_the_copy_that_ddl_asked_for(db):
+    hued(db)
+    db.flush()
+    db.sql("""BEGIN; ALTER TABLE t ADD n int DEFAULT 1; SELECT cdc.changelog_remove('t');
+              SELECT cdc.changelog_add('t', 's:t', use_existing_topic => true,
+                                       propagate_existing_data => false);
+              INSERT INTO t VALUES (2); COMMIT""")
+    db.flush()
+    assert [record.op for record in db.read("s:t")] == ["r", "c"]
+
+
+@pytest.mark.parametrize("call", ["changelog_add('t', 's:new')", "changelog_move('s:u', 't')"])
+def test_a_partition_gets_no_changelog_under_a_writer_of_its_parent(db, pair, call):
+    db.sql("""CREATE TABLE r (id int PRIMARY KEY) PARTITION BY LIST (id);
+              CREATE TABLE r1 PARTITION OF r FOR VALUES IN (1);
+              CREATE TABLE t PARTITION OF r DEFAULT; CREATE TABLE u (LIKE t INCLUDING ALL)""")
+    add(db, "u", "s:u")
+    db.flush()
+    pair[0].sql("BEGIN; INSERT INTO r VALUES (1)")
+    with pair[1].raises("55P03", "public.r"):
+        pair[1].sql(f"SET LOCAL lock_timeout = '10ms'; SELECT cdc.{call}")
+    pair[0].sql("COMMIT")
+    pair[1].sql(f"SELECT cdc.{call}")

@@ -3,6 +3,7 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
 
 import pytest
 from test_ddl import add, faults, versioned
@@ -245,6 +246,84 @@ def test_rows_name_a_schema_that_is_renamed_amid_their_statement(db, pair):
     assert sorted(named) == [("new", "new"), ("old", "old")]
 
 
+@pytest.mark.parametrize("names", ["u", "ut"])
+def test_rows_name_a_parent_that_is_renamed_amid_their_statement(db, pair, names):
+    db.sql("""CREATE TYPE hue AS ENUM ('red');
+              CREATE TABLE t (id int PRIMARY KEY, h hue) PARTITION BY LIST (id);
+              CREATE TABLE t1 PARTITION OF t DEFAULT; INSERT INTO t VALUES (0)""")
+    add(db, propagate_existing_data=False)
+    db.flush()
+    pair[0].sql("INSERT INTO t1 VALUES (1)")
+    statement = f"""BEGIN; ALTER TYPE hue ADD VALUE 'blue';
+        INSERT INTO t1 SELECT n FROM generate_series(2, {2 + len(names)}) n WHERE n = 2 OR gate();
+        DROP TABLE {names[-1]}; COMMIT"""
+    renames = [f"ALTER TABLE {a} RENAME TO {b}" for a, b in pairwise("t" + names)]
+    amid_rows(db, pair[0], statement, *renames)
+    db.flush()
+    recorded = definitions(db)
+    rows = [r for r in changes(db) if r.op == "c"]
+    assert len(rows) == 2 + len(names)
+    for row in rows:
+        assert recorded[int(row.headers["cdc.version"])]["name"] == row.json["source"]["table"]
+
+
+@pytest.mark.parametrize("ddl", ["ALTER TABLE t DROP note", "DROP TABLE t"])
+@pytest.mark.parametrize("altered_by", ["transaction", "trigger"])
+def test_rows_of_a_start_trigger_are_sent_before_its_ddl(db, pair, ddl, altered_by):
+    hued(db)
+    alter = {altered_by: "ALTER TABLE t ADD n int;"}
+    db.sql(f"""CREATE FUNCTION early() RETURNS event_trigger LANGUAGE plpgsql AS $$ BEGIN
+                   IF current_setting('test.fires', true) = 'on' THEN
+                       SET test.fires = off; {alter.get("trigger", "")} {THREE_ROWS};
+                   END IF;
+               END $$;
+               CREATE EVENT TRIGGER early ON ddl_command_start EXECUTE FUNCTION early()""")
+    db.flush()
+    statement = f"BEGIN; {alter.get('transaction', '')} SET test.fires = on; {ddl}; COMMIT"
+    amid_rows(db, pair[0], statement, RENAME, "ALTER TYPE hue ADD VALUE 'blue'")
+    assert_labels_are_named(db)
+    sent = [r.json["after"] for r in changes(db)]
+    assert [(row["id"], "note" in row) for row in sent] == [(n, True) for n in (2, 3, 4)]
+
+
+@pytest.mark.parametrize("then", ["", "ALTER TABLE public.t DROP note;"])
+def test_rows_of_a_subscription_name_ddl_of_its_trigger_and_of_another(db, server, then):
+    server.set({"wal_retrieve_retry_interval": "100ms"})
+    hued(db)
+    db.sql(f"""CREATE TABLE u (id int PRIMARY KEY);
+               CREATE FUNCTION migrate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+                   IF NEW.id = 1 THEN
+                       ALTER TYPE public.hue ADD VALUE 'blue'; PERFORM pg_advisory_xact_lock(7);
+                   ELSE {then} END IF;
+                   RETURN NEW;
+               END $$;
+               CREATE TRIGGER migrate AFTER INSERT ON u FOR EACH ROW EXECUTE FUNCTION migrate();
+               ALTER TABLE u ENABLE ALWAYS TRIGGER migrate; SELECT pg_advisory_lock(7)""")
+    db.flush()
+    with server.create_database(extension=False) as origin:
+        origin.sql("""CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY);
+                      CREATE PUBLICATION p FOR ALL TABLES""")
+        origin.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
+        db.sql(
+            """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
+               WITH (create_slot = false, copy_data = false, synchronous_commit = on)""",
+            origin.conninfo,
+        )
+        try:
+            origin.sql(
+                "INSERT INTO u VALUES (1); INSERT INTO t VALUES (2); INSERT INTO u VALUES (2)"
+            )
+            db.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = 7 AND NOT granted")
+            db.sql("ALTER TABLE t ADD extra int")
+            db.sql("SELECT pg_advisory_unlock(7)")
+            db.wait_for("SELECT count(*) = 2 FROM t")
+        finally:
+            db.sql("DROP SUBSCRIPTION sub")
+    assert_labels_are_named(db)
+    [record] = changes(db)
+    assert {"note", "extra"} <= record.json["after"].keys()
+
+
 def test_a_function_alters_the_type_amid_its_own_statements_rows(db, pair):
     hued(db)
     db.sql("""CREATE TYPE size AS ENUM ('s'); ALTER TABLE t ADD z size;
@@ -314,12 +393,17 @@ def test_a_captured_partition_is_written_through_its_parent(db, pair):
     assert [r.json["after"]["h"] for r in changes(db)] == ["green", "blue", "blue"]
 
 
-def test_ddl_between_writes_does_not_rewrite_the_draft_each_time(db):
+@pytest.mark.parametrize(
+    "step",
+    [
+        "INSERT INTO t VALUES (i); COMMENT ON TABLE scratch IS 'x'",
+        "BEGIN INSERT INTO t VALUES (1); EXCEPTION WHEN unique_violation THEN NULL; END",
+    ],
+)
+def test_writes_after_ddl_do_not_rewrite_the_draft_each_time(db, step):
     hued(db)
-    db.sql("""BEGIN; CREATE TABLE scratch (); ALTER TABLE t ADD n int;
-              DO $$ BEGIN FOR i IN 2..101 LOOP
-                  INSERT INTO t VALUES (i); COMMENT ON TABLE scratch IS 'x';
-              END LOOP; END $$""")
+    db.sql(f"""BEGIN; CREATE TABLE scratch (); ALTER TABLE t ADD n int;
+               DO $$ BEGIN FOR i IN 2..101 LOOP {step}; END LOOP; END $$""")
     updates = db.value("SELECT pg_stat_get_xact_tuples_updated('cdc.changelog_draft'::regclass)")
     db.sql("COMMIT")
     assert updates < 10
