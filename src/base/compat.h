@@ -65,11 +65,13 @@
 
 #if PG_VERSION_NUM >= 180000
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
+#define cdc_free_change(buffer, change) ReorderBufferFreeChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
 #else
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
+#define cdc_free_change(buffer, change) ReorderBufferReturnChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, nkeys, 0)
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel)

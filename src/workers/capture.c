@@ -14,6 +14,7 @@
 #include "catalog/sql.h"
 #include "decode/capture.h"
 #include "decode/frame.h"
+#include "decode/rollback.h"
 #include "decode/slot.h"
 #include "decode/wal.h"
 #include "workers/worker.h"
@@ -47,6 +48,7 @@ decode_for_ever(LogicalDecodingContext *decoding)
 		if (XLogReadRecord(decoding->reader, &error) == NULL)
 			elog(ERROR, "could not read WAL for logical decoding: %s", error ? error : "");
 		trail_note(0, decoding->reader->ReadRecPtr);
+		rollback_note_record(decoding);
 		LogicalDecodingProcessRecord(decoding, decoding->reader);
 		decoded_lsn = decoding->reader->EndRecPtr;
 		slot_note_record(decoding->reader);

@@ -1,0 +1,13 @@
+/*
+ * rollback.h
+ *		Making the server forget the catalog rows of a rolled-back savepoint.
+ */
+#ifndef CDC_ROLLBACK_H
+#define CDC_ROLLBACK_H
+
+#include "replication/logical.h"
+
+/* Call this for each record of WAL, before the server decodes it. */
+extern void rollback_note_record(LogicalDecodingContext *decoding);
+
+#endif
