@@ -232,7 +232,7 @@ add_tables(AddRequest *request, const List *candidates)
 		return 0;
 
 	await_slot(request->copy);
-	sources_lock_new(tables);
+	sources_lock(tables, tables);
 	request->stream =
 		still_there(stream_share(request->stream->id), "stream", request->stream->name);
 

@@ -156,7 +156,8 @@ cdc_changelog_move(PG_FUNCTION_ARGS)
 				errhint("To copy it again, run cdc.changelog_resync()."));
 
 	await_slot(true);
-	sources_lock_new(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table));
+	sources_lock(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table),
+				 list_make1_oid(table));
 	changelog = lock_changelog(report);
 	changelog->source = table;
 	encoding = prepare_changelog(changelog, report->stream);

@@ -40,7 +40,7 @@
 typedef struct LockTry
 {
 	const List *tables;
-	bool with_ancestors;
+	const List *newcomers; /* those of them whose ancestors are locked too */
 	TimestampTz deadline;
 	Oid waiting_for;
 	int locked;
@@ -159,7 +159,7 @@ lock_tree(LockTry *try, Oid table)
 static void
 lock_ancestors(LockTry *try, Oid table)
 {
-	List *lineage = try->with_ancestors ? partition_lineage(table) : NIL;
+	List *lineage = list_member_oid(try->newcomers, table) ? partition_lineage(table) : NIL;
 
 	for (int i = list_length(lineage) - 1; i > 0; i--)
 		lock_one(try, list_nth_oid(lineage, i));
@@ -193,7 +193,7 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 }
 
 static void
-lock_in_tries(const List *tables, bool with_ancestors)
+lock_in_tries(const List *tables, const List *newcomers)
 {
 	int patience = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
 	TimestampTz give_up = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience);
@@ -201,7 +201,7 @@ lock_in_tries(const List *tables, bool with_ancestors)
 	for (int ms = FIRST_TRY_MS;; ms = Min(2 * ms, LONGEST_TRY_MS))
 	{
 		LockTry try = {.tables = tables,
-					   .with_ancestors = with_ancestors,
+					   .newcomers = newcomers,
 					   .deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms)};
 		ErrorData *error = transaction_try(try_locks, &try);
 		Waiter waiter = {0};
@@ -225,16 +225,9 @@ lock_in_tries(const List *tables, bool with_ancestors)
 }
 
 void
-sources_lock(const List *tables)
+sources_lock(const List *tables, const List *newcomers)
 {
-	lock_in_tries(tables, false);
-	transaction_before_call(tables);
-}
-
-void
-sources_lock_new(const List *tables)
-{
-	lock_in_tries(tables, true);
+	lock_in_tries(tables, newcomers);
 	transaction_before_call(tables);
 }
 

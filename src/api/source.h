@@ -22,15 +22,12 @@ extern void source_check(Oid table);
  * Keeps writers out of the tables, a list of OIDs, and of their partitions until
  * the transaction ends. A writer that was open across our commit would have the
  * first part of its changes decoded under the old configuration.
+ *
+ * The "newcomers" among them get a changelog, and the tables above those are locked
+ * too. A statement locks a partition only at its first row for it, which is too late
+ * to give the new changelog the version of its own transaction's DDL.
  */
-extern void sources_lock(const List *tables);
-
-/*
- * That for tables that get a changelog, and for those that they are partitions of.
- * A statement locks a partition only at its first row for it, and by then is past
- * giving the new changelog the version of its own transaction's DDL.
- */
-extern void sources_lock_new(const List *tables);
+extern void sources_lock(const List *tables, const List *newcomers);
 
 /* These two need that lock. The second may answer false for a table that is empty. */
 extern void source_check_partitions(Oid table);

@@ -29,7 +29,7 @@ typedef struct NotedTable
 	List *followed_ids; /* of all of them, also of those that were rolled back */
 
 	/* These only save work. A rollback to a savepoint puts them on the safe side. */
-	SubTransactionId touched_in; /* where something that they rely on was last stored */
+	SubTransactionId touched_in; /* a rollback of anything later leaves them true */
 	uint64 invalidations_seen;	 /* committed DDL sends some, so nothing is new while this stands */
 	uint64 renames_seen;		 /* when its drafts were last stamped under the locks */
 	bool is_written;			 /* its drafts have stamps, and capture may hold back its rows */

@@ -216,6 +216,8 @@ prepare_for_rows(NotedTable *noted)
 {
 	if (!catch_up_with_noted(noted) && noted->is_written)
 		return;
+	if (!noted->is_written)
+		noted->touched_in = GetCurrentSubTransactionId();
 	noted->is_written = true;
 	stamp_changelogs(noted, false);
 }
@@ -296,7 +298,7 @@ settle(void)
 {
 	List *objects = noted_objects().addresses;
 	DefinitionLocks locks = lock_definitions(tables_to_settle(), objects);
-	List *dependents = followed_dependents(objects);
+	List *dependents = locks.tables ? followed_dependents(objects) : NIL;
 	ListCell *cell;
 
 	foreach (cell, locks.tables)

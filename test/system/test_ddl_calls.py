@@ -260,3 +260,15 @@ def test_a_partition_gets_no_changelog_under_a_writer_of_its_parent(db, pair, ca
         pair[1].sql(f"SET LOCAL lock_timeout = '10ms'; SELECT cdc.{call}")
     pair[0].sql("COMMIT")
     pair[1].sql(f"SELECT cdc.{call}")
+
+
+def test_a_changelog_leaves_a_partition_beside_a_writer_of_its_parent(db, pair):
+    db.sql("""CREATE TABLE r (id int PRIMARY KEY) PARTITION BY LIST (id);
+              CREATE TABLE r1 PARTITION OF r FOR VALUES IN (1);
+              CREATE TABLE t PARTITION OF r DEFAULT; CREATE TABLE u (LIKE t INCLUDING ALL)""")
+    add(db)
+    db.flush()
+    pair[0].sql("BEGIN; INSERT INTO r VALUES (1)")
+    pair[1].sql("SELECT cdc.changelog_move('s:t', 'u'); INSERT INTO u VALUES (2)")
+    pair[0].sql("COMMIT")
+    assert_sound(db, "u")

@@ -188,6 +188,19 @@ def test_rows_name_labels_that_change_amid_their_statement(db, pair, own, then):
     assert not faults(db)
 
 
+@pytest.mark.parametrize("call", ["remove(changelog => 's:t')", "move('s:t', 'u')"])
+def test_rows_name_new_labels_after_a_call_and_a_write_were_rolled_back(db, pair, call):
+    db.sql("""CREATE TYPE hue AS ENUM ('red'); CREATE TABLE t (id int PRIMARY KEY, h hue);
+              CREATE TABLE u (LIKE t INCLUDING ALL); SELECT cdc.catalog_snapshot('t')""")
+    add(db, "u", "s:u")
+    db.flush()
+    statement = f"""BEGIN; ALTER TABLE t ADD n int; SELECT cdc.changelog_add('t', 's:t');
+        SAVEPOINT s; SELECT cdc.changelog_{call}; INSERT INTO t VALUES (9); ROLLBACK TO s;
+        {THREE_ROWS}; COMMIT"""
+    amid_rows(db, pair[0], statement, RENAME, "ALTER TYPE hue ADD VALUE 'blue'")
+    assert_labels_are_named(db)
+
+
 def test_held_changes_are_the_same_as_others(db, pair):
     db.sql("""CREATE TYPE hue AS ENUM ('red');
               CREATE TABLE t (id int PRIMARY KEY, gone int, h hue, big text, u uuid, x float8)
