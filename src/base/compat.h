@@ -50,6 +50,8 @@
 #define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
+#define cdc_tuplecid_is_in_file_of(change, block) \
+	RelFileLocatorEquals((change)->data.tuplecid.locator, (block)->rlocator)
 #define CDC_CHECK_PERMS_PARAMETERS List *range_table, List *permissions, bool report
 #define CDC_CHECK_PERMS_ARGUMENTS range_table, permissions, report
 #else
@@ -59,6 +61,8 @@
 #define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
 #define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
+#define cdc_tuplecid_is_in_file_of(change, block) \
+	RelFileNodeEquals((change)->data.tuplecid.node, (block)->rnode)
 #define CDC_CHECK_PERMS_PARAMETERS List *range_table, bool report
 #define CDC_CHECK_PERMS_ARGUMENTS range_table, report
 #endif

@@ -1,20 +1,24 @@
 /*
  * rollback.c
- *		Making the server forget the catalog rows of a rolled-back savepoint.
+ *		Mending what a rolled-back savepoint does to decoding's view of the catalogs.
  *
- * Decoding lists which command of a transaction wrote each catalog row, by the
- * row's place. Older minor releases, 18.6 among them, keep the entries of a
- * savepoint that was rolled back. If pruning frees such a place and later DDL of the
- * transaction takes it, that DDL shows too early: rows are decoded with the wrong
- * columns, or decoding fails for good. Newer ones, such as 15.20, do this
- * themselves, and then find nothing left to do.
+ * Decoding lists which command of a transaction wrote and deleted each catalog row,
+ * by the row's place. A rollback can make that list wrong in two ways, and changes
+ * are then decoded with the wrong columns, or with no changelog, or not at all.
  */
 #include "postgres.h"
 
+#include "access/heapam_xlog.h"
 #include "access/xact.h"
 
 #include "base/compat.h"
 #include "decode/rollback.h"
+
+static ReorderBufferChange *
+last_entry(ReorderBufferTXN *txn)
+{
+	return txn->ntuplecids ? dlist_tail_element(ReorderBufferChange, node, &txn->tuplecids) : NULL;
+}
 
 static bool
 is_aborted(TransactionId xid, TransactionId savepoint, const xl_xact_parsed_abort *abort)
@@ -46,19 +50,21 @@ first_lsn_of(TransactionId savepoint, ReorderBufferTXN *txn)
 static void
 forget_from(XLogRecPtr lsn, ReorderBuffer *buffer, ReorderBufferTXN *txn)
 {
-	while (!dlist_is_empty(&txn->tuplecids))
-	{
-		ReorderBufferChange *entry = dlist_tail_element(ReorderBufferChange, node, &txn->tuplecids);
+	ReorderBufferChange *entry;
 
-		if (entry->lsn < lsn)
-			return;
+	while ((entry = last_entry(txn)) != NULL && entry->lsn >= lsn)
+	{
 		dlist_delete(&entry->node);
 		txn->ntuplecids--;
 		cdc_free_change(buffer, entry);
 	}
 }
 
-/* The record does not name the transaction that the savepoint was in. */
+/*
+ * Older minor releases, 18.6 among them, keep the savepoint's entries. If pruning
+ * frees such a place and later DDL takes it, that DDL shows too early. Newer ones,
+ * such as 15.20, find nothing left to do. The record does not name the transaction.
+ */
 static void
 take_abort(ReorderBuffer *buffer, XLogReaderState *reader)
 {
@@ -78,12 +84,46 @@ take_abort(ReorderBuffer *buffer, XLogReaderState *reader)
 	}
 }
 
+/*
+ * A new row inherits the locks on the old one, and with them an update that was
+ * rolled back. The server then logs the command that wrote it as the one that
+ * deleted it. That record comes just before the update's own.
+ */
+static void
+take_update(ReorderBuffer *buffer, XLogReaderState *reader)
+{
+	const xl_heap_update *update = (xl_heap_update *) XLogRecGetData(reader);
+	const DecodedBkpBlock *block = XLogRecGetBlock(reader, 0);
+	ItemPointerData place;
+	dlist_iter iter;
+
+	if (!TransactionIdIsValid(update->new_xmax))
+		return;
+	ItemPointerSet(&place, block->blkno, update->new_offnum);
+	dlist_foreach (iter, &buffer->toplevel_by_lsn)
+	{
+		ReorderBufferChange *entry = last_entry(dlist_container(ReorderBufferTXN, node, iter.cur));
+
+		if (entry && entry->data.tuplecid.cmin == InvalidCommandId &&
+			cdc_tuplecid_is_in_file_of(entry, block) &&
+			ItemPointerEquals(&entry->data.tuplecid.tid, &place))
+		{
+			entry->data.tuplecid.cmin = entry->data.tuplecid.cmax;
+			entry->data.tuplecid.cmax = InvalidCommandId;
+		}
+	}
+}
+
 void
 rollback_note_record(LogicalDecodingContext *decoding)
 {
 	XLogReaderState *reader = decoding->reader;
+	uint8 info = XLogRecGetInfo(reader);
 
-	if (XLogRecGetRmid(reader) == RM_XACT_ID &&
-		(XLogRecGetInfo(reader) & XLOG_XACT_OPMASK) == XLOG_XACT_ABORT)
+	if (XLogRecGetRmid(reader) == RM_XACT_ID && (info & XLOG_XACT_OPMASK) == XLOG_XACT_ABORT)
 		take_abort(decoding->reorder, reader);
+	else if (XLogRecGetRmid(reader) == RM_HEAP_ID &&
+			 ((info & XLOG_HEAP_OPMASK) == XLOG_HEAP_UPDATE ||
+			  (info & XLOG_HEAP_OPMASK) == XLOG_HEAP_HOT_UPDATE))
+		take_update(decoding->reorder, reader);
 }

@@ -1,6 +1,6 @@
 /*
  * rollback.h
- *		Making the server forget the catalog rows of a rolled-back savepoint.
+ *		Mending what a rolled-back savepoint does to decoding's view of the catalogs.
  */
 #ifndef CDC_ROLLBACK_H
 #define CDC_ROLLBACK_H
