@@ -130,6 +130,20 @@ outbox_send(int32 topic_id, const Batch *records)
 }
 
 void
+outbox_ask_to_hold_rows(void)
+{
+	delete_inserted(sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) "
+							"VALUES ($1, false, '') RETURNING ctid",
+							arg_int32(ALL_TOPICS)));
+}
+
+bool
+outbox_row_asks_to_hold(const Row *row)
+{
+	return row_int32(row, "topic_id") == ALL_TOPICS;
+}
+
+void
 outbox_prepare_topic(const Stream *stream, const Topic *topic)
 {
 	Changelog *changelog = changelog_by_topic(topic->id);

@@ -9,6 +9,7 @@
 #define CDC_OUTBOX_H
 
 #include "base/record.h"
+#include "catalog/sql.h"
 #include "catalog/topic.h"
 
 /*
@@ -17,6 +18,10 @@
  * cdc.max_bucket_size, the changelog is lost instead.
  */
 extern void outbox_send(int32 topic_id, const Batch *records);
+
+/* Has capture hold back the transaction's further rows, for the changelogs that have no stamp. */
+extern void outbox_ask_to_hold_rows(void);
+extern bool outbox_row_asks_to_hold(const Row *row);
 
 /* Gives the topic a changelog of kind CHANGELOG_PRODUCE, unless it has one. */
 extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);

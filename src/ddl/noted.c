@@ -143,7 +143,7 @@ any_is_noted(const List *objects)
 	return false;
 }
 
-void
+bool
 note_objects(const Statement *statement)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
@@ -158,6 +158,7 @@ note_objects(const Statement *statement)
 		add_object_ids(objects.addresses);
 	}
 	MemoryContextSwitchTo(caller);
+	return objects.addresses != NIL;
 }
 
 bool

@@ -50,8 +50,11 @@ extern NotedTable *note_table(const FollowedTable *followed, bool takes_in_types
 /* The table's newest versions, among them this transaction's if others have passed that. */
 extern VersionHeads noted_version_heads(const FollowedTable *followed);
 
-/* Remembers the statement's types, functions and schemas: a table may yet come to use them. */
-extern void note_objects(const Statement *statement);
+/*
+ * Remembers the statement's types, functions and schemas: a table may yet come to use
+ * them. Returns whether there were any.
+ */
+extern bool note_objects(const Statement *statement);
 extern bool any_objects_are_noted(void);
 extern SharedObjects noted_objects(void);
 

@@ -28,6 +28,7 @@
 #include "base/compat.h"
 #include "catalog/changelog_draft.h"
 #include "catalog/lineage.h"
+#include "catalog/outbox.h"
 #include "catalog/type_shapes.h"
 #include "ddl/dependents.h"
 #include "ddl/follow.h"
@@ -80,16 +81,22 @@ family_of(Oid table)
 	return list_concat(partition_lineage(table), list_delete_first(partition_tree(table)));
 }
 
+static bool
+is_locked_for_writing(Oid relation)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
+	return cdc_lock_is_held(&tag, RowExclusiveLock);
+}
+
 /* The executor keeps open what it writes to. Only what we have locked is sure to exist. */
 static bool
 is_open_for_writing(Oid relation)
 {
-	Relation opened;
-	LOCKTAG tag;
+	Relation opened = is_locked_for_writing(relation) ? RelationIdGetRelation(relation) : NULL;
 	bool is_open;
 
-	SET_LOCKTAG_RELATION(tag, MyDatabaseId, relation);
-	opened = cdc_lock_is_held(&tag, RowExclusiveLock) ? RelationIdGetRelation(relation) : NULL;
 	if (opened == NULL)
 		return false;
 	is_open = opened->rd_refcnt > 1;
@@ -125,7 +132,10 @@ void
 transaction_note_statement(const Statement *statement)
 {
 	forget_targets();
-	note_objects(statement);
+
+	/* A subscription cannot look whether a table has come to use them before it writes to that. */
+	if (note_objects(statement) && IsLogicalWorker() && extension_is_installed())
+		outbox_ask_to_hold_rows();
 }
 
 void
@@ -252,13 +262,43 @@ may_have_held_rows(const NotedTable *noted)
 	return has_changed || noted->renames_seen != renames;
 }
 
+static bool
+may_have_been_written(Oid table)
+{
+	List *tree = partition_tree(table);
+	ListCell *cell;
+
+	foreach (cell, tree)
+		if (is_locked_for_writing(lfirst_oid(cell)))
+			return true;
+	return false;
+}
+
+static void
+release_rows_of_subscription(void)
+{
+	List *tables = followed_tables_all();
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		Oid table = ((const FollowedTable *) lfirst(cell))->source;
+
+		CHECK_FOR_INTERRUPTS();
+		if (OidIsValid(table) && may_have_been_written(table))
+			follow_again(table);
+	}
+}
+
 void
 transaction_before_ddl(void)
 {
 	const ListCell *cell;
 
-	if (noted_tables() == NIL || !extension_is_installed())
+	if (!transaction_has_altered() || !extension_is_installed())
 		return;
+	if (IsLogicalWorker() && any_objects_are_noted())
+		release_rows_of_subscription();
 	foreach (cell, noted_tables())
 	{
 		NotedTable *noted = lfirst(cell);

@@ -45,8 +45,9 @@ typedef struct Transaction
 	ChangeSource source;
 	bool visible;
 	bool reconfigures;
-	bool alters;	   /* a captured table */
-	bool overlaps_ddl; /* it wrote before the commit of another that did */
+	bool alters;		  /* a captured table */
+	bool overlaps_ddl;	  /* it wrote before the commit of another that did */
+	bool holds_unstamped; /* it has asked for that, see outbox_ask_to_hold_rows() */
 	List *transaction_outlets;
 	List *changed_sources; /* tables whose changelogs it has changed */
 	List *stamped_sources; /* those whose open sinks were judged by a stamp */
@@ -176,7 +177,7 @@ check_stamp(Sink *sink)
 
 	current.stamped_sources = lappend_oid(current.stamped_sources, sink->changelog->source);
 	MemoryContextSwitchTo(caller);
-	sink->is_behind = version_is_behind(sink->changelog);
+	sink->is_behind = sink->changelog->stamp == 0 || version_is_behind(sink->changelog);
 }
 
 static List *
@@ -196,7 +197,7 @@ open_sinks(Relation table)
 		await_visibility();
 		sink = guarded_open_sink(table, changelog, current.source.commit_lsn);
 		sink->output = find_outlet(changelog->topic_id);
-		if (changelog->stamp != 0)
+		if (changelog->stamp != 0 || current.holds_unstamped)
 			check_stamp(sink);
 		sinks = lappend(sinks, sink);
 
@@ -331,7 +332,7 @@ release_held_rows(Outlet *outlet)
 }
 
 static void
-take_outbox_row(const Row *row)
+send_outbox_row(const Row *row)
 {
 	Outlet *outlet = use_outlet(find_outlet(row_int32(row, "topic_id")));
 	const Changelog *changelog = changelog_of(outlet);
@@ -344,6 +345,18 @@ take_outbox_row(const Row *row)
 	outbox_read_records(row_datum(row, "records", &isnull), &frame);
 	stamp_records(outlet, changelog->epoch, start);
 	frame_after_change();
+}
+
+static void
+take_outbox_row(const Row *row)
+{
+	if (!outbox_row_asks_to_hold(row))
+		send_outbox_row(row);
+	else if (!current.holds_unstamped)
+	{
+		current.holds_unstamped = true;
+		tables_invalidate(InvalidOid);
+	}
 }
 
 static void

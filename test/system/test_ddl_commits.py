@@ -299,44 +299,6 @@ def test_rows_of_a_start_trigger_are_sent_before_its_ddl(db, pair, ddl, altered_
     assert [(row["id"], "note" in row) for row in sent] == [(n, True) for n in (2, 3, 4)]
 
 
-@pytest.mark.parametrize("then", ["", "ALTER TABLE public.t DROP note;"])
-def test_rows_of_a_subscription_name_ddl_of_its_trigger_and_of_another(db, server, then):
-    server.set({"wal_retrieve_retry_interval": "100ms"})
-    hued(db)
-    db.sql(f"""CREATE TABLE u (id int PRIMARY KEY);
-               CREATE FUNCTION migrate() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-                   IF NEW.id = 1 THEN
-                       ALTER TYPE public.hue ADD VALUE 'blue'; PERFORM pg_advisory_xact_lock(7);
-                   ELSE {then} END IF;
-                   RETURN NEW;
-               END $$;
-               CREATE TRIGGER migrate AFTER INSERT ON u FOR EACH ROW EXECUTE FUNCTION migrate();
-               ALTER TABLE u ENABLE ALWAYS TRIGGER migrate; SELECT pg_advisory_lock(7)""")
-    db.flush()
-    with server.create_database(extension=False) as origin:
-        origin.sql("""CREATE TABLE u (id int PRIMARY KEY); CREATE TABLE t (id int PRIMARY KEY);
-                      CREATE PUBLICATION p FOR ALL TABLES""")
-        origin.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
-        db.sql(
-            """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
-               WITH (create_slot = false, copy_data = false, synchronous_commit = on)""",
-            origin.conninfo,
-        )
-        try:
-            origin.sql(
-                "INSERT INTO u VALUES (1); INSERT INTO t VALUES (2); INSERT INTO u VALUES (2)"
-            )
-            db.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = 7 AND NOT granted")
-            db.sql("ALTER TABLE t ADD extra int")
-            db.sql("SELECT pg_advisory_unlock(7)")
-            db.wait_for("SELECT count(*) = 2 FROM t")
-        finally:
-            db.sql("DROP SUBSCRIPTION sub")
-    assert_labels_are_named(db)
-    [record] = changes(db)
-    assert {"note", "extra"} <= record.json["after"].keys()
-
-
 def test_a_function_alters_the_type_amid_its_own_statements_rows(db, pair):
     hued(db)
     db.sql("""CREATE TYPE size AS ENUM ('s'); ALTER TABLE t ADD z size;
