@@ -9,6 +9,7 @@
 #include "access/stratnum.h"
 #include "access/table.h"
 #include "access/xact.h"
+#include "commands/extension.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -22,6 +23,17 @@
 #define Anum_followed_table_source 2
 #define Anum_table_version_table_id 1
 
+/* Every DDL asks, several times, and most releases have no cache of extensions. */
+static bool
+is_of_installed_extension(Oid relation)
+{
+	static Oid known;
+
+	if (relation != known || creating_extension)
+		known = extension_is_installed() ? relation : InvalidOid;
+	return OidIsValid(known);
+}
+
 /* SnapshotSelf takes no predicate locks, which could fail a serializable transaction. */
 static bool
 probe_followed(StrategyNumber strategy, RegProcedure procedure, Oid source)
@@ -32,7 +44,7 @@ probe_followed(StrategyNumber strategy, RegProcedure procedure, Oid source)
 	SysScanDesc scan;
 	bool found;
 
-	if (!OidIsValid(index) || !extension_is_installed())
+	if (!OidIsValid(index) || !is_of_installed_extension(index))
 		return false;
 	catalog = try_table_open(own_relation("followed_table"), AccessShareLock);
 	if (catalog == NULL)

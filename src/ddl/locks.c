@@ -35,11 +35,10 @@ followed_dependents(const List *objects)
 	return sorted_set(tables);
 }
 
-DefinitionLocks
-definition_locks_for(const List *tables, const List *altered)
+static DefinitionLocks
+locks_of(List *tables, const List *altered)
 {
-	DefinitionLocks locks = {.tables =
-								 sorted_set(list_concat(followed_dependents(altered), tables))};
+	DefinitionLocks locks = {.tables = sorted_set(tables)};
 	const ListCell *cell;
 
 	foreach (cell, locks.tables)
@@ -52,11 +51,20 @@ definition_locks_for(const List *tables, const List *altered)
 	return locks;
 }
 
-/* What was committed until the locks were taken may call for others. */
+DefinitionLocks
+definition_locks_for(const List *tables, const List *altered)
+{
+	return locks_of(list_concat(followed_dependents(altered), tables), altered);
+}
+
+/*
+ * What was committed until the locks were taken may call for others. Most DDL
+ * reaches no followed table, so they are searched for only under the locks.
+ */
 DefinitionLocks
 lock_definitions(const List *tables, const List *altered)
 {
-	DefinitionLocks wanted = definition_locks_for(tables, altered);
+	DefinitionLocks wanted = locks_of(list_copy(tables), altered);
 
 	for (;;)
 	{
