@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from rig.cache import CHECKOUT
 
-from . import backlogs, copies, live, scaling
+from . import backlogs, copies, ddl, live, scaling
 from .lab import Lab, open_lab
 from .report import write_report
 
@@ -25,6 +25,7 @@ CASES: dict[str, Callable[[Lab], None]] = {
         copies.replica,
         live.latency,
         live.pgbench,
+        ddl.ddl,
         scaling.size,
         scaling.transaction,
         scaling.shapes,

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from .backlogs import NOTHING, PGOUTPUT
 from .contenders import AT_LEAST_ONCE, CDC, DEBEZIUM, EXACTLY_ONCE
 from .copies import COPY_FROM, COPY_TO
+from .ddl import OTHER_DDL, STOCK
 from .lab import Measure
 from .scaling import BASE, LARGE_VALUES, MANY_COLUMNS, MANY_TABLES, TEN_TIMES
 
@@ -56,6 +57,7 @@ def all_targets() -> Iterator[Target]:
     yield against("copy", DEBEZIUM, 1 / 5)
     yield against("copy", COPY_TO, 2)
     yield against("pgbench throughput lost", DEBEZIUM, 1 / 2)
+    yield against(OTHER_DDL, STOCK, 1.1)
     yield against("apply", COPY_FROM, 3)
     yield Target(("replicating a topic", CDC), ("backlog, local topic", CDC), 1)
 
