@@ -85,7 +85,7 @@ use_outlet(Outlet *outlet)
 	return outlet;
 }
 
-static const Changelog *
+static Changelog *
 changelog_of(Outlet *outlet)
 {
 	if (outlet->changelog == NULL)
