@@ -97,7 +97,8 @@ followed_from_rows(List *rows)
 List *
 followed_tables_all(void)
 {
-	return followed_from_rows(sql_query("SELECT * FROM cdc.followed_table ORDER BY id"));
+	return followed_from_rows(
+		rows_lookup(NULL, "followed_table", "followed_table_pkey", false, NULL, 0));
 }
 
 FollowedTable *

@@ -130,17 +130,11 @@ outbox_send(int32 topic_id, const Batch *records)
 }
 
 void
-outbox_ask_to_hold_rows(void)
+outbox_ask(CaptureRequest request)
 {
 	delete_inserted(sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) "
 							"VALUES ($1, false, '') RETURNING ctid",
-							arg_int32(ALL_TOPICS)));
-}
-
-bool
-outbox_row_asks_to_hold(const Row *row)
-{
-	return row_int32(row, "topic_id") == ALL_TOPICS;
+							arg_int32(request)));
 }
 
 void

@@ -9,7 +9,6 @@
 #define CDC_OUTBOX_H
 
 #include "base/record.h"
-#include "catalog/sql.h"
 #include "catalog/topic.h"
 
 /*
@@ -19,9 +18,14 @@
  */
 extern void outbox_send(int32 topic_id, const Batch *records);
 
-/* Has capture hold back the transaction's further rows, for the changelogs that have no stamp. */
-extern void outbox_ask_to_hold_rows(void);
-extern bool outbox_row_asks_to_hold(const Row *row);
+/* They stand in the place of a topic's id, and concern the rows of their own transaction. */
+typedef enum CaptureRequest
+{
+	HOLD_UNSTAMPED_ROWS = -1, /* from now on, of all changelogs that have no stamp */
+	RELEASE_HELD_ROWS = -2
+} CaptureRequest;
+
+extern void outbox_ask(CaptureRequest request);
 
 /* Gives the topic a changelog of kind CHANGELOG_PRODUCE, unless it has one. */
 extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);

@@ -135,7 +135,7 @@ transaction_note_statement(const Statement *statement)
 
 	/* A subscription cannot look whether a table has come to use them before it writes to that. */
 	if (note_objects(statement) && IsLogicalWorker() && extension_is_installed())
-		outbox_ask_to_hold_rows();
+		outbox_ask(HOLD_UNSTAMPED_ROWS);
 }
 
 void
@@ -274,6 +274,7 @@ may_have_been_written(Oid table)
 	return false;
 }
 
+/* A table that the DDL does not concern is not followed, or a prepare would keep it locked. */
 static void
 release_rows_of_subscription(void)
 {
@@ -285,9 +286,11 @@ release_rows_of_subscription(void)
 		Oid table = ((const FollowedTable *) lfirst(cell))->source;
 
 		CHECK_FOR_INTERRUPTS();
-		if (OidIsValid(table) && may_have_been_written(table))
+		if (OidIsValid(table) && may_have_been_written(table) &&
+			(noted_table(table) || any_is_noted(objects_used_by(table))))
 			follow_again(table);
 	}
+	outbox_ask(RELEASE_HELD_ROWS);
 }
 
 void

@@ -47,7 +47,7 @@ typedef struct Transaction
 	bool reconfigures;
 	bool alters;		  /* a captured table */
 	bool overlaps_ddl;	  /* it wrote before the commit of another that did */
-	bool holds_unstamped; /* it has asked for that, see outbox_ask_to_hold_rows() */
+	bool holds_unstamped; /* it has asked for HOLD_UNSTAMPED_ROWS */
 	List *transaction_outlets;
 	List *changed_sources; /* tables whose changelogs it has changed */
 	List *stamped_sources; /* those whose open sinks were judged by a stamp */
@@ -332,6 +332,15 @@ release_held_rows(Outlet *outlet)
 }
 
 static void
+release_all_held_rows(void)
+{
+	ListCell *cell;
+
+	foreach (cell, current.holding_outlets)
+		release_held_rows(lfirst(cell));
+}
+
+static void
 send_outbox_row(const Row *row)
 {
 	Outlet *outlet = use_outlet(find_outlet(row_int32(row, "topic_id")));
@@ -350,7 +359,11 @@ send_outbox_row(const Row *row)
 static void
 take_outbox_row(const Row *row)
 {
-	if (!outbox_row_asks_to_hold(row))
+	int32 topic_id = row_int32(row, "topic_id");
+
+	if (topic_id == RELEASE_HELD_ROWS)
+		release_all_held_rows();
+	else if (topic_id != HOLD_UNSTAMPED_ROWS)
 		send_outbox_row(row);
 	else if (!current.holds_unstamped)
 	{
@@ -525,8 +538,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 	ListCell *cell;
 
-	foreach (cell, current.holding_outlets)
-		release_held_rows(lfirst(cell));
+	release_all_held_rows();
 
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)

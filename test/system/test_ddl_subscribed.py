@@ -15,7 +15,7 @@ TRIGGER = """CREATE TABLE command (id serial PRIMARY KEY, ddl text);
 
 
 @pytest.fixture
-def origin(db, server):
+def origin(db, server, request):
     """It publishes `t`, and `command`, whose rows the subscriber runs."""
     server.set({"wal_retrieve_retry_interval": "100ms"})
     db.sql(f"""CREATE TYPE hue AS ENUM ('red'); {TRIGGER};
@@ -27,9 +27,11 @@ def origin(db, server):
         origin.sql("""CREATE TABLE command (id serial PRIMARY KEY, ddl text);
                       CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR ALL TABLES""")
         origin.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
+        isolation = getattr(request, "param", "read committed")
+        db.sql(f"ALTER DATABASE {db.name} SET default_transaction_isolation = '{isolation}'")
         db.sql(
             """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
-               WITH (create_slot = false, copy_data = false, synchronous_commit = on)""",
+               WITH (create_slot = false, copy_data = false, synchronous_commit = on, two_phase)""",
             origin.conninfo,
         )
         yield origin
@@ -82,3 +84,24 @@ def test_rows_keep_their_order_and_versions_around_replicated_ddl(db, origin):
     assert [row["id"] for _, row in versioned(db, "s:command")] == [1, 2, 3, 4]
     db.sql("INSERT INTO t VALUES (5)")
     assert versioned(db)[-1] == (3, {"id": 5, "n": None})
+
+
+MIGRATION = """INSERT INTO command (ddl) VALUES
+               ('CREATE TABLE {0} (); ALTER TABLE {0} ADD a int; ALTER TABLE {0} ADD b int')"""
+
+
+@pytest.mark.parametrize("origin", ["read committed", "serializable"], indirect=True)
+def test_prepared_ddl_on_other_tables_keeps_no_lock_of_ours(db, origin):
+    add(db)
+    db.wait_for("SELECT subtwophasestate = 'e' FROM pg_subscription")
+    origin.sql(f"BEGIN; INSERT INTO t VALUES (1); {MIGRATION.format('u')}; PREPARE TRANSACTION 'p'")
+    try:
+        db.wait_for("SELECT count(*) FROM pg_prepared_xacts", equals=2)
+        assert not db.rows("""SELECT FROM pg_locks WHERE mode = 'SIReadLock'
+                              AND relation = 'cdc.followed_table'::regclass""")
+        origin.sql(f"INSERT INTO t VALUES (2); {MIGRATION.format('v')}")
+        db.wait_for("SELECT count(*) FROM t", equals=1)
+    finally:
+        origin.sql("COMMIT PREPARED 'p'")
+    db.wait_for("SELECT count(*) FROM t", equals=2)
+    assert [row["id"] for _, row in versioned(db)] == [2, 1]
