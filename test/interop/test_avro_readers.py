@@ -9,7 +9,7 @@ from confluent_kafka.schema_registry.avro import AvroDeserializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
 from rig import wait_until
-from rig.deephaven import Deephaven
+from rig.deephaven import Deephaven, fetch
 
 UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
 UTC = dt.timezone.utc
@@ -101,7 +101,13 @@ def test_confluents_deserializer_reads_every_type(db, kafka, registry, stream, c
     assert (deleted["op"], deleted["before"]["id"], tombstone) == ("d", 1, None)
 
 
-def test_deephavens_table_equals_ours(db, kafka, registry, stream, watch):
+@pytest.fixture
+def fetched():
+    """The download takes minutes, and a fixture does not count towards the test's time limit."""
+    fetch()
+
+
+def test_deephavens_table_equals_ours(fetched, db, kafka, registry, stream, watch):
     db.sql("""CREATE TABLE t (id int PRIMARY KEY, name text, amount numeric(9, 2), paid bool,
                               at timestamp(3), n int8 NOT NULL DEFAULT 0)""")
     options = {

@@ -20,11 +20,14 @@ def _install(directory: Path) -> None:
     run([directory / "bin/pip", "install", "-q", f"deephaven-server=={VERSION}"])
 
 
-class Deephaven(Service):
+def fetch() -> Path:
     """It is large, so it has a Python environment of its own, which only these tests fetch."""
+    return cached(f"deephaven-{VERSION}", _install)
 
+
+class Deephaven(Service):
     def __init__(self, brokers: str, registry: str, stream: str, schema: str, table: str) -> None:
-        self._python = cached(f"deephaven-{VERSION}", _install) / "bin/python"
+        self._python = fetch() / "bin/python"
         super().__init__("deephaven")
         self._tables = self.directory / "tables.json"
         flags = [flag for flag in QUICK_START if not flag.endswith("GC")]  # It picks its own.
