@@ -129,6 +129,23 @@ class Database:
         """Runs a script up to its first error, and returns its output."""
         return self.run("psql", "-Xq", "-v", "ON_ERROR_STOP=1", *arguments, input=script).stdout
 
+    @contextmanager
+    def subscription(self, publisher: "Database", *options: str) -> Iterator[None]:
+        """To the later changes of all tables of another database on this server."""
+        # That is the least time between the starts of apply workers.
+        self.server.set({"wal_retrieve_retry_interval": "100ms"})
+        publisher.sql("CREATE PUBLICATION p FOR ALL TABLES")
+        publisher.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
+        listed = ", ".join(("create_slot = false", "copy_data = false", *options))
+        self.sql(
+            f"CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p WITH ({listed})",
+            publisher.conninfo,
+        )
+        try:
+            yield
+        finally:
+            self.sql("DROP SUBSCRIPTION sub")
+
     def flush(self, timeout: str = "60 s") -> None:
         self.sql("SELECT cdc.flush(%s)", timeout)
 

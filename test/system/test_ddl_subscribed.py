@@ -17,7 +17,6 @@ TRIGGER = """CREATE TABLE command (id serial PRIMARY KEY, ddl text);
 @pytest.fixture
 def origin(db, server, request):
     """It publishes `t`, and `command`, whose rows the subscriber runs."""
-    server.set({"wal_retrieve_retry_interval": "100ms"})
     db.sql(f"""CREATE TYPE hue AS ENUM ('red'); {TRIGGER};
                CREATE TABLE t (id int PRIMARY KEY, note text) PARTITION BY LIST (id);
                CREATE TABLE t1 PARTITION OF t DEFAULT""")
@@ -25,17 +24,11 @@ def origin(db, server, request):
     db.flush()
     with server.create_database(extension=False) as origin:
         origin.sql("""CREATE TABLE command (id serial PRIMARY KEY, ddl text);
-                      CREATE TABLE t (id int PRIMARY KEY); CREATE PUBLICATION p FOR ALL TABLES""")
-        origin.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
+                      CREATE TABLE t (id int PRIMARY KEY)""")
         isolation = getattr(request, "param", "read committed")
         db.sql(f"ALTER DATABASE {db.name} SET default_transaction_isolation = '{isolation}'")
-        db.sql(
-            """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
-               WITH (create_slot = false, copy_data = false, synchronous_commit = on, two_phase)""",
-            origin.conninfo,
-        )
-        yield origin
-        db.sql("DROP SUBSCRIPTION sub")
+        with db.subscription(origin, "synchronous_commit = on", "two_phase"):
+            yield origin
 
 
 def apply(db, origin, *steps, meanwhile=None):

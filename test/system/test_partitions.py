@@ -64,18 +64,11 @@ def test_truncating_a_leaf_leaves_the_other_rows(db):
 @pytest.fixture
 def upstream(db, server):
     """A database whose tables visit and visit_a are subscribed to, each under its own name."""
-    server.set({"wal_retrieve_retry_interval": "100ms"})  # the least time between apply workers
     with server.create_database(extension=False) as upstream:
         upstream.sql("CREATE TABLE visit (id int, yr int, n int)")
-        upstream.sql("CREATE TABLE visit_a (LIKE visit); CREATE PUBLICATION p FOR ALL TABLES")
-        upstream.sql("SELECT pg_create_logical_replication_slot('sub', 'pgoutput')")
-        db.sql(
-            """CREATE SUBSCRIPTION sub CONNECTION %s PUBLICATION p
-               WITH (create_slot = false, copy_data = false)""",
-            upstream.conninfo,
-        )
-        yield upstream
-        db.sql("DROP SUBSCRIPTION sub")
+        upstream.sql("CREATE TABLE visit_a (LIKE visit)")
+        with db.subscription(upstream):
+            yield upstream
 
 
 def subscribed(db, upstream, statements):
