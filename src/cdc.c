@@ -9,6 +9,7 @@
 
 #include "base/settings.h"
 #include "ddl/hooks.h"
+#include "ddl/stop_workers.h"
 #include "ipc/commit.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"

@@ -12,13 +12,18 @@ from rig.install import find_postgresql, mirror_sources
 from rig.process import run
 
 # From the top.  A folder includes itself and the rows below its own; "" is src/ itself.
+# The implementations under log/ also include the interface, which is the headers of log/ itself.
 LAYERS = [
     [""],
     ["api"],
     ["workers"],
-    ["decode", "copy", "publish", "apply", "ddl"],
+    ["decode", "copy", "publish", "consume", "replica", "ddl"],
     ["log"],
+    ["log/local", "log/remote", "log/kafka", "log/registry"],
+    ["log/kafka/protocol"],
+    ["encode", "parse"],
     ["format"],
+    ["definition"],
     ["catalog"],
     ["ipc"],
     ["base"],
@@ -46,7 +51,8 @@ def misplaced_includes(source: Path) -> Iterator[str]:
             # The server has a catalog/ too, so a header is ours only if we have the file.
             if (source / header).exists():
                 other = os.path.dirname(header)
-                if other != folder and DEPTH.get(other, 0) <= DEPTH[folder]:
+                is_interface = other == "log" and folder.startswith("log/")
+                if other != folder and not is_interface and DEPTH.get(other, 0) <= DEPTH[folder]:
                     yield f"{file}: includes {header}, which is not below it\n"
             elif (file.parent / header).exists():
                 yield f"{file}: includes {header} by a relative path\n"

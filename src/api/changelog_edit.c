@@ -15,7 +15,7 @@
 #include "api/source.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
-#include "log/bucket.h"
+#include "log/local/bucket.h"
 
 /* For the last few changes, while writers wait. */
 #define LOCKED_SETTLE_MS 250

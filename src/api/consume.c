@@ -20,9 +20,9 @@
 #include "api/args.h"
 #include "api/consumer.h"
 #include "api/source.h"
-#include "catalog/lineage.h"
 #include "catalog/names.h"
 #include "catalog/topic_state.h"
+#include "definition/partition_tree.h"
 
 enum
 {

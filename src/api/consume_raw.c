@@ -12,7 +12,7 @@
 #include "api/result.h"
 #include "api/scan.h"
 #include "api/spec.h"
-#include "format/decode_event.h"
+#include "parse/event.h"
 
 enum
 {

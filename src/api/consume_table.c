@@ -11,9 +11,9 @@
 #include "utils/memutils.h"
 
 #include "api/consumer.h"
-#include "apply/applier.h"
 #include "catalog/names.h"
-#include "format/key.h"
+#include "consume/applier.h"
+#include "encode/key.h"
 
 /* How far into a partition a record with a row is looked for. */
 #define SAMPLE_RECORDS 100

@@ -7,7 +7,7 @@
 
 #include "api/scan.h"
 #include "api/spec.h"
-#include "apply/intake.h"
+#include "consume/intake.h"
 
 /* consume.c */
 

@@ -21,10 +21,10 @@
 #include "api/args.h"
 #include "api/result.h"
 #include "base/compat.h"
-#include "catalog/lineage.h"
 #include "catalog/names.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
+#include "definition/partition_tree.h"
 #include "ipc/shared.h"
 
 PG_FUNCTION_INFO_V1(cdc_catalog_list);

@@ -17,7 +17,7 @@
 #include "api/result.h"
 #include "base/settings.h"
 #include "ipc/crashes.h"
-#include "log/upkeep.h"
+#include "log/local/upkeep.h"
 
 /* Left over after a fix, so that the next database needs no restart. */
 #define SPARE_SLOTS 4

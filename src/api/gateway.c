@@ -15,7 +15,8 @@
 #include "base/compat.h"
 #include "catalog/names.h"
 #include "catalog/replica.h"
-#include "log/kafka_options.h"
+#include "log/gateway_options.h"
+#include "log/kind.h"
 
 #define MAX_ADDRESS_BYTES 8192
 #define MAX_OPTIONS_BYTES (1024 * 1024)
@@ -136,17 +137,17 @@ parse_delivery(const char *delivery)
 static void
 check_gateway(const Gateway *gateway)
 {
-	if ((gateway->brokers == NULL) == (gateway->conninfo == NULL))
+	if (gateway->kind == GATEWAY_NONE)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("gateway \"%s\" needs exactly one of brokers and conninfo", gateway->name),
 				errhint("Give brokers for Kafka, or conninfo for another PostgreSQL server."));
 
 	/* libpq's own message may quote a password. */
-	if (gateway->conninfo && public_conninfo(gateway->conninfo) == NULL)
+	if (gateway->kind == GATEWAY_POSTGRESQL && public_conninfo(gateway->conninfo) == NULL)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("conninfo is not a valid connection string"),
 				errhint("Write it as 'host=... dbname=... user=...', or as a postgresql:// URI."));
-	if (gateway->conninfo && gateway->schema_registry)
+	if (gateway->kind == GATEWAY_POSTGRESQL && gateway->schema_registry)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("schema_registry applies only to Kafka"),
 				errhint("Leave it out: another PostgreSQL server keeps the schemas itself."));
@@ -158,6 +159,7 @@ take_definition(FunctionCallInfo fcinfo, Gateway *gateway)
 {
 	take_address(fcinfo, ARG_BROKERS, &gateway->brokers, NULL);
 	take_address(fcinfo, ARG_CONNINFO, &gateway->conninfo, public_conninfo(gateway->conninfo));
+	gateway->kind = gateway_kind_of_address(gateway->brokers, gateway->conninfo);
 	take_address(fcinfo, ARG_SCHEMA_REGISTRY, &gateway->schema_registry,
 				 kafka_public_registry(gateway));
 	if (!PG_ARGISNULL(ARG_DELIVERY))
@@ -191,10 +193,10 @@ static Datum
 edit_gateway(PG_FUNCTION_ARGS)
 {
 	Gateway *gateway = locked_gateway_arg(fcinfo);
-	bool was_kafka = gateway->brokers != NULL;
+	GatewayKind old_kind = gateway->kind;
 
 	take_definition(fcinfo, gateway);
-	if (was_kafka != (gateway->brokers != NULL))
+	if (gateway->kind != old_kind)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("gateway \"%s\" cannot change between Kafka and PostgreSQL", gateway->name),
 				errhint("Create another gateway."));
@@ -230,8 +232,7 @@ cdc_gateway_list(PG_FUNCTION_ARGS)
 		const Gateway *gateway = lfirst(cell);
 
 		if (is_monitor() || gateway_may_use(gateway, GetUserId()))
-			result_add(fcinfo, arg_text(gateway->name),
-					   arg_text(gateway->brokers ? "kafka" : "postgresql"),
+			result_add(fcinfo, arg_text(gateway->name), arg_text(log_kind(gateway)->name),
 					   arg_text(gateway->brokers), arg_text(public_conninfo(gateway->conninfo)),
 					   arg_text(kafka_public_registry(gateway)),
 					   arg_text(gateway->exactly_once ? "exactly_once" : "at_least_once"),

@@ -6,7 +6,7 @@
 
 #include "api/args.h"
 #include "api/result.h"
-#include "log/remote_check.h"
+#include "log/kind.h"
 
 PG_FUNCTION_INFO_V1(cdc_gateway_check);
 
@@ -30,8 +30,7 @@ Datum
 cdc_gateway_check(PG_FUNCTION_ARGS)
 {
 	const Gateway *gateway = gateway_arg(fcinfo, 0);
-	List *findings =
-		(gateway->brokers ? kafka_check : remote_check)(gateway, visible_streams(gateway));
+	List *findings = log_kind(gateway)->check(gateway, visible_streams(gateway));
 	ListCell *cell;
 
 	result_begin(fcinfo);

@@ -11,7 +11,8 @@
 #include "api/args.h"
 #include "catalog/origin.h"
 #include "catalog/outbox.h"
-#include "format/decode_value.h"
+#include "log/kind.h"
+#include "parse/value.h"
 
 enum
 {
@@ -114,7 +115,7 @@ size_limit(const Origin *origin)
 {
 	int64 limit;
 
-	if (origin->gateway == NULL || origin->gateway->brokers == NULL)
+	if (!log_kind(origin->gateway)->has_topic_config)
 		return RECORD_MAX_BYTES;
 	limit = size_option(
 		origin->stream->topic_config, "max.message.bytes",

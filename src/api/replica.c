@@ -14,7 +14,8 @@
 #include "catalog/names.h"
 #include "catalog/replica.h"
 #include "ipc/shared.h"
-#include "log/serve.h"
+#include "log/kind.h"
+#include "log/local/serve.h"
 
 /* The first arguments of all that name a replica, and the others of replica_autosetup. */
 enum
@@ -54,9 +55,9 @@ has_gateway_arg(FunctionCallInfo fcinfo)
 }
 
 static bool
-is_on_kafka(int32 gateway_id)
+has_peer(int32 gateway_id)
 {
-	return gateway_id != 0 && gateway_by_id(gateway_id)->brokers != NULL;
+	return log_kind_by_gateway_id(gateway_id)->has_peer;
 }
 
 /* Returns the replica's stream if this database knows it, wherever it is kept. */
@@ -71,8 +72,8 @@ check_target(const Stream *stream, const Replica *replica)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("stream \"%s\" cannot be a replica of itself", stream->name),
 				errhint("Give the replica another name, or a gateway to another cluster."));
-	if (replica->multimaster && (is_on_kafka(stream->gateway_id) ||
-								 is_on_kafka(target ? target->gateway_id : replica->gateway_id)))
+	if (replica->multimaster && (!has_peer(stream->gateway_id) ||
+								 !has_peer(target ? target->gateway_id : replica->gateway_id)))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("multimaster needs PostgreSQL streams on both sides"),
 				errdetail("Kafka does not record where a topic comes from."),
@@ -94,7 +95,7 @@ join_locally(const Stream *stream, const Replica *replica)
 	model.name = replica->name;
 	target = serve_ensure_stream(&model);
 	(void) still_there(stream_share(target->id), "stream", target->name);
-	if (stream->gateway_id != 0 && !is_on_kafka(stream->gateway_id))
+	if (stream->gateway_id != 0 && has_peer(stream->gateway_id))
 		return;
 	upstream_join(target, replica->stream_uid, stream_label(stream));
 	if (replica->multimaster)

@@ -12,8 +12,8 @@
 #include "api/report.h"
 #include "api/source.h"
 #include "base/settings.h"
-#include "catalog/definition_history.h"
 #include "catalog/rights.h"
+#include "definition/history.h"
 #include "ipc/counters.h"
 #include "ipc/shared.h"
 

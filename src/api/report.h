@@ -10,7 +10,7 @@
 
 #include "catalog/topic.h"
 #include "catalog/topic_state.h"
-#include "log/bucket.h"
+#include "log/local/bucket.h"
 
 typedef enum ChangelogState
 {

@@ -10,7 +10,7 @@
 #include "api/args.h"
 #include "base/allocator.h"
 #include "base/compat.h"
-#include "log/serve.h"
+#include "log/local/serve.h"
 
 PG_FUNCTION_INFO_V1(cdc_serve);
 

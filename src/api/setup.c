@@ -15,7 +15,7 @@
 #include "api/source.h"
 #include "base/compat.h"
 #include "ddl/follow.h"
-#include "format/encoder.h"
+#include "encode/encoder.h"
 #include "format/options.h"
 
 #define SLOT_WAIT_MS 30000

@@ -25,9 +25,9 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "base/waiter.h"
-#include "catalog/lineage.h"
 #include "catalog/sql.h"
 #include "ddl/transaction.h"
+#include "definition/partition_tree.h"
 
 /* Writers queue behind a try, so it is short, and they get as long again after it. */
 #define FIRST_TRY_MS 50

@@ -12,6 +12,7 @@
 #include "api/args.h"
 #include "api/spec.h"
 #include "catalog/names.h"
+#include "log/kind.h"
 
 /* The attributes of cdc.spec, which are also the arguments of long_spec(). */
 enum
@@ -103,7 +104,7 @@ foreign_spec(FunctionCallInfo fcinfo, int gateway_n)
 	spec = parse_spec(parts);
 
 	gateway = PG_ARGISNULL(gateway_n) ? NULL : gateway_arg(fcinfo, gateway_n);
-	if (gateway == NULL || gateway->brokers == NULL)
+	if (!log_kind(gateway)->has_foreign_topics)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("topic \"%s\" is given as a spec, which needs a Kafka gateway",
 					   parts[SPEC_TOPIC]),

@@ -13,8 +13,9 @@
 #include "catalog/names.h"
 #include "catalog/provenance.h"
 #include "catalog/replica.h"
-#include "log/kafka_options.h"
-#include "log/local.h"
+#include "log/gateway_options.h"
+#include "log/kind.h"
+#include "log/local/local.h"
 
 #define DEFAULT_TTL_MS (INT64CONST(1000) * 7 * SECS_PER_DAY)
 #define MAX_PREFIX_LEN 200
@@ -80,7 +81,7 @@ check_kafka_settings(const Stream *stream)
 		setting = "replication_factor";
 	else if (JB_ROOT_COUNT(stream->topic_config) > 0)
 		setting = "topic_config";
-	if (setting && (stream->gateway_id == 0 || gateway_by_id(stream->gateway_id)->brokers == NULL))
+	if (setting && !log_kind_by_gateway_id(stream->gateway_id)->has_topic_config)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("%s applies only to a stream on Kafka", setting),
 				errhint("Leave it out, or create the stream with a Kafka gateway."));

@@ -11,7 +11,7 @@
 #include "api/users.h"
 #include "catalog/consumer.h"
 #include "ddl/schema_changes.h"
-#include "log/local.h"
+#include "log/local/local.h"
 
 /* "user" has the columns kind, name and remedy, or is NULL. */
 static void

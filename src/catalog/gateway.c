@@ -8,6 +8,14 @@
 #include "catalog/rights.h"
 #include "catalog/sql.h"
 
+GatewayKind
+gateway_kind_of_address(const char *brokers, const char *conninfo)
+{
+	if ((brokers == NULL) == (conninfo == NULL))
+		return GATEWAY_NONE;
+	return brokers ? GATEWAY_KAFKA : GATEWAY_POSTGRESQL;
+}
+
 static Gateway *
 gateway_from_row(const Row *row)
 {
@@ -24,6 +32,7 @@ gateway_from_row(const Row *row)
 						 .exactly_once = row_bool(row, "exactly_once"),
 						 .options = row_jsonb(row, "options"),
 						 .revision = row_int32(row, "revision")};
+	gateway->kind = gateway_kind_of_address(gateway->brokers, gateway->conninfo);
 	return gateway;
 }
 

@@ -13,17 +13,29 @@
 /* What is shown in place of a secret. */
 #define MASKED_SECRET "********"
 
+/* log/kind.h has the methods and capabilities of each. */
+typedef enum GatewayKind
+{
+	GATEWAY_NONE, /* a stream that stays in this database */
+	GATEWAY_KAFKA,
+	GATEWAY_POSTGRESQL
+} GatewayKind;
+
 typedef struct Gateway
 {
 	int32 id;
 	char *name;
-	char *brokers;	/* exactly one of brokers ... */
-	char *conninfo; /* ... and conninfo is set */
+	GatewayKind kind;
+	char *brokers;	/* the address of GATEWAY_KAFKA, else NULL */
+	char *conninfo; /* the address of GATEWAY_POSTGRESQL, else NULL */
 	char *schema_registry;
 	bool exactly_once;
 	Jsonb *options; /* an object of scalars; holds secrets */
 	int32 revision; /* raised by each edit */
 } Gateway;
+
+/* The kind that a gateway has by its address, or GATEWAY_NONE unless it has exactly one. */
+extern GatewayKind gateway_kind_of_address(const char *brokers, const char *conninfo);
 
 /* The lookups return NULL for what does not exist. */
 extern Gateway *gateway_by_id(int32 id);

@@ -76,7 +76,7 @@ kafka_claim(const Stream *stream, const char *external_name)
 	Gateway *gateway = stream->gateway_id ? gateway_by_id(stream->gateway_id) : NULL;
 	char *claim;
 
-	if (gateway == NULL || gateway->brokers == NULL)
+	if (gateway == NULL || gateway->kind != GATEWAY_KAFKA)
 		return NULL;
 	claim = psprintf("%d:%s", gateway->id, external_name);
 	for (char *dot = strchr(claim, '.'); dot; dot = strchr(dot, '.'))

@@ -15,10 +15,10 @@
 #include "utils/snapmgr.h"
 
 #include "base/settings.h"
-#include "catalog/definition_locks.h"
 #include "catalog/outbox.h"
 #include "copy/chunk.h"
 #include "copy/rows.h"
+#include "definition/locks.h"
 #include "format/options.h"
 #include "ipc/counters.h"
 #include "ipc/shared.h"

@@ -10,7 +10,7 @@
 #include "storage/lock.h"
 #include "utils/rel.h"
 
-#include "format/encoder.h"
+#include "encode/encoder.h"
 
 /* A relation that holds rows: a partition, or the table itself. */
 typedef struct Leaf

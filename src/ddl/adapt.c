@@ -19,7 +19,7 @@
 #include "ddl/follow.h"
 #include "ddl/locks.h"
 #include "ddl/rewrite.h"
-#include "format/filter.h"
+#include "encode/filter.h"
 #include "format/options.h"
 
 typedef struct Fitting

@@ -7,8 +7,8 @@
 
 #include "utils/rel.h"
 
-#include "catalog/definition_history.h"
 #include "ddl/statement.h"
+#include "definition/history.h"
 
 typedef struct TableEvent
 {

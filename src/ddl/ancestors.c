@@ -8,9 +8,9 @@
 #include "nodes/parsenodes.h"
 #include "utils/lsyscache.h"
 
-#include "catalog/definition_history.h"
-#include "catalog/lineage.h"
 #include "ddl/ancestors.h"
+#include "definition/history.h"
+#include "definition/partition_tree.h"
 
 List *
 followed_in_lineage(Oid table)

@@ -31,17 +31,17 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
-#include "catalog/composite.h"
-#include "catalog/definition_locks.h"
-#include "catalog/lineage.h"
 #include "catalog/outbox.h"
-#include "catalog/type_shapes.h"
 #include "ddl/adapt.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/transaction.h"
-#include "format/encoder.h"
+#include "definition/composite.h"
+#include "definition/locks.h"
+#include "definition/partition_tree.h"
+#include "definition/type_shapes.h"
+#include "encode/encoder.h"
 #include "format/options.h"
 
 typedef struct Leaving

@@ -21,9 +21,9 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "catalog/composite.h"
-#include "catalog/lineage.h"
 #include "ddl/dependents.h"
+#include "definition/composite.h"
+#include "definition/partition_tree.h"
 
 typedef struct Walk
 {

@@ -13,12 +13,12 @@
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 
-#include "catalog/type_shapes.h"
 #include "ddl/adapt.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/locks.h"
 #include "ddl/transaction.h"
+#include "definition/type_shapes.h"
 
 #define DROP_TABLE "drop table"
 #define MAX_TRIES 3

@@ -5,8 +5,8 @@
 #ifndef CDC_FOLLOW_H
 #define CDC_FOLLOW_H
 
-#include "catalog/definition_history.h"
 #include "ddl/statement.h"
+#include "definition/history.h"
 
 /*
  * Follows the table from now on, and returns its present version: the baseline,

@@ -25,13 +25,13 @@
 
 #include "base/compat.h"
 #include "base/settings.h"
-#include "catalog/definition_history.h"
 #include "catalog/sql.h"
 #include "ddl/ancestors.h"
 #include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
 #include "ddl/transaction.h"
+#include "definition/history.h"
 
 static ProcessUtility_hook_type run_utility;
 static object_access_hook_type next_access_hook;

@@ -10,10 +10,10 @@
 
 #include "miscadmin.h"
 
-#include "catalog/definition_history.h"
 #include "ddl/ancestors.h"
 #include "ddl/dependents.h"
 #include "ddl/locks.h"
+#include "definition/history.h"
 
 static List *
 sorted_set(List *oids)

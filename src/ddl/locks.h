@@ -5,7 +5,7 @@
 #ifndef CDC_LOCKS_H
 #define CDC_LOCKS_H
 
-#include "catalog/definition_locks.h"
+#include "definition/locks.h"
 
 /* The OIDs of the followed tables whose definitions mention the objects, a list of addresses. */
 extern List *followed_dependents(const List *objects);

@@ -9,8 +9,8 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "catalog/type_shapes.h"
 #include "ddl/noted.h"
+#include "definition/type_shapes.h"
 
 typedef struct NotedObjects
 {

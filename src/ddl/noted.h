@@ -7,8 +7,8 @@
 #ifndef CDC_NOTED_H
 #define CDC_NOTED_H
 
-#include "catalog/definition_history.h"
 #include "ddl/statement.h"
+#include "definition/history.h"
 
 /* A table as it was when the transaction last followed it. */
 typedef struct Look

@@ -12,7 +12,7 @@
 #include "ddl/departure.h"
 #include "ddl/dependents.h"
 #include "ddl/rewrite.h"
-#include "format/filter.h"
+#include "encode/filter.h"
 #include "format/options.h"
 
 /* How a topic has come to differ from its table. */

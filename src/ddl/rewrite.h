@@ -7,7 +7,7 @@
 
 #include "ddl/adapt.h"
 #include "ddl/schema_changes.h"
-#include "format/encoder.h"
+#include "encode/encoder.h"
 
 typedef struct Rewrite
 {

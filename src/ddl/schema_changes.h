@@ -5,7 +5,7 @@
 #ifndef CDC_SCHEMA_CHANGES_H
 #define CDC_SCHEMA_CHANGES_H
 
-#include "catalog/definition_history.h"
+#include "definition/history.h"
 
 #define SCHEMA_CHANGES_TOPIC "schema-changes"
 

@@ -27,13 +27,13 @@
 
 #include "base/compat.h"
 #include "catalog/changelog_draft.h"
-#include "catalog/lineage.h"
 #include "catalog/outbox.h"
-#include "catalog/type_shapes.h"
 #include "ddl/dependents.h"
 #include "ddl/follow.h"
 #include "ddl/locks.h"
 #include "ddl/transaction.h"
+#include "definition/partition_tree.h"
+#include "definition/type_shapes.h"
 
 /* A table that a statement writes to. */
 typedef struct Target

@@ -19,7 +19,6 @@
 
 #include "base/compat.h"
 #include "catalog/changelog_draft.h"
-#include "catalog/lineage.h"
 #include "catalog/outbox.h"
 #include "catalog/topic_state.h"
 #include "decode/capture.h"
@@ -27,6 +26,7 @@
 #include "decode/guard.h"
 #include "decode/held_rows.h"
 #include "decode/wal.h"
+#include "definition/partition_tree.h"
 
 /* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
 typedef struct Outlet

@@ -16,8 +16,8 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 
-#include "catalog/type_shapes.h"
 #include "decode/held_rows.h"
+#include "definition/type_shapes.h"
 
 #define NULL_VALUE (-1)
 

@@ -16,8 +16,8 @@
 #include "utils/syscache.h"
 
 #include "base/compat.h"
-#include "catalog/lineage.h"
 #include "decode/tables.h"
+#include "definition/partition_tree.h"
 
 /* The way from a table's rows to those of itself or of one of its ancestors. */
 typedef struct Link

@@ -7,7 +7,7 @@
 
 #include "replication/reorderbuffer.h"
 
-#include "format/encoder.h"
+#include "encode/encoder.h"
 
 /* One changelog of a table. It lasts until the table's next change of definition. */
 typedef struct Sink

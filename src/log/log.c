@@ -1,6 +1,6 @@
 /*
  * log.c
- *		Picks the implementation of the log interface, and what all of them share.
+ *		What all implementations of the log interface share.
  */
 #include "postgres.h"
 
@@ -13,14 +13,8 @@ log_writer_create(const Gateway *gateway, const char *name)
 {
 	MemoryContext caller = MemoryContextSwitchTo(
 		AllocSetContextCreate(TopMemoryContext, "cdc log writer", ALLOCSET_DEFAULT_SIZES));
-	LogWriter *writer;
+	LogWriter *writer = log_kind(gateway)->create_writer(gateway, name);
 
-	if (gateway == NULL)
-		writer = local_writer_create();
-	else if (gateway->brokers)
-		writer = kafka_writer_create(gateway, name);
-	else
-		writer = remote_writer_create(gateway, name);
 	MemoryContextSwitchTo(caller);
 	return writer;
 }
@@ -40,14 +34,7 @@ log_reader_create(const Gateway *gateway, const Stream *stream, const Topic *top
 	MemoryContext caller = MemoryContextSwitchTo(
 		AllocSetContextCreate(CurrentMemoryContext, "cdc log reader", ALLOCSET_DEFAULT_SIZES));
 	MemoryContextCallback *callback = palloc(sizeof(MemoryContextCallback));
-	LogReader *reader;
-
-	if (gateway == NULL)
-		reader = local_reader_create(topic);
-	else if (gateway->brokers)
-		reader = kafka_reader_create(gateway, topic);
-	else
-		reader = remote_reader_create(gateway, stream, topic);
+	LogReader *reader = log_kind(gateway)->create_reader(gateway, stream, topic);
 
 	callback->func = release_reader;
 	callback->arg = reader;
@@ -74,6 +61,15 @@ log_reader_find_schema(LogReader *reader, List *schemas, int32 id, char **text)
 	}
 	snprintf(reader->error, sizeof(reader->error), "the topic has no Avro schema with id %d", id);
 	return LOG_REFUSED;
+}
+
+void
+describe_expired(char *error, size_t size, int32 partition, int64 offset, int64 floor)
+{
+	snprintf(error, size,
+			 "records at offsets " INT64_FORMAT " to " INT64_FORMAT
+			 " of partition %d expired or were purged before they were read",
+			 offset, floor - 1, partition);
 }
 
 static bool

@@ -20,6 +20,9 @@
 #include "catalog/gateway.h"
 #include "catalog/topic.h"
 
+/* In a database, a batch of one record costs several times the WAL of its share in a larger one. */
+#define LOCAL_WRITE_INTERVAL_MS 10
+
 typedef enum LogStatus
 {
 	LOG_PENDING,

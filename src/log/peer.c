@@ -7,8 +7,8 @@
 #include "miscadmin.h"
 
 #include "catalog/sql.h"
+#include "log/local/serve.h"
 #include "log/peer.h"
-#include "log/serve.h"
 
 typedef struct LocalPeer
 {

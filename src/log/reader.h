@@ -63,4 +63,7 @@ extern LogReader *log_reader_create(const Gateway *gateway, const Stream *stream
 									const Topic *topic);
 extern void log_reader_close(LogReader *reader);
 
+/* The error of a reader that stands before the partition's first offset. */
+extern void describe_expired(char *error, size_t size, int32 partition, int64 offset, int64 floor);
+
 #endif

@@ -11,7 +11,7 @@
 
 #include "catalog/topic_state.h"
 #include "ipc/counters.h"
-#include "log/bucket.h"
+#include "log/local/bucket.h"
 #include "log/log.h"
 #include "publish/parcel.h"
 #include "publish/progress.h"

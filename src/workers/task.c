@@ -9,12 +9,12 @@
 
 #include "utils/memutils.h"
 
-#include "apply/consume.h"
-#include "apply/replica.h"
 #include "base/turn.h"
 #include "catalog/sql.h"
+#include "consume/consume.h"
 #include "copy/copy.h"
-#include "log/upkeep.h"
+#include "log/local/upkeep.h"
+#include "replica/replica.h"
 #include "workers/worker.h"
 
 /* Work often comes in runs, so it pays to stay a little. */

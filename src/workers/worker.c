@@ -18,7 +18,7 @@
 
 #include "base/allocator.h"
 #include "base/compat.h"
-#include "format/encoder.h"
+#include "encode/encoder.h"
 #include "ipc/crashes.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"

@@ -16,7 +16,6 @@ extern PGDLLEXPORT void cdc_capture_main(Datum database);
 extern PGDLLEXPORT void cdc_task_main(Datum database);
 
 extern void launcher_init(void);
-extern void eviction_init(void);
 
 /*
  * Joins the database's state, connects, and runs "body". If that returns, the

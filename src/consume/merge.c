@@ -1,0 +1,616 @@
+/*
+ * merge.c
+ *		Merging a topic's partitions.
+ *
+ * The earliest of the partitions' next events goes first. A partition with no
+ * record at hand may still have an earlier one, so the topic is described
+ * twice: an event that the first description saw is safe once every partition
+ * has been read as far as the second.
+ *
+ * On Kafka that is not enough, since a producer's partitions do not receive its
+ * records in step. Most records may overtake those of other keys. The halves of a
+ * key change wait for each other (key_change.c). Our truncates are on every
+ * partition, and Debezium's may have the others read again (reread.c).
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "miscadmin.h"
+#include "utils/memutils.h"
+
+#include "consume/key_change.h"
+#include "consume/merge.h"
+#include "consume/reread.h"
+#include "log/kind.h"
+
+/* What all partitions may read ahead together, and what one transaction may take. */
+#define READ_AHEAD_BYTES (32 * 1024 * 1024)
+#define TRANSACTION_BYTES (16 * 1024 * 1024)
+
+/* How often a topic is asked whether it has more partitions. */
+#define DESCRIBE_INTERVAL_MS 5000
+
+/* How far a Kafka producer's partitions usually lag behind each other, at most. */
+#define SETTLE_MS 1000
+
+/* How long half of a key change waits before the user is told. */
+#define QUIET_WAIT_MS 5000
+
+struct Merge
+{
+	MemoryContext context;
+	const Consumer *consumer;
+	LogReader *reader;
+	Decoder *decoder;
+	bool has_partition_lag;
+	bool may_be_disordered;
+	Patience patience;
+
+	List *lanes;
+	Lane *by_partition[MAX_PARTITIONS];
+	int partitions; /* of the topic */
+	bool describing;
+	TimestampTz describe_at;
+	TimestampTz settle_at;
+
+	Run run; /* what is left of it, with the current record */
+	bool is_amid_run;
+	Lane *current;
+	Lane *searching;	   /* for where to read again, or NULL */
+	const Lane *lone_half; /* the lane that waits with one, or NULL */
+	TimestampTz report_half_at;
+	Batch incoming;
+	int64 taken_bytes;
+};
+
+/* Kafka's transactions leave gaps too, also in a replica, so there a gap alone proves nothing. */
+static int64
+gap_wait_ms(const Origin *origin, bool has_partition_lag)
+{
+	if (has_partition_lag)
+		return LONGEST_SEND_MS;
+	return origin->stream && origin->stream->compact ? 0 : -1;
+}
+
+Merge *
+merge_create(const Consumer *consumer, const Origin *origin, const ConsumeOptions *options)
+{
+	Merge *merge = palloc0(sizeof(Merge));
+
+	merge->context = CurrentMemoryContext;
+	merge->consumer = consumer;
+	merge->reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
+	merge->decoder = decoder_create(options->format, options->separator);
+	merge->has_partition_lag = log_kind(origin->gateway)->has_partition_lag;
+
+	/* A changelog writes to a topic in PostgreSQL exactly once, and to all partitions at once. */
+	merge->may_be_disordered = merge->has_partition_lag || origin_changelog(origin) == NULL;
+	merge->patience.waits = options->awaits_halves && merge->may_be_disordered;
+	merge->patience.gap_wait_ms = gap_wait_ms(origin, merge->has_partition_lag);
+	merge->patience.since = consumer->patient_since;
+	merge->describing = true;
+	initStringInfo(&merge->incoming);
+	return merge;
+}
+
+static LogStatus refuse(Merge *merge, const char *format, ...) pg_attribute_printf(2, 3);
+
+static LogStatus
+refuse(Merge *merge, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	vsnprintf(merge->reader->error, sizeof(merge->reader->error), format, args);
+	va_end(args);
+	return LOG_REFUSED;
+}
+
+static LogStatus
+add_lane(Merge *merge, int32 partition, LogExtent extent)
+{
+	Cursor cursor = consumer_cursor(merge->consumer, partition, extent.first_offset);
+	MemoryContext caller;
+	Lane *lane;
+
+	if (cursor.next_offset > extent.next_offset)
+		return refuse(
+			merge,
+			"partition %d ends at offset %lld, but was read up to %lld: the topic was replaced; see cdc.consumer_reset()",
+			partition, (long long) extent.next_offset, (long long) cursor.next_offset);
+
+	caller = MemoryContextSwitchTo(merge->context);
+	lane = lane_create(merge->reader, merge->decoder, partition, cursor);
+
+	/* Has the earliest offset stored, or it would move on with the records that expire. */
+	if (cursor.moved_at == 0 && merge->consumer->start == START_EARLIEST)
+		lane->committed.next_offset = -1;
+	merge->lanes = lappend(merge->lanes, lane);
+	merge->by_partition[partition] = lane;
+	MemoryContextSwitchTo(caller);
+	return LOG_OK;
+}
+
+static void
+settle_lanes(Merge *merge)
+{
+	TimestampTz now = GetCurrentTimestamp();
+	ListCell *cell;
+
+	if (now < merge->settle_at)
+		return;
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+
+		lane->settled_end = lane->settling_end;
+		lane->settling_end = lane->end;
+	}
+	merge->settle_at = TimestampTzPlusMilliseconds(now, SETTLE_MS);
+}
+
+static LogStatus
+describe(Merge *merge, Waiter *waiter)
+{
+	LogExtent *extents;
+	int partitions;
+	LogStatus status =
+		merge->reader->methods->describe(merge->reader, waiter, &extents, &partitions);
+
+	if (status != LOG_OK)
+		return status;
+	if (partitions > MAX_PARTITIONS)
+		return refuse(merge, "the topic has more than %d partitions", MAX_PARTITIONS);
+	if (merge->consumer->partitions && llast_int(merge->consumer->partitions) >= partitions)
+		return refuse(merge, "the topic has no partition %d",
+					  llast_int(merge->consumer->partitions));
+
+	for (int32 i = 0; i < partitions && status == LOG_OK; i++)
+	{
+		if (i >= merge->partitions && consumer_reads(merge->consumer, i))
+			status = add_lane(merge, i, extents[i]);
+		if (merge->by_partition[i])
+		{
+			merge->by_partition[i]->seen_end = merge->by_partition[i]->end;
+			merge->by_partition[i]->end = extents[i].next_offset;
+			merge->by_partition[i]->start = extents[i].first_offset;
+		}
+	}
+	settle_lanes(merge);
+	merge->partitions = Max(merge->partitions, partitions);
+	merge->describing = false;
+	merge->describe_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DESCRIBE_INTERVAL_MS);
+	return status;
+}
+
+static LogStatus
+fetch(Merge *merge, Waiter *waiter)
+{
+	int share = READ_AHEAD_BYTES / Max(list_length(merge->lanes), 1);
+	int32 partition;
+	int64 next_offset;
+	LogStatus status;
+	Lane *lane;
+
+	resetStringInfo(&merge->incoming);
+	status = merge->reader->methods->read(merge->reader, waiter, &merge->incoming, &partition,
+										  &next_offset);
+	if (status != LOG_OK)
+		return status;
+
+	lane = merge->by_partition[partition];
+	appendBinaryStringInfoNT(&lane->records, merge->incoming.data, merge->incoming.len);
+	lane->decoded = false; /* the records may have moved */
+	lane->fetched = next_offset;
+	if (lane->records.len - lane->place > share)
+		lane_hold(lane, true);
+	return LOG_OK;
+}
+
+static LogStatus
+decode_head(Merge *merge, Lane *lane, Waiter *waiter)
+{
+	LogStatus status = lane_load_schemas(lane, lane_head(lane), waiter);
+
+	if (status != LOG_OK)
+		return status;
+	merge->current = lane;
+	lane_decode_head(lane);
+	merge->current = NULL;
+	return LOG_OK;
+}
+
+/* Another producer's records are timed as they are sent. The halves of its key change tie. */
+static bool
+goes_before(const Lane *a, const Lane *b)
+{
+	int by_position = position_cmp(a->order.position, b->order.position);
+
+	if ((a->order.position.epoch == 0 || b->order.position.epoch == 0) &&
+		lane_head(a)->timestamp != lane_head(b)->timestamp)
+		return lane_head(a)->timestamp < lane_head(b)->timestamp;
+	return by_position != 0 ? by_position < 0 : a->event.op == 'd';
+}
+
+/* A stream table shows all that Debezium has sent. */
+static bool
+is_repeat(const Merge *merge, const Lane *lane)
+{
+	return merge->may_be_disordered &&
+		   (lane->order.position.epoch != 0 || !merge->consumer->stream_table) &&
+		   lane_has_repeat(lane, merge->patience.truncated, merge->is_amid_run);
+}
+
+/* What the partitions have at hand. */
+typedef struct Survey
+{
+	Lane *earliest;
+	bool some_empty;
+	bool some_behind; /* an empty one is known to have more */
+} Survey;
+
+/* One that was sent again is timed after records that follow it. Taking those would undo a
+ * rereading. */
+static void
+put_truncates_first(const Merge *merge, Survey *survey)
+{
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+
+		if (!lane_is_empty(lane) && lane->event.op == 't' &&
+			order_survives(survey->earliest->order, lane->order))
+			survey->earliest = lane;
+	}
+}
+
+static LogStatus
+survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
+{
+	bool has_truncate = false;
+	ListCell *cell;
+
+	*survey = (Survey){0};
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+		LogStatus status;
+
+		if (lane_is_empty(lane))
+		{
+			lane_hold(lane, false);
+			survey->some_empty = true;
+			survey->some_behind |= lane->fetched < lane->end;
+		}
+		else if (!lane->decoded && (status = decode_head(merge, lane, waiter)) != LOG_OK)
+			return status;
+		else if (survey->earliest == NULL || goes_before(lane, survey->earliest))
+			survey->earliest = lane;
+		if (!lane_is_empty(lane) && lane->event.op == 't')
+			has_truncate = true;
+	}
+	if (has_truncate)
+		put_truncates_first(merge, survey);
+	return LOG_OK;
+}
+
+/* Spares most of Debezium's truncates a rereading, and unique constraints a false alarm. */
+static bool
+must_settle(const Merge *merge, const Lane *lane)
+{
+	return merge->has_partition_lag && lane_head(lane)->offset >= lane->settled_end &&
+		   lane->event.op != 0 && lane->order.position.epoch == 0;
+}
+
+static LogStatus
+settle(Merge *merge, Waiter *waiter)
+{
+	merge->describing = GetCurrentTimestamp() >= merge->settle_at;
+	if (merge->describing)
+		return LOG_OK;
+	waiter_wake_at(waiter, merge->settle_at);
+	return LOG_PENDING;
+}
+
+/* Takes a truncate, once the lanes that have overtaken it have gone back. */
+static LogStatus
+plan_truncate(Merge *merge, Lane *truncating, Waiter *waiter)
+{
+	RecordOrder truncate = truncating->order;
+	ListCell *cell;
+
+	if (order_is_debeziums(truncate) && merge->may_be_disordered &&
+		!merge->consumer->stream_table && !order_is_truncated(truncate, merge->patience.truncated))
+	{
+		foreach (cell, merge->lanes)
+		{
+			Lane *lane = lfirst(cell);
+
+			if (lane == truncating || !order_survives(lane->latest, truncate))
+				continue;
+			if (merge->taken_bytes == 0)
+			{
+				reread_begin(lane, truncate);
+				merge->lone_half = NULL;
+				merge->searching = lane;
+				return LOG_OK;
+			}
+
+			/* What was taken must be committed first. */
+			waiter_wake_in(waiter, 0);
+			return LOG_PENDING;
+		}
+	}
+	merge->run = run_of_head(truncating);
+	return LOG_OK;
+}
+
+static LogStatus
+go_on_searching(Merge *merge, Waiter *waiter)
+{
+	LogStatus status = reread_search(merge->searching, waiter);
+
+	if (status != LOG_OK)
+		return status;
+	if (lane_is_searching(merge->searching))
+		return fetch(merge, waiter);
+	merge->searching = NULL;
+	return LOG_OK;
+}
+
+static LogStatus
+plan_key_change(Merge *merge, Lane *lane, Waiter *waiter)
+{
+	Run run;
+	LogStatus status = key_change_plan(merge->lanes, lane, &merge->patience, waiter, &run);
+
+	if (status != LOG_OK)
+		return status;
+	if (run.lane == NULL)
+	{
+		if (merge->lone_half == NULL)
+			merge->report_half_at =
+				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), QUIET_WAIT_MS);
+		merge->lone_half = lane;
+		return fetch(merge, waiter);
+	}
+
+	if (run.count == 1 && run.then == NULL && run.lane->event.op == 't')
+		return plan_truncate(merge, run.lane, waiter);
+
+	/* A half that goes alone may yet have the other behind it, if its lane is not read out. */
+	if (run.then == NULL && lane_head(run.lane)->offset >= run.lane->seen_end)
+		merge->describing = true;
+	else
+		merge->run = run;
+	return LOG_OK;
+}
+
+/* One step towards a run of records to take. */
+static LogStatus
+seek_run(Merge *merge, Waiter *waiter, bool *idle)
+{
+	Survey survey;
+	LogStatus status = merge->describing ? describe(merge, waiter) : LOG_OK;
+	Lane *lane;
+
+	if (status == LOG_OK && merge->searching)
+		return go_on_searching(merge, waiter);
+	if (status != LOG_OK || (status = survey_lanes(merge, waiter, &survey)) != LOG_OK)
+		return status;
+
+	lane = survey.earliest;
+	if (lane == NULL || survey.some_behind)
+	{
+		*idle = !survey.some_behind;
+		return fetch(merge, waiter);
+	}
+	if (survey.some_empty && lane_head(lane)->offset >= lane->seen_end)
+		merge->describing = true;
+	else if (survey.some_empty && must_settle(merge, lane))
+		return settle(merge, waiter);
+	else if (lane->event.op == 't')
+		return plan_truncate(merge, lane, waiter);
+	else if (lane_has_half(lane))
+		return plan_key_change(merge, lane, waiter);
+	else
+		merge->run = run_of_head(lane);
+	return LOG_OK;
+}
+
+/* Makes the run's next record the current one. */
+static LogStatus
+step_in_run(Merge *merge, Waiter *waiter)
+{
+	Lane *lane = merge->run.lane;
+	LogStatus status = lane->decoded ? LOG_OK : decode_head(merge, lane, waiter);
+
+	if (status == LOG_OK)
+		merge->current = lane;
+	merge->lone_half = NULL;
+	return status;
+}
+
+static MergeStatus
+pause_merge(const Merge *merge, Waiter *waiter, bool idle)
+{
+	TimestampTz now = GetCurrentTimestamp();
+
+	if (idle)
+	{
+		waiter_wake_at(waiter, merge->describe_at);
+		return MERGE_IDLE;
+	}
+	waiter_wake_at(waiter, TimestampTzPlusMilliseconds(now, DESCRIBE_INTERVAL_MS));
+	if (merge->lone_half == NULL)
+		return MERGE_PENDING;
+	if (now >= merge->report_half_at)
+		return MERGE_HALF;
+	waiter_wake_at(waiter, merge->report_half_at);
+	return MERGE_PENDING;
+}
+
+MergeStatus
+merge_peek(Merge *merge, const RecordOrder *truncated, Waiter *waiter, const Event **event,
+		   RecordOrder *order)
+{
+	merge->patience.truncated = *truncated;
+	while (merge->current == NULL)
+	{
+		bool idle = false;
+		LogStatus status =
+			merge->run.lane ? step_in_run(merge, waiter) : seek_run(merge, waiter, &idle);
+
+		CHECK_FOR_INTERRUPTS();
+		if (status == LOG_PENDING)
+			return pause_merge(merge, waiter, idle);
+		if (status != LOG_OK)
+			return status == LOG_REFUSED ? MERGE_REFUSED : MERGE_UNAVAILABLE;
+	}
+	*event = merge->run.is_void || is_repeat(merge, merge->current) ? NULL : &merge->current->event;
+	*order = merge->current->order;
+	return MERGE_EVENT;
+}
+
+/* The second half of a change shares the LSN of Debezium's first, and may yet come. */
+static Taking
+taking_of(const Merge *merge, const Lane *lane)
+{
+	if (is_repeat(merge, lane))
+		return TAKEN_AS_REPEAT;
+	if (merge->run.then == NULL && order_is_debeziums(lane->order) &&
+		is_first_half(lane_head(lane)))
+		return TAKEN_FOR_NOW;
+	return merge->run.is_void ? TAKEN_FOR_NOW : TAKEN_AS_NEWS;
+}
+
+void
+merge_advance(Merge *merge)
+{
+	Lane *lane = merge->current;
+	Run *run = &merge->run;
+
+	merge->taken_bytes += lane_head(lane)->size;
+	lane_take(lane, taking_of(merge, lane));
+	merge->current = NULL;
+	merge->is_amid_run = --run->count > 0 || run->then != NULL;
+	if (run->count == 0)
+		*run = run_of_head(run->then);
+}
+
+bool
+merge_is_amid_key_change(const Merge *merge)
+{
+	return merge->is_amid_run;
+}
+
+const Record *
+merge_current(const Merge *merge)
+{
+	return merge->current ? lane_head(merge->current) : NULL;
+}
+
+const Record *
+merge_lone_half(const Merge *merge)
+{
+	return lane_head(merge->lone_half);
+}
+
+const char *
+merge_error(const Merge *merge)
+{
+	return merge->reader->error;
+}
+
+int
+merge_partitions(const Merge *merge)
+{
+	return list_length(merge->lanes);
+}
+
+uint64
+merge_progress(const Merge *merge)
+{
+	uint64 hash = 0;
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+		hash = hash_combine64(hash, ((const Lane *) lfirst(cell))->committed.next_offset);
+	return hash;
+}
+
+bool
+merge_is_full(const Merge *merge)
+{
+	return merge->taken_bytes >= TRANSACTION_BYTES;
+}
+
+void
+merge_store(const Merge *merge)
+{
+	CursorName name = consumer_cursors(merge->consumer);
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+	{
+		const Lane *lane = lfirst(cell);
+		Cursor cursor = lane_cursor(lane);
+
+		if (cursor.next_offset == lane->committed.next_offset)
+			continue;
+		cursor.moved_at = GetCurrentTimestamp();
+		cursor_adopt(&name, lane->partition, cursor);
+	}
+}
+
+/* Gives back what a large record or a backlog took. */
+static void
+shrink(Batch *batch)
+{
+	if (batch->maxlen > 4 * BATCH_BYTES && batch->len < batch->maxlen / 1024)
+	{
+		batch->maxlen = Max(batch->len + 1, BATCH_BYTES);
+		batch->data = repalloc(batch->data, batch->maxlen);
+	}
+}
+
+void
+merge_commit(Merge *merge)
+{
+	bool idle = merge->taken_bytes == 0;
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+	{
+		Lane *lane = lfirst(cell);
+
+		lane->committed = lane_cursor(lane);
+		lane_drop_taken(lane);
+		if (idle)
+			shrink(&lane->records);
+	}
+	if (idle)
+	{
+		resetStringInfo(&merge->incoming);
+		shrink(&merge->incoming);
+	}
+	merge_rewind(merge);
+	if (GetCurrentTimestamp() >= merge->describe_at)
+		merge->describing = true;
+}
+
+void
+merge_rewind(Merge *merge)
+{
+	ListCell *cell;
+
+	foreach (cell, merge->lanes)
+		lane_rewind(lfirst(cell));
+	merge->run = (Run){0};
+	merge->is_amid_run = false;
+	merge->current = NULL;
+	merge->taken_bytes = 0;
+	decoder_trim(merge->decoder);
+}

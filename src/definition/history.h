@@ -1,0 +1,94 @@
+/*
+ * history.h
+ *		The tables that are followed, and the versions of their definitions.
+ */
+#ifndef CDC_DEFINITION_HISTORY_H
+#define CDC_DEFINITION_HISTORY_H
+
+#include "datatype/timestamp.h"
+
+#include "catalog/changelog.h"
+#include "definition/definition.h"
+
+typedef struct FollowedTable
+{
+	int32 id;
+	Oid source; /* InvalidOid once it is dropped */
+	Oid owner;	/* only once it is dropped */
+} FollowedTable;
+
+typedef struct TableVersion
+{
+	int32 version; /* from 1 */
+	TimestampTz changed_at;
+	char *changed_by;
+	char *change;
+	TableDefinition *definition;
+	int32 columns_from; /* the version that gave the columns these names: it, or one it builds on */
+} TableVersion;
+
+/*
+ * Transactions add versions side by side, so a table has several newest ones.
+ * Each is 0 if there is none. A commit leaves its own above all committed ones.
+ */
+typedef struct VersionHeads
+{
+	int32 own;		 /* of this transaction */
+	int32 committed; /* by another */
+	int32 taken;	 /* by anyone who has not rolled back */
+	bool any_open;	 /* another transaction has added one of those looked at, and is still open */
+} VersionHeads;
+
+/*
+ * These two are asked about everybody's DDL, so they run no query and keep no
+ * lock. They say no where the extension is not installed.
+ */
+extern bool any_table_is_followed(void);
+extern bool table_is_followed(Oid source);
+
+extern List *followed_tables_all(void);
+extern FollowedTable *followed_table_by_id(int32 id);
+extern FollowedTable *followed_table_by_source(Oid source);
+
+/* Those that have had the name, in order of id. */
+extern List *followed_tables_named(const char *schema, const char *name);
+
+/* The schemas in which a followed table has had the name. */
+extern List *schemas_with_followed_name(const char *name);
+
+/* The followed table that a changelog reads or read, or NULL. */
+extern FollowedTable *followed_table_of_changelog(const Changelog *changelog);
+
+extern FollowedTable *followed_table_insert(Oid source);
+extern void followed_table_set_dropped(const FollowedTable *table, Oid owner);
+extern void followed_table_delete(const FollowedTable *table);
+
+/* With 0 the newest. NULL if there is none, as halfway through a restore. */
+extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
+
+/* An own version below the committed one is found only down to "own_from", unless that is 0. */
+extern VersionHeads table_version_heads(const FollowedTable *table, int32 own_from);
+
+/* The numbers of the first, the newest, and those between that differ in a column. In order. */
+extern List *table_versions_of_columns(const FollowedTable *table);
+
+/* Whether each has the one that came before it. A number that was rolled back may be missing. */
+extern bool table_versions_are_complete(const FollowedTable *table);
+
+/* "base" is the version that it builds on, or NULL. The caller has locked the versions. */
+extern TableVersion *table_version_add(const FollowedTable *table, const TableVersion *base,
+									   const char *change, TableDefinition *definition);
+
+/* What is wrong with the catalog's own tables, or NULL. Names no user's table. */
+extern const char *definition_catalog_fault(void);
+
+/* CREATE INDEX for each index of those tables but their primary keys. */
+extern const char *definition_catalog_indexes(void);
+
+/*
+ * The changelog's stored remarks, and one more if another table now has a name
+ * that its table gave up during this epoch. NULL if there is neither.
+ */
+extern char *changelog_remarks(const Changelog *changelog);
+
+#endif

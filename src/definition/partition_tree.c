@@ -1,0 +1,60 @@
+/*
+ * partition_tree.c
+ *		The partitioned tables that a table is part of, and its own partitions.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/stratnum.h"
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+
+#include "definition/partition_tree.h"
+
+/* Unlike get_partition_parent(), raises no error if it was detached just now. */
+static Oid
+parent_of(Oid partition)
+{
+	Relation inherits = table_open(InheritsRelationId, AccessShareLock);
+	Oid parent = InvalidOid;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_inherits_inhrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(partition));
+	scan = systable_beginscan(inherits, InheritsRelidSeqnoIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	if (HeapTupleIsValid(tuple))
+		parent = ((Form_pg_inherits) GETSTRUCT(tuple))->inhparent;
+	systable_endscan(scan);
+	table_close(inherits, AccessShareLock);
+	return parent;
+}
+
+List *
+partition_lineage(Oid table)
+{
+	List *lineage = NIL;
+
+	for (; OidIsValid(table); table = get_rel_relispartition(table) ? parent_of(table) : InvalidOid)
+		lineage = lappend_oid(lineage, table);
+	return lineage;
+}
+
+List *
+partition_tree(Oid table)
+{
+	List *tree = list_make1_oid(table);
+
+	/* Without locks, and with those whose concurrent detach is unfinished. */
+	for (int i = 0; i < list_length(tree); i++)
+		if (get_rel_relkind(list_nth_oid(tree, i)) == RELKIND_PARTITIONED_TABLE)
+			tree = list_concat(tree, find_inheritance_children_extended(list_nth_oid(tree, i),
+																		false, NoLock, NULL, NULL));
+	return tree;
+}

@@ -1,0 +1,273 @@
+/*
+ * change.c
+ *		Which events a change gives, by the filter, the options and its keys.
+ */
+#include "postgres.h"
+
+#include "encode/encoder_internal.h"
+#include "encode/tenancy.h"
+
+/* Marks, in ErrorData.constraint_name, an error that the filter raised. */
+#define FILTER_MARK "filter"
+
+typedef struct Encoding
+{
+	Encoder *encoder;
+	const Change *change;
+	Batch *out;
+	RowView before;
+	RowView after;
+	int events;
+	bool in_filter;
+} Encoding;
+
+/* Notes where an error came from, for encoder_describe_error(). */
+static void
+note_error_source(void *arg)
+{
+	if (((Encoding *) arg)->in_filter)
+		err_generic_string(PG_DIAG_CONSTRAINT_NAME, FILTER_MARK);
+	else if (column_in_hand != NULL)
+		err_generic_string(PG_DIAG_COLUMN_NAME, column_in_hand);
+}
+
+char *
+encoder_describe_error(const ErrorData *error)
+{
+	/* The message before its arguments, which may be row data, were filled in. */
+	const char *pattern = error->message_id ? error->message_id : "";
+	int len = (int) strcspn(pattern, "%:");
+	const char *subject = "could not encode a row";
+
+	if (error->sqlerrcode == ERRCODE_CDC_UNENCODABLE)
+		return psprintf("%s. %s", error->message, error->hint);
+
+	if (error->constraint_name && strcmp(error->constraint_name, FILTER_MARK) == 0)
+		subject = "could not evaluate the filter";
+	else if (error->column_name)
+		subject = psprintf("could not encode column \"%s\"", error->column_name);
+	return psprintf("%s: %.*s%s (SQLSTATE %s)", subject, len, pattern, pattern[len] ? "..." : "",
+					unpack_sql_state(error->sqlerrcode));
+}
+
+static void
+emit(Encoding *encoding, Event event)
+{
+	encoding->events +=
+		emit_event(encoding->encoder, encoding->change, &event, encoding->events, encoding->out);
+}
+
+/* Whether the old values of these columns are known: logged, or else unchanged. */
+static bool
+identity_covers(const Change *change, const Bitmapset *columns)
+{
+	return change->identity_is_full || bms_is_subset(columns, change->identity);
+}
+
+static void
+refuse_unlogged_filter(const Encoder *encoder)
+{
+	ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
+			errmsg("the filter reads a column that the replica identity of table \"%s\" does not "
+				   "log",
+				   encoder->table_name),
+			errhint("Set REPLICA IDENTITY FULL on the table and its partitions, then call "
+					"cdc.changelog_resync()."));
+}
+
+static bool
+passes(Encoding *encoding, const RowView *row)
+{
+	Encoder *encoder = encoding->encoder;
+	const Bitmapset *columns;
+	bool result;
+
+	if (encoder->filter == NULL)
+		return true;
+
+	columns = filter_column_numbers(encoder->filter);
+	for (int number = 0; (number = bms_next_member(columns, number)) > 0;)
+		if (row->image == NULL || (!row->is_copied && bms_is_member(number, encoder->toastable) &&
+								   is_unchanged_toast(row->image, (AttrNumber) number)))
+			refuse_unlogged_filter(encoder);
+
+	encoding->in_filter = true;
+	result = filter_passes(encoder->filter, row->image);
+	encoding->in_filter = false;
+	return result;
+}
+
+/* For updates and deletes. False if the filter cannot be applied and neither is wanted. */
+static bool
+check_filter_is_logged(const Encoding *encoding)
+{
+	const Encoder *encoder = encoding->encoder;
+
+	if (encoder->filter == NULL ||
+		identity_covers(encoding->change, filter_column_numbers(encoder->filter)))
+		return true;
+	if (!operation_is_skipped(encoder->options, 'u') ||
+		!operation_is_skipped(encoder->options, 'd'))
+		refuse_unlogged_filter(encoder);
+	return false;
+}
+
+/* Telling rows with the same key apart takes the whole old row. */
+static bool
+tracks_tenants(const Encoding *encoding)
+{
+	return encoding->encoder->layout->key.is_deferrable && encoding->change->identity_is_full &&
+		   encoding->change->op != 'r';
+}
+
+static Tenant
+tenant_of(const Encoder *encoder, const RowView *row)
+{
+	const Layout *layout = encoder->layout;
+	uint64 key = row_hash(layout->key_columns, layout->syntax, row, encoder->topic_id);
+
+	return (Tenant){encoder->topic_id, encoder->table_version, key,
+					row_hash(layout->columns, layout->syntax, row, key)};
+}
+
+static void
+create_row(Encoding *encoding, char op, const RowView *other)
+{
+	if (tracks_tenants(encoding))
+		tenant_arrives(encoding->change->source, tenant_of(encoding->encoder, &encoding->after));
+	emit(encoding, (Event){op, NULL, &encoding->after, other});
+}
+
+/* Returns false if the key must stay, because another row has taken it. */
+static bool
+delete_row(Encoding *encoding, const RowView *other)
+{
+	const RowView *before = encoding->before.image ? &encoding->before : NULL;
+
+	if (before && tracks_tenants(encoding) &&
+		tenant_leaves(encoding->change->source, tenant_of(encoding->encoder, before)))
+		return false;
+	emit(encoding, (Event){'d', before, NULL, other});
+	return true;
+}
+
+/* Takes the new row's unchanged TOAST values from the old row, as far as that has them. */
+static void
+complete_new_row(Encoding *encoding)
+{
+	Encoder *encoder = encoding->encoder;
+	const RowImage *after = encoding->after.image;
+	const RowView *before = &encoding->before;
+
+	for (int number = 0; (number = bms_next_member(encoder->toastable, number)) > 0;)
+	{
+		if (!is_unchanged_toast(after, (AttrNumber) number) || before->image->nulls[number - 1] ||
+			(before->logged && !bms_is_member(number, before->logged)))
+			continue;
+		if (encoding->after.image == after)
+		{
+			memcpy(encoder->completed.values, after->values, encoder->natts * sizeof(Datum));
+			encoder->completed.nulls = after->nulls;
+			encoding->after.image = &encoder->completed;
+		}
+		encoder->completed.values[number - 1] = before->image->values[number - 1];
+	}
+}
+
+/* Whether the update is known to leave these columns as they were, or to alter them. */
+static bool
+can_compare(const Encoding *encoding, const List *columns)
+{
+	return row_has_columns(&encoding->before, columns) &&
+		   row_has_columns(&encoding->after, columns);
+}
+
+static bool
+stay_alike(const Encoding *encoding, const List *columns)
+{
+	return rows_look_alike(columns, encoding->encoder->layout->syntax, &encoding->before,
+						   &encoding->after);
+}
+
+/* For a row that is inside the filter before and after. */
+static void
+update_row(Encoding *encoding)
+{
+	Encoder *encoder = encoding->encoder;
+	const Layout *layout = encoder->layout;
+	const RowView *before = encoding->before.image ? &encoding->before : NULL;
+
+	if (can_compare(encoding, layout->key_columns) && !stay_alike(encoding, layout->key_columns))
+	{
+		create_row(encoding, 'c', delete_row(encoding, &encoding->after) ? before : NULL);
+		return;
+	}
+	if (encoder->options->skip_unchanged && can_compare(encoding, layout->columns) &&
+		stay_alike(encoding, layout->columns))
+		return;
+
+	if (before && tracks_tenants(encoding))
+		tenant_changes(encoding->change->source, tenant_of(encoder, before),
+					   tenant_of(encoder, &encoding->after));
+	emit(encoding, (Event){'u', before, &encoding->after, NULL});
+}
+
+static void
+encode_update(Encoding *encoding)
+{
+	bool has_before = encoding->before.image != NULL;
+	bool is_inside;
+	bool was_inside;
+
+	if (has_before)
+		complete_new_row(encoding);
+
+	/* With no old row, the identity's columns did not change, and so nor did the filter's. */
+	is_inside = passes(encoding, &encoding->after);
+	was_inside = has_before ? passes(encoding, &encoding->before) : is_inside;
+
+	if (was_inside && is_inside)
+		update_row(encoding);
+	else if (was_inside)
+		delete_row(encoding, NULL);
+	else if (is_inside)
+		create_row(encoding, 'c', NULL);
+}
+
+int
+encoder_encode(Encoder *encoder, const Change *change, Batch *out)
+{
+	Encoding encoding = {
+		.encoder = encoder,
+		.change = change,
+		.out = out,
+		.before = {change->before, change->identity_is_full ? NULL : change->identity, false},
+		.after = {change->after, NULL, change->op == 'r'},
+	};
+	ErrorContextCallback callback = {error_context_stack, note_error_source, &encoding};
+
+	column_in_hand = NULL;
+	error_context_stack = &callback;
+	switch (change->op)
+	{
+		case 'u':
+			if (check_filter_is_logged(&encoding))
+				encode_update(&encoding);
+			break;
+		case 'd':
+			if (check_filter_is_logged(&encoding) && passes(&encoding, &encoding.before))
+				delete_row(&encoding, NULL);
+			break;
+		case 't':
+			if (encoder->layout->key.is_deferrable)
+				all_tenants_leave(change->source, encoder->topic_id);
+			emit(&encoding, (Event){'t', NULL, NULL, NULL});
+			break;
+		default:
+			if (passes(&encoding, &encoding.after))
+				create_row(&encoding, change->op, NULL);
+			break;
+	}
+	error_context_stack = callback.previous;
+	return encoding.events;
+}

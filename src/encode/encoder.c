@@ -1,0 +1,160 @@
+/*
+ * encoder.c
+ *		Making an Encoder, and what can be asked of one.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/guc.h"
+
+#include "encode/encoder_internal.h"
+
+#define CONTEXT_HEADER(name) "__debezium.context." name
+
+/* Every setting that reading a filter or writing a text form looks at. */
+static const char *const pinned_settings[][2] = {
+	{"search_path", "pg_catalog, pg_temp"},
+	{"DateStyle", "ISO, MDY"},
+	{"IntervalStyle", "postgres"},
+	{"TimeZone", "UTC"},
+	{"extra_float_digits", "1"},
+	{"bytea_output", "hex"},
+	{"lc_monetary", "C"},
+	{"quote_all_identifiers", "off"},
+	{"standard_conforming_strings", "on"},
+	{"array_nulls", "on"},
+	{"transform_null_equals", "off"},
+};
+
+int
+encoder_pin_settings(bool for_session)
+{
+	int level = for_session ? 0 : NewGUCNestLevel();
+
+	/* An override survives both a reload and the abort of a transaction. */
+	for (size_t i = 0; i < lengthof(pinned_settings); i++)
+		set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_SUSET,
+						  for_session ? PGC_S_OVERRIDE : PGC_S_SESSION,
+						  for_session ? GUC_ACTION_SET : GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+static void
+prepare_frames(Encoder *encoder, const char *topic)
+{
+	const Layout *layout = encoder->layout;
+	ConnectSchema *value = columns_schema(layout->columns, topic, "Value");
+
+	if (layout->key.count > 0)
+		encoder->key_frame =
+			framing_create(encoder->options, columns_schema(layout->key_columns, topic, "Key"));
+	if (encoder->options->has_envelope)
+		value = envelope_schema(topic, value);
+	encoder->value_frame = framing_create(encoder->options, value);
+}
+
+/* Debezium draws its run's UUID at each start. Ours is the epoch, so that a replay is the same. */
+static Fragment
+context_headers(const Changelog *changelog, const char *server_name)
+{
+	const char *const headers[][2] = {
+		{CONTEXT_HEADER("connectorLogicalName"), utf8_copy(server_name)},
+		{CONTEXT_HEADER("taskId"), "0"},
+		{CONTEXT_HEADER("connectorName"), "postgresql"},
+		{CONTEXT_HEADER("runId"), psprintf("%08x-0000-8000-8000-%012llx", changelog->topic_id,
+										   (unsigned long long) changelog->epoch)},
+	};
+	Batch *batch = makeStringInfo();
+	int start = record_begin(batch);
+	const Record *record;
+
+	for (size_t i = 0; i < lengthof(headers); i++)
+		record_add_header(batch, start, headers[i][0], (int) strlen(headers[i][0]), headers[i][1],
+						  (int) strlen(headers[i][1]));
+	record = record_end(batch, start);
+	return (Fragment){record_headers(record), record->headers_len};
+}
+
+static void
+prepare_completion(Encoder *encoder, TupleDesc desc)
+{
+	encoder->natts = desc->natts;
+	encoder->completed.values = palloc(sizeof(Datum) * desc->natts);
+	for (int i = 0; i < desc->natts; i++)
+		if (TupleDescAttr(desc, i)->attlen == -1 && column_is_stored(TupleDescAttr(desc, i)))
+			encoder->toastable = bms_add_member(encoder->toastable, i + 1);
+}
+
+Encoder *
+encoder_create(Relation table, const Changelog *changelog)
+{
+	int guc_level = encoder_pin_settings(false);
+	Encoder *encoder = palloc0(sizeof(Encoder));
+	const Layout *layout = layout_create(table, changelog);
+	const ChangelogOptions *options = layout->options;
+	const char *server_name = changelog->server_name ? changelog->server_name : "";
+
+	encoder->layout = layout;
+	encoder->options = options;
+	encoder->table_name = pstrdup(RelationGetRelationName(table));
+	encoder->topic_id = changelog->topic_id;
+	encoder->table_version = changelog->table_version;
+	encoder->compact = changelog->compact;
+	prepare_completion(encoder, RelationGetDescr(table));
+
+	if (changelog->filter && changelog->filter[0] != '\0')
+		encoder->filter = filter_compile(changelog->filter, table);
+	if (options->has_schemas)
+		prepare_frames(encoder, changelog->external_name);
+	if (options->has_envelope)
+		encoder->envelope = envelope_create(table, server_name, layout->syntax,
+											options->provide_transaction_metadata);
+	if (options->context_headers)
+		encoder->context_headers = context_headers(changelog, server_name);
+
+	AtEOXact_GUC(true, guc_level);
+	return encoder;
+}
+
+void
+encoder_append_schemas(const Encoder *encoder, Batch *out)
+{
+	framing_append_schema(&encoder->key_frame, true, out);
+	framing_append_schema(&encoder->value_frame, false, out);
+}
+
+int64
+encoder_key_signature(const Encoder *encoder)
+{
+	const Layout *layout = encoder->layout;
+	Sink sink = sink_create(SYNTAX_JSON);
+	Fragment description;
+	const ListCell *cell;
+
+	put_frame_begin(sink, &encoder->key_frame);
+	foreach (cell, layout->key_columns)
+	{
+		const LayoutColumn *column = lfirst(cell);
+
+		if (layout->syntax != SYNTAX_CSV)
+			put_fragment(sink, column->label);
+		for (const Codec *codec = column->codec; codec != NULL; codec = codec->inner)
+			appendStringInfo(sink.out, "%s %d;", codec->form, codec->scale);
+	}
+	description = sink_finish(sink);
+	return (int64) hash_bytes_extended((const unsigned char *) description.data, description.len,
+									   0);
+}
+
+int
+encoder_key_columns(const Encoder *encoder, const AttrNumber **columns)
+{
+	*columns = encoder->layout->key.numbers;
+	return encoder->layout->key.count;
+}
+
+bool
+encoder_carries_truncates(const Encoder *encoder)
+{
+	return encoder->options->has_envelope;
+}

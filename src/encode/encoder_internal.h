@@ -1,0 +1,47 @@
+/*
+ * encoder_internal.h
+ *		The Encoder, for the files that make, check and run it.
+ */
+#ifndef CDC_ENCODER_INTERNAL_H
+#define CDC_ENCODER_INTERNAL_H
+
+#include "encode/envelope.h"
+#include "encode/filter.h"
+#include "encode/framing.h"
+#include "encode/row.h"
+
+struct Encoder
+{
+	const Layout *layout;
+	const ChangelogOptions *options;
+	Filter *filter;		/* or NULL */
+	Envelope *envelope; /* or NULL */
+	Framing key_frame;
+	Framing value_frame;
+	Fragment context_headers; /* as a record stores them */
+
+	const char *table_name;
+	int32 topic_id;
+	int32 table_version;
+	bool compact;
+
+	/* For an update's new row, with its unchanged TOAST values taken from the old. */
+	int natts;
+	Bitmapset *toastable;
+	RowImage completed;
+};
+
+/* One thing that happened to one key. A change gives none, one or two. */
+typedef struct Event
+{
+	char op;
+	const RowView *before; /* or NULL */
+	const RowView *after;  /* or NULL */
+	const RowView *other;  /* in a key change, the row with the other key */
+} Event;
+
+/* Appends its record and tombstone, unless its operation is skipped. Returns 1 or 0. */
+extern int emit_event(Encoder *encoder, const Change *change, const Event *event, int earlier,
+					  Batch *out);
+
+#endif

@@ -1,0 +1,311 @@
+/*
+ * envelope.c
+ *		What follows "before" and "after" in Debezium's envelope.
+ *
+ * All but the LSN, the operation and the place in the transaction is the same
+ * for a whole ChangeSource, so it is written once and copied in four pieces.
+ */
+#include "postgres.h"
+
+#include "commands/dbcommands.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+
+#include "encode/envelope.h"
+
+/* A JSON array of two LSNs as strings, with room for the escapes of its quotes. */
+#define MAX_SEQUENCE_LEN (2 * MAX_INT64_CHARS + 12)
+
+typedef enum Piece
+{
+	UP_TO_SEQUENCE,
+	UP_TO_LSN,
+	UP_TO_TRANSACTION,
+	AFTER_OP,
+	PIECE_COUNT
+} Piece;
+
+struct Envelope
+{
+	Syntax syntax;
+	bool with_transaction;
+	Fragment server_names; /* version, connector and name */
+	Fragment database_name;
+	Fragment table_names;
+
+	/* What the rest was written for. */
+	uint64 serial;
+	const char *snapshot;
+
+	StringInfoData pieces;
+	int bounds[PIECE_COUNT + 1];
+	char sequence[MAX_SEQUENCE_LEN];
+	int sequence_start; /* where the change's own LSN goes */
+};
+
+static ConnectSchema *
+source_schema(void)
+{
+	ConnectSchema *source =
+		schema_named(CONNECT_STRUCT, "io.debezium.connector.postgresql.Source", 1);
+	ConnectSchema *snapshot = schema_named(CONNECT_STRING, DEBEZIUM_DATA("Enum"), 1);
+
+	schema_add_parameter(snapshot, "allowed",
+						 "true,first,first_in_data_collection,last_in_data_collection,last,false,"
+						 "incremental");
+	snapshot->default_json = "\"false\"";
+
+	schema_add_plain(source, "version", CONNECT_STRING, false);
+	schema_add_plain(source, "connector", CONNECT_STRING, false);
+	schema_add_plain(source, "name", CONNECT_STRING, false);
+	schema_add_plain(source, "ts_ms", CONNECT_INT64, false);
+	schema_add_field(source, "snapshot", schema_optional(snapshot));
+	schema_add_plain(source, "db", CONNECT_STRING, false);
+	schema_add_plain(source, "sequence", CONNECT_STRING, true);
+	schema_add_plain(source, "ts_us", CONNECT_INT64, true);
+	schema_add_plain(source, "ts_ns", CONNECT_INT64, true);
+	schema_add_plain(source, "schema", CONNECT_STRING, false);
+	schema_add_plain(source, "table", CONNECT_STRING, false);
+	schema_add_plain(source, "txId", CONNECT_INT64, true);
+	schema_add_plain(source, "lsn", CONNECT_INT64, true);
+	schema_add_plain(source, "xmin", CONNECT_INT64, true);
+	schema_add_plain(source, "origin", CONNECT_STRING, true);
+	schema_add_plain(source, "origin_lsn", CONNECT_INT64, true);
+	return source;
+}
+
+ConnectSchema *
+envelope_schema(const char *topic, ConnectSchema *row)
+{
+	ConnectSchema *envelope = schema_named(CONNECT_STRUCT, psprintf("%s.Envelope", topic), 2);
+	ConnectSchema *block = schema_named(CONNECT_STRUCT, "event.block", 1);
+
+	schema_add_plain(block, "id", CONNECT_STRING, false);
+	schema_add_plain(block, "total_order", CONNECT_INT64, false);
+	schema_add_plain(block, "data_collection_order", CONNECT_INT64, false);
+
+	schema_add_field(envelope, "before", schema_optional(row));
+	schema_add_field(envelope, "after", row);
+	schema_add_field(envelope, "source", source_schema());
+	schema_add_field(envelope, "transaction", schema_optional(block));
+	schema_add_plain(envelope, "op", CONNECT_STRING, false);
+	schema_add_plain(envelope, "ts_ms", CONNECT_INT64, true);
+	schema_add_plain(envelope, "ts_us", CONNECT_INT64, true);
+	schema_add_plain(envelope, "ts_ns", CONNECT_INT64, true);
+	return envelope;
+}
+
+static void
+put_name(Sink sink, const char *name)
+{
+	put_server_string(sink, name, (int) strlen(name));
+}
+
+Envelope *
+envelope_create(Relation table, const char *server_name, Syntax syntax, bool with_transaction)
+{
+	Envelope *envelope = palloc0(sizeof(Envelope));
+	Sink sink = sink_create(syntax);
+
+	envelope->syntax = syntax;
+	envelope->with_transaction = with_transaction;
+	initStringInfo(&envelope->pieces);
+
+	put_punctuation(sink, ",\"source\":{\"version\":");
+	put_cstring(sink, syntax == SYNTAX_JSON ? JSON_SOURCE_VERSION : SOURCE_VERSION);
+	put_punctuation(sink, ",\"connector\":");
+	put_cstring(sink, "postgresql");
+	put_punctuation(sink, ",\"name\":");
+	put_name(sink, server_name);
+	envelope->server_names = sink_finish(sink);
+
+	sink = sink_create(syntax);
+	put_punctuation(sink, ",\"db\":");
+	put_name(sink, get_database_name(MyDatabaseId));
+	envelope->database_name = sink_finish(sink);
+
+	sink = sink_create(syntax);
+	put_punctuation(sink, ",\"schema\":");
+	put_name(sink, get_namespace_name(RelationGetNamespace(table)));
+	put_punctuation(sink, ",\"table\":");
+	put_name(sink, RelationGetRelationName(table));
+	envelope->table_names = sink_finish(sink);
+	return envelope;
+}
+
+static void
+put_optional_int(Sink sink, int64 value, bool is_known)
+{
+	if (is_known)
+	{
+		put_present(sink, false);
+		put_int(sink, value);
+	}
+	else
+		put_null(sink, false);
+}
+
+static void
+put_fine_times(Sink sink, TimestampTz time)
+{
+	uint64 micros = time + UNIX_EPOCH_OFFSET_MS * 1000;
+
+	put_punctuation(sink, ",\"ts_us\":");
+	put_optional_int(sink, (int64) micros, true);
+	put_punctuation(sink, ",\"ts_ns\":");
+	put_optional_int(sink, (int64) (micros * 1000), true);
+}
+
+static void
+put_origin(Sink sink, const ChangeSource *source)
+{
+	put_punctuation(sink, ",\"origin\":");
+	if (source->origin)
+	{
+		put_present(sink, false);
+		put_name(sink, source->origin);
+	}
+	else
+		put_null(sink, false);
+	put_punctuation(sink, ",\"origin_lsn\":");
+	put_optional_int(sink, (int64) source->origin_lsn, source->origin != NULL);
+}
+
+static void
+prepare_pieces(Envelope *envelope, const ChangeSource *source, const char *snapshot)
+{
+	Sink sink = {&envelope->pieces, envelope->syntax};
+
+	resetStringInfo(sink.out);
+	put_fragment(sink, envelope->server_names);
+	put_punctuation(sink, ",\"ts_ms\":");
+	put_int(sink, record_time(source->commit_time));
+	put_punctuation(sink, ",\"snapshot\":");
+	put_present(sink, true);
+	put_word(sink, snapshot, (int) strlen(snapshot));
+	put_fragment(sink, envelope->database_name);
+	put_punctuation(sink, ",\"sequence\":");
+	put_present(sink, false);
+	envelope->bounds[UP_TO_SEQUENCE + 1] = sink.out->len;
+
+	put_fine_times(sink, source->commit_time);
+	put_fragment(sink, envelope->table_names);
+	put_punctuation(sink, ",\"txId\":");
+	put_optional_int(sink, source->xid, TransactionIdIsValid(source->xid));
+	put_punctuation(sink, ",\"lsn\":");
+	put_present(sink, false);
+	envelope->bounds[UP_TO_LSN + 1] = sink.out->len;
+
+	put_punctuation(sink, ",\"xmin\":");
+	put_null(sink, false);
+	put_origin(sink, source);
+	put_punctuation(sink, "},\"transaction\":");
+	envelope->bounds[UP_TO_TRANSACTION + 1] = sink.out->len;
+
+	put_punctuation(sink, ",\"ts_ms\":");
+	put_optional_int(sink, record_time(source->now), true);
+	put_fine_times(sink, source->now);
+	put_punctuation(sink, "}");
+	envelope->bounds[AFTER_OP + 1] = sink.out->len;
+}
+
+/* A quote inside the string of the sequence. */
+static inline char *
+write_quote(char *to, Syntax syntax)
+{
+	if (syntax != SYNTAX_AVRO)
+		*to++ = '\\';
+	*to++ = '"';
+	return to;
+}
+
+/* The commit's LSN comes first, so that the pairs sort in commit order. */
+static void
+prepare_sequence(Envelope *envelope, const ChangeSource *source)
+{
+	char *to = envelope->sequence;
+
+	*to++ = '[';
+	to = write_quote(to, envelope->syntax);
+	to = write_uint(to, source->commit_lsn);
+	to = write_quote(to, envelope->syntax);
+	*to++ = ',';
+	to = write_quote(to, envelope->syntax);
+	envelope->sequence_start = (int) (to - envelope->sequence);
+}
+
+static inline void
+put_piece(Sink sink, const Envelope *envelope, Piece piece)
+{
+	put_raw(sink, envelope->pieces.data + envelope->bounds[piece],
+			envelope->bounds[piece + 1] - envelope->bounds[piece]);
+}
+
+static inline void
+put_source(Sink sink, Envelope *envelope, XLogRecPtr lsn)
+{
+	char *digits = envelope->sequence + envelope->sequence_start;
+	char *digits_end = write_uint(digits, lsn);
+	char *end = write_quote(digits_end, sink.syntax);
+
+	*end++ = ']';
+	put_piece(sink, envelope, UP_TO_SEQUENCE);
+	put_word(sink, envelope->sequence, (int) (end - envelope->sequence));
+	put_piece(sink, envelope, UP_TO_LSN);
+	if (sink.syntax == SYNTAX_AVRO)
+		put_int(sink, (int64) lsn);
+	else
+		put_raw(sink, digits, (int) (digits_end - digits));
+	put_piece(sink, envelope, UP_TO_TRANSACTION);
+}
+
+void
+put_transaction_id(Sink sink, const ChangeSource *source)
+{
+	char id[2 * MAX_INT64_CHARS + 1];
+	char *to = write_uint(id, source->xid);
+
+	*to++ = ':';
+	put_word(sink, id, (int) (write_uint(to, source->commit_lsn) - id));
+}
+
+static void
+put_transaction(Sink sink, const Change *change, int earlier)
+{
+	put_present(sink, false);
+	put_punctuation(sink, "{\"id\":");
+	put_transaction_id(sink, change->source);
+	put_punctuation(sink, ",\"total_order\":");
+	put_int(sink, change->total_order + earlier + 1);
+	put_punctuation(sink, ",\"data_collection_order\":");
+	put_int(sink, change->collection_order + earlier + 1);
+	put_punctuation(sink, "}");
+}
+
+void
+put_envelope_rest(Sink sink, Envelope *envelope, const Change *change, char op, int earlier)
+{
+	static const char *const markers[] = {
+		[COPY_MIDDLE] = "true", [COPY_FIRST] = "first", [COPY_LAST] = "last"};
+	static const char *const streamed = "false";
+	const char *snapshot = op == 'r' ? markers[change->place] : streamed;
+
+	if (envelope->serial != change->source->serial || envelope->snapshot != snapshot)
+	{
+		/* An error half way must leave nothing that looks valid. */
+		envelope->snapshot = NULL;
+		prepare_pieces(envelope, change->source, snapshot);
+		prepare_sequence(envelope, change->source);
+		envelope->serial = change->source->serial;
+		envelope->snapshot = snapshot;
+	}
+
+	put_source(sink, envelope, change->lsn);
+	if (envelope->with_transaction && op != 'r' && !change->forced)
+		put_transaction(sink, change, earlier);
+	else
+		put_null(sink, false);
+	put_punctuation(sink, ",\"op\":");
+	put_word(sink, &op, 1);
+	put_piece(sink, envelope, AFTER_OP);
+}

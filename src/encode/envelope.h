@@ -1,0 +1,27 @@
+/*
+ * envelope.h
+ *		What follows "before" and "after" in Debezium's envelope.
+ */
+#ifndef CDC_ENVELOPE_H
+#define CDC_ENVELOPE_H
+
+#include "encode/encoder.h"
+#include "encode/schema.h"
+#include "format/options.h"
+
+typedef struct Envelope Envelope;
+
+extern Envelope *envelope_create(Relation table, const char *server_name, Syntax syntax,
+								 bool with_transaction);
+
+/* "row" is the schema of before and after. */
+extern ConnectSchema *envelope_schema(const char *topic, ConnectSchema *row);
+
+/* From "source" to the end. "earlier" counts the events that this change has already given. */
+extern void put_envelope_rest(Sink sink, Envelope *envelope, const Change *change, char op,
+							  int earlier);
+
+/* The same in BEGIN, END and every event between them. */
+extern void put_transaction_id(Sink sink, const ChangeSource *source);
+
+#endif

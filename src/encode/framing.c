@@ -1,0 +1,62 @@
+/*
+ * framing.c
+ *		What stands around a key or value to name its schema.
+ */
+#include "postgres.h"
+
+#include "port/pg_bswap.h"
+#include "port/pg_crc32c.h"
+
+#include "encode/framing.h"
+
+/* Positive, and the same on every machine. */
+static int32
+local_schema_id(Fragment text)
+{
+	pg_crc32c crc;
+
+	INIT_CRC32C(crc);
+	COMP_CRC32C(crc, text.data, text.len);
+	FIN_CRC32C(crc);
+	return (int32) (crc % PG_INT32_MAX) + 1;
+}
+
+Framing
+framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
+{
+	Framing framing = {0};
+	Sink prefix = sink_create(SYNTAX_CONNECT_JSON);
+
+	if (options->format == RECORD_FORMAT_AVRO)
+	{
+		uint32 big_endian;
+
+		framing.avro_schema = avro_schema_text(schema);
+		framing.avro_id = local_schema_id(framing.avro_schema);
+		big_endian = pg_hton32(framing.avro_id);
+		put_char(prefix, 0);
+		put_raw(prefix, (char *) &big_endian, sizeof(big_endian));
+	}
+	else if (options->schema_block)
+	{
+		put_literal(prefix, "{\"schema\":");
+		put_schema_block(prefix, schema);
+		put_literal(prefix, ",\"payload\":");
+		framing.suffix = (Fragment){"}", 1};
+	}
+	framing.prefix = sink_finish(prefix);
+	return framing;
+}
+
+void
+framing_append_schema(const Framing *framing, bool is_key, Batch *out)
+{
+	Record *record;
+
+	if (framing->avro_id == 0)
+		return;
+	record = record_append(out, RECORD_SCHEMA, NULL, 0, framing->avro_schema.data,
+						   framing->avro_schema.len);
+	record->offset = framing->avro_id;
+	record->flags = is_key ? RECORD_KEY_SCHEMA : 0;
+}

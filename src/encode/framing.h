@@ -1,0 +1,40 @@
+/*
+ * framing.h
+ *		What stands around a key or value to name its schema.
+ */
+#ifndef CDC_FRAMING_H
+#define CDC_FRAMING_H
+
+#include "base/record.h"
+#include "encode/schema.h"
+#include "format/options.h"
+
+/* Connect's schema block, Confluent's five bytes, or nothing. */
+typedef struct Framing
+{
+	Fragment prefix;
+	Fragment suffix;
+	Fragment avro_schema;
+	int32 avro_id; /* local; 0 unless the format is avro */
+} Framing;
+
+extern Framing framing_create(const ChangelogOptions *options, const ConnectSchema *schema);
+
+/* Appends a RECORD_SCHEMA, if it has an Avro schema. */
+extern void framing_append_schema(const Framing *framing, bool is_key, Batch *out);
+
+static inline void
+put_frame_begin(Sink sink, const Framing *framing)
+{
+	if (framing->prefix.len > 0)
+		put_fragment(sink, framing->prefix);
+}
+
+static inline void
+put_frame_end(Sink sink, const Framing *framing)
+{
+	if (framing->suffix.len > 0)
+		put_fragment(sink, framing->suffix);
+}
+
+#endif

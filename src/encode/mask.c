@@ -1,0 +1,92 @@
+/*
+ * mask.c
+ *		Codecs that hide a column's values. They work on the text form.
+ */
+#include "postgres.h"
+
+#include "common/cryptohash.h"
+#include "common/sha2.h"
+#include "utils/builtins.h"
+
+#include "encode/mask.h"
+
+#define REDACTED "********"
+#define TRUNCATE_PREFIX "truncate:"
+
+static void
+write_sha256(Codec *codec, Datum value, Sink sink)
+{
+	const char *salt = codec->state;
+	int len;
+	const char *text = codec_text(codec, value, &len);
+	pg_cryptohash_ctx *hash = pg_cryptohash_create(PG_SHA256);
+	uint8 digest[PG_SHA256_DIGEST_LENGTH];
+	char hex[PG_SHA256_DIGEST_LENGTH * 2];
+
+	if (pg_cryptohash_init(hash) < 0 ||
+		pg_cryptohash_update(hash, (const uint8 *) salt, strlen(salt)) < 0 ||
+		pg_cryptohash_update(hash, (const uint8 *) text, len) < 0 ||
+		pg_cryptohash_final(hash, digest, sizeof(digest)) < 0)
+		elog(ERROR, "could not compute SHA-256: %s", pg_cryptohash_error(hash));
+	pg_cryptohash_free(hash);
+
+	put_string(sink, hex, (int) hex_encode((char *) digest, sizeof(digest), hex));
+}
+
+static void
+write_redacted(Codec *codec, Datum value, Sink sink)
+{
+	put_cstring(sink, REDACTED);
+}
+
+static void
+write_truncated(Codec *codec, Datum value, Sink sink)
+{
+	int len;
+	const char *text = codec_text(codec, value, &len);
+	int kept = 0;
+
+	for (int characters = 0; characters < codec->scale && kept < len; characters++)
+		kept += pg_utf_mblen((const unsigned char *) text + kept);
+	put_string(sink, text, kept);
+}
+
+/* The N of "truncate:N", or -1 for any other rule. */
+static int
+truncate_length(const char *rule)
+{
+	const char *number;
+	char *end;
+	long length;
+
+	if (pg_strncasecmp(rule, TRUNCATE_PREFIX, strlen(TRUNCATE_PREFIX)) != 0)
+		return -1;
+	number = rule + strlen(TRUNCATE_PREFIX);
+	length = strtol(number, &end, 10);
+	return end == number || *end != '\0' || length < 0 || length > PG_INT32_MAX ? -1 : (int) length;
+}
+
+void
+codec_use_mask(Codec *codec, const char *rule, const char *salt, bool is_key)
+{
+	codec_use_text(codec, NULL);
+	if (pg_strcasecmp(rule, "sha256") == 0)
+	{
+		codec->write = write_sha256;
+		codec->state = utf8_copy(salt ? salt : "");
+		codec->form = psprintf("sha256 %s %s", codec->form, (char *) codec->state);
+		return;
+	}
+
+	codec->scale = truncate_length(rule);
+	if (codec->scale < 0 && pg_strcasecmp(rule, "redact") != 0)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("invalid mask \"%s\" for column \"%s\"", rule, codec->column),
+				errhint("Use \"sha256\", \"redact\" or \"truncate:N\" with a number of "
+						"characters."));
+	if (is_key)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("key column \"%s\" cannot take the mask \"%s\"", codec->column, rule),
+				errdetail("Different rows would get the same key."), errhint("Use \"sha256\"."));
+	codec->write = codec->scale < 0 ? write_redacted : write_truncated;
+}

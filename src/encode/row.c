@@ -1,0 +1,177 @@
+/*
+ * row.c
+ *		Writing and comparing some columns of a row.
+ */
+#include "postgres.h"
+
+#include "common/hashfn.h"
+#include "utils/datum.h"
+
+#include "encode/row.h"
+
+const char *column_in_hand = NULL;
+
+static inline bool
+is_logged(const RowView *row, const LayoutColumn *column)
+{
+	return row->logged == NULL || bms_is_member(column->number, row->logged);
+}
+
+static inline bool
+is_unavailable(const RowView *row, const LayoutColumn *column)
+{
+	return column->length == -1 && !row->is_copied &&
+		   is_unchanged_toast(row->image, column->number);
+}
+
+static inline void
+put_label(Sink sink, const LayoutColumn *column, bool is_first)
+{
+	if (sink.syntax == SYNTAX_CSV)
+		put_raw(sink, ",", !is_first);
+	else if (sink.syntax != SYNTAX_AVRO)
+		put_raw(sink, column->label.data + is_first, column->label.len - is_first);
+}
+
+static void
+put_null_value(Sink sink, const LayoutColumn *column)
+{
+	/* A NOT NULL constraint that is NOT VALID lets old rows keep theirs. */
+	if (column->required)
+		codec_refuse(column->codec, "NULL", "optional.columns", "true");
+	put_null(sink, column->has_default);
+}
+
+/* Of all the JSON texts, only null starts with an n. */
+static inline bool
+is_json_null(const char *text)
+{
+	while (*text == ' ' || *text == '\t')
+		text++;
+	return *text == 'n';
+}
+
+static inline void
+put_value(Sink sink, LayoutColumn *column, const RowView *row, RowNotes *notes)
+{
+	Datum value = row->image->values[column->number - 1];
+	Codec *codec = column->codec;
+
+	if (row->image->nulls[column->number - 1])
+	{
+		put_null_value(sink, column);
+		return;
+	}
+	if (column->is_union)
+		put_present(sink, column->has_default);
+
+	if (unlikely(is_unavailable(row, column)))
+	{
+		put_fragment(sink, column->placeholder);
+		if (notes)
+			notes->unchanged = lappend(notes->unchanged, column);
+		return;
+	}
+
+	column_in_hand = codec->column;
+	if (column->may_be_json_null && notes && sink.syntax == SYNTAX_JSON)
+	{
+		int start = sink.out->len;
+
+		codec->write(codec, value, sink);
+		if (is_json_null(sink.out->data + start))
+			notes->json_nulls = lappend(notes->json_nulls, column);
+	}
+	else
+		codec->write(codec, value, sink);
+}
+
+void
+put_row(Sink sink, const List *columns, const RowView *row, RowNotes *notes)
+{
+	bool is_object = sink.syntax != SYNTAX_AVRO && sink.syntax != SYNTAX_CSV;
+	bool is_first = true;
+	const ListCell *cell;
+
+	if (is_object)
+		put_char(sink, '{');
+	foreach (cell, columns)
+	{
+		LayoutColumn *column = lfirst(cell);
+		bool logged = is_logged(row, column);
+
+		/* Without a schema, what is not known can simply be left out. */
+		if (!logged && column->filler.data == NULL)
+			continue;
+		put_label(sink, column, is_first);
+		is_first = false;
+		if (logged)
+			put_value(sink, column, row, notes);
+		else
+			put_fragment(sink, column->filler);
+	}
+	column_in_hand = NULL;
+	if (is_object)
+		put_char(sink, '}');
+}
+
+bool
+row_has_columns(const RowView *row, const List *columns)
+{
+	const ListCell *cell;
+
+	if (row->image == NULL)
+		return false;
+	foreach (cell, columns)
+		if (!is_logged(row, lfirst(cell)) || is_unavailable(row, lfirst(cell)))
+			return false;
+	return true;
+}
+
+static bool
+values_are_identical(const List *columns, const RowImage *a, const RowImage *b)
+{
+	const ListCell *cell;
+
+	foreach (cell, columns)
+	{
+		const LayoutColumn *column = lfirst(cell);
+		int i = column->number - 1;
+
+		if (a->nulls[i] != b->nulls[i] ||
+			(!a->nulls[i] &&
+			 !datumIsEqual(a->values[i], b->values[i], column->by_value, column->length)))
+			return false;
+	}
+	return true;
+}
+
+static StringInfo
+written_row(const List *columns, Syntax syntax, const RowView *row)
+{
+	Sink sink = sink_create(syntax);
+
+	put_row(sink, columns, row, NULL);
+	return sink.out;
+}
+
+bool
+rows_look_alike(const List *columns, Syntax syntax, const RowView *a, const RowView *b)
+{
+	StringInfo left;
+	StringInfo right;
+
+	if (values_are_identical(columns, a->image, b->image))
+		return true;
+	left = written_row(columns, syntax, a);
+	right = written_row(columns, syntax, b);
+	return left->len == right->len && memcmp(left->data, right->data, left->len) == 0;
+}
+
+uint64
+row_hash(const List *columns, Syntax syntax, const RowView *row, uint64 seed)
+{
+	StringInfo text = written_row(columns, syntax, row);
+
+	return hash_bytes_extended((unsigned char *) text->data, text->len, seed);
+}

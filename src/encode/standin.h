@@ -1,0 +1,27 @@
+/*
+ * standin.h
+ *		What Debezium's schemas have in place of a real value.
+ *
+ * Each is written once, without the branch of an Avro union.
+ */
+#ifndef CDC_STANDIN_H
+#define CDC_STANDIN_H
+
+#include "utils/rel.h"
+
+#include "encode/codec.h"
+
+/* The default for the column's schema, if it gets one. Evaluates no user-defined code. */
+extern bool find_schema_default(Relation table, Form_pg_attribute column, Codec *codec,
+								Datum *value);
+
+/* What a required field holds if the old row was not logged whole. */
+extern void put_filler(Sink sink, Codec *codec);
+
+/* The least value of a schema. */
+extern void put_zero(Sink sink, const ConnectSchema *schema);
+
+/* A value of the schema that says "unchanged TOAST value". */
+extern void put_placeholder(Sink sink, const ConnectSchema *schema, const char *placeholder);
+
+#endif
