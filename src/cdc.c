@@ -29,6 +29,6 @@ _PG_init(void)
 		return;
 	directory_init();
 	commit_init();
-	eviction_init();
+	stop_workers_init();
 	launcher_init();
 }

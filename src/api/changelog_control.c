@@ -71,7 +71,7 @@ check_after_lsn(const Report *report, const Changelog *changelog, XLogRecPtr aft
 				errmsg("after_lsn %X/%X is past the end of WAL", LSN_FORMAT_ARGS(after_lsn)),
 				errhint("Give the position up to which the other tool has sent this server's "
 						"changes."));
-	if (!changelog->paused && report->trouble == TROUBLE_NONE)
+	if (!changelog->paused && report->error_state == ERROR_STATE_NONE)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("after_lsn cannot apply to changelog \"%s\", which is not paused",
 					   report->address),
@@ -93,10 +93,10 @@ cdc_changelog_resume(PG_FUNCTION_ARGS)
 		if (!PG_ARGISNULL(2))
 			check_after_lsn(report, changelog, after_lsn);
 		skip_through(changelog, after_lsn);
-		if (report->trouble == TROUBLE_LOST)
+		if (report->error_state == ERROR_STATE_LOST)
 			ereport(WARNING, errmsg("changelog \"%s\" stays lost", report->address),
 					errhint("Run cdc.changelog_resync()."));
-		else if (changelog->paused || report->trouble != TROUBLE_NONE)
+		else if (changelog->paused || report->error_state != ERROR_STATE_NONE)
 			changelog->attempt++;
 		changelog->paused = false;
 		changelog_store(changelog);

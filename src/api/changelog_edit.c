@@ -126,7 +126,7 @@ edit_changelog(FunctionCallInfo fcinfo, const Report *report)
 						"transaction.",
 						report->address));
 	else
-		after.misfit = NULL;
+		after.schema_mismatch = NULL;
 	changelog_store(&after);
 	if (!changelog_options(before)->include_schema_changes)
 		publish_present_version(&after);

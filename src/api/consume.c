@@ -76,11 +76,11 @@ check_target(Oid table)
 }
 
 TopicExtents
-topic_extents(const Origin *origin)
+topic_extents(const TopicRef *ref)
 {
 	TopicExtents topic;
 
-	topic.partitions = scan_try_extents(origin, &topic.extents);
+	topic.partitions = scan_try_extents(ref, &topic.extents);
 	return topic;
 }
 
@@ -111,13 +111,13 @@ move_cursors(const Consumer *consumer, TopicExtents topic, bool to_end)
 
 /* The end is that of this moment, so it must be asked for now. */
 static void
-move_to_end(const Consumer *consumer, const Origin *origin, TopicExtents topic)
+move_to_end(const Consumer *consumer, const TopicRef *ref, TopicExtents topic)
 {
-	bool is_new = origin->stream && topic_state_get(origin->topic->id)->partitions == 0;
+	bool is_new = ref->stream && topic_state_get(ref->topic->id)->partitions == 0;
 
 	if (topic.partitions == 0 && !is_new)
 	{
-		TopicScan *scan = scan_open(origin);
+		TopicScan *scan = scan_open(ref);
 
 		topic = (TopicExtents){scan->partitions, scan->extents};
 		scan_close(scan);
@@ -126,7 +126,7 @@ move_to_end(const Consumer *consumer, const Origin *origin, TopicExtents topic)
 }
 
 void
-start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic, const char *start)
+start_consumer(Consumer *consumer, const TopicRef *ref, TopicExtents topic, const char *start)
 {
 	bool from_beginning = pg_strcasecmp(start, "beginning") == 0;
 	bool from_end = pg_strcasecmp(start, "end") == 0;
@@ -140,7 +140,7 @@ start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic, con
 		ereport(
 			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("records of topic \"%s\" have expired: partition %d starts at offset %lld",
-				   origin_name(origin), expired, (long long) topic.extents[expired].first_offset),
+				   topic_ref_name(ref), expired, (long long) topic.extents[expired].first_offset),
 			errhint(
 				"To go without them, pass start => 'earliest'. cdc.changelog_resync() sends a table's rows again."));
 
@@ -150,7 +150,7 @@ start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic, con
 	consumer->patient_since = start_of_patience();
 	consumer_store(consumer);
 	if (from_end)
-		move_to_end(consumer, origin, topic);
+		move_to_end(consumer, ref, topic);
 	else if (expired >= 0)
 		move_cursors(consumer, topic, false);
 }
@@ -171,7 +171,7 @@ refuse_arguments(const char *fault, const char *hint)
 }
 
 static Consumer *
-consumer_from_arguments(FunctionCallInfo fcinfo, const Origin *origin)
+consumer_from_arguments(FunctionCallInfo fcinfo, const TopicRef *ref)
 {
 	Consumer *consumer = palloc(sizeof(Consumer));
 	ListCell *cell;
@@ -179,9 +179,9 @@ consumer_from_arguments(FunctionCallInfo fcinfo, const Origin *origin)
 	*consumer = (Consumer){
 		.creator = GetUserId(),
 		.search_path = pstrdup(namespace_search_path),
-		.topic_id = origin->topic->id,
-		.gateway_id = origin->stream ? 0 : origin->gateway->id,
-		.external_name = origin->stream ? NULL : origin->topic->external_name,
+		.topic_id = ref->topic->id,
+		.gateway_id = ref->stream ? 0 : ref->gateway->id,
+		.external_name = ref->stream ? NULL : ref->topic->external_name,
 		.format = nonempty_text_arg(fcinfo, ARG_FORMAT),
 		.stream_table = bool_arg(fcinfo, ARG_STREAM_TABLE),
 		.cols_to_drop = text_list_arg(fcinfo, ARG_COLS_TO_DROP),
@@ -250,17 +250,17 @@ static void
 check_no_loop(const Consumer *consumer, const Changelog *changelog)
 {
 	if (changelog && !changelog->removed && OidIsValid(changelog->source) &&
-		(list_member_oid(partition_lineage(consumer->target), changelog->source) ||
-		 list_member_oid(partition_lineage(changelog->source), consumer->target)))
+		(list_member_oid(table_and_ancestors(consumer->target), changelog->source) ||
+		 list_member_oid(table_and_ancestors(changelog->source), consumer->target)))
 		refuse_arguments(psprintf("table %s feeds the topic, and so cannot consume it",
 								  source_qualified_name(consumer->target)),
 						 "Each change would come back for ever. Name another table.");
 }
 
 static List *
-consumed_partitions_arg(FunctionCallInfo fcinfo, const Origin *origin, TopicExtents topic)
+consumed_partitions_arg(FunctionCallInfo fcinfo, const TopicRef *ref, TopicExtents topic)
 {
-	int32 known = topic.partitions ? topic.partitions : origin->topic->partitions;
+	int32 known = topic.partitions ? topic.partitions : ref->topic->partitions;
 	List *partitions;
 
 	if (PG_ARGISNULL(ARG_PARTITIONS))
@@ -276,8 +276,8 @@ Datum
 cdc_consume(PG_FUNCTION_ARGS)
 {
 	Spec spec = spec_arg(fcinfo, ARG_GATEWAY);
-	const Changelog *changelog = origin_changelog(&spec.origin);
-	Consumer *consumer = consumer_from_arguments(fcinfo, &spec.origin);
+	const Changelog *changelog = topic_ref_changelog(&spec.ref);
+	Consumer *consumer = consumer_from_arguments(fcinfo, &spec.ref);
 	const ConsumeOptions *options = consume_options(consumer, changelog);
 	RangeVar *name = makeRangeVarFromNameList(
 		textToQualifiedNameList(cstring_to_text(text_arg(fcinfo, ARG_TARGET))));
@@ -293,8 +293,8 @@ cdc_consume(PG_FUNCTION_ARGS)
 		PG_RETURN_OID(consumer->target);
 	}
 
-	topic = topic_extents(&spec.origin);
-	consumer->partitions = consumed_partitions_arg(fcinfo, &spec.origin, topic);
+	topic = topic_extents(&spec.ref);
+	consumer->partitions = consumed_partitions_arg(fcinfo, &spec.ref, topic);
 	consumer->only_columns = pinned_columns(&spec);
 	consumer->made_target = !OidIsValid(consumer->target);
 	if (consumer->made_target)
@@ -305,7 +305,7 @@ cdc_consume(PG_FUNCTION_ARGS)
 	consumer->began_empty = table_is_empty(consumer->target);
 	check_no_loop(consumer, changelog);
 
-	start_consumer(consumer, &spec.origin, topic, text_arg(fcinfo, ARG_START));
+	start_consumer(consumer, &spec.ref, topic, text_arg(fcinfo, ARG_START));
 	prepare_target(consumer, &spec, topic);
 	PG_RETURN_OID(consumer->target);
 }

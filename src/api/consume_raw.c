@@ -189,8 +189,8 @@ max_records_arg(FunctionCallInfo fcinfo)
 Datum
 cdc_consume_raw(PG_FUNCTION_ARGS)
 {
-	Origin origin = spec_arg(fcinfo, ARG_GATEWAY).origin;
-	const Changelog *changelog = origin_changelog(&origin);
+	TopicRef ref = spec_arg(fcinfo, ARG_GATEWAY).ref;
+	const Changelog *changelog = topic_ref_changelog(&ref);
 	const char *format_name = optional_text_arg(fcinfo, ARG_FORMAT);
 	DecodeFormat format = decode_format_by_name(format_name);
 	RawRead read = {.fcinfo = fcinfo, .wanted = max_records_arg(fcinfo)};
@@ -203,14 +203,14 @@ cdc_consume_raw(PG_FUNCTION_ARGS)
 		decode_format_by_name(changelog->format) == DECODE_DELIMITED)
 		format = DECODE_DELIMITED;
 	if (!PG_ARGISNULL(ARG_GROUP))
-		name = group_arg(fcinfo, ARG_GROUP, &origin);
+		name = group_arg(fcinfo, ARG_GROUP, &ref);
 
 	result_begin(fcinfo);
 	read.delimited = format == DECODE_DELIMITED;
 	read.decoder = decoder_create(format, ',');
 	read.record_context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc record", ALLOCSET_DEFAULT_SIZES);
-	read.scan = scan_open(&origin);
+	read.scan = scan_open(&ref);
 	partitions = partitions_arg(fcinfo, ARG_PARTITIONS, read.scan->partitions);
 
 	if (name.group)

@@ -71,7 +71,7 @@ pinned_columns(const Spec *spec)
 
 	if (spec->value.version == 0 && spec->key.version == 0)
 		return NIL;
-	scan = scan_open(&spec->origin);
+	scan = scan_open(&spec->ref);
 	(void) registered_schema(scan, spec->key);
 	names = field_names(row_schema(registered_schema(scan, spec->value)));
 	scan_close(scan);
@@ -158,12 +158,12 @@ static void
 sample_topic(void *arg)
 {
 	Sample *sample = arg;
-	const Origin *origin = &sample->spec->origin;
+	const TopicRef *ref = &sample->spec->ref;
 	DecodeFormat format = sample->options->format;
-	TopicScan *scan = scan_open(origin);
+	TopicScan *scan = scan_open(ref);
 
 	if (sample->consumer->made_target && sample->spec->value.name &&
-		origin->gateway->schema_registry && (format == DECODE_ANY || format == DECODE_AVRO))
+		ref->gateway->schema_registry && (format == DECODE_ANY || format == DECODE_AVRO))
 		sample_registry(sample, scan);
 	for (int32 i = 0; i < scan->partitions && !sample->found; i++)
 	{
@@ -205,22 +205,22 @@ check_dropped_columns(const Consumer *consumer, const Sample *sample, bool is_co
 }
 
 static void
-check_columns(Intake *intake)
+check_columns(RowBuilder *builder)
 {
-	const List *key = intake_key_columns(intake);
+	const List *key = row_builder_key_columns(builder);
 
-	(void) intake_compare(intake);
-	if (intake->consumer->stream_table)
+	(void) row_builder_compare(builder);
+	if (builder->consumer->stream_table)
 		return;
-	if (key == NIL && intake->target->primary_key == NIL &&
-		intake->options->format == DECODE_DELIMITED)
+	if (key == NIL && builder->target->primary_key == NIL &&
+		builder->options->format == DECODE_DELIMITED)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("delimited records need a key, and table %s has no primary key",
-					   intake->target->name),
+					   builder->target->name),
 				errhint("Pass \"key_columns\"."));
-	if (key != NIL && RelationGetIndexList(intake->target->relation) == NIL)
+	if (key != NIL && RelationGetIndexList(builder->target->relation) == NIL)
 		ereport(WARNING,
-				errmsg("table %s has no index, so each record will scan it", intake->target->name),
+				errmsg("table %s has no index, so each record will scan it", builder->target->name),
 				errhint("Give it a primary key on the key columns."));
 }
 
@@ -228,26 +228,26 @@ static void
 fit_to_sample(void *arg)
 {
 	Sample *sample = arg;
-	Intake intake = {.consumer = (Consumer *) sample->consumer,
-					 .options = sample->options,
-					 .source = &(SourceCache){0}};
+	RowBuilder builder = {.consumer = (Consumer *) sample->consumer,
+						  .options = sample->options,
+						  .source = &(SourceCache){0}};
 
-	intake_open(&intake);
-	intake_fit(&intake, &sample->event, sample->row);
-	intake_close(&intake);
+	row_builder_open(&builder);
+	row_builder_fit(&builder, &sample->event, sample->row);
+	row_builder_close(&builder);
 }
 
 void
 prepare_target(Consumer *consumer, const Spec *spec, TopicExtents topic)
 {
-	const Changelog *changelog = origin_changelog(&spec->origin);
+	const Changelog *changelog = topic_ref_changelog(&spec->ref);
 	SourceCache source = {.context = AllocSetContextCreate(CurrentMemoryContext, "cdc source table",
 														   ALLOCSET_SMALL_SIZES),
 						  .topic_id = changelog ? changelog->topic_id : 0};
 	const SourceTable *table = source_table(&source, 1);
-	Intake intake = {
+	RowBuilder builder = {
 		.consumer = consumer, .options = consume_options(consumer, changelog), .source = &source};
-	Sample sample = {.consumer = consumer, .spec = spec, .options = intake.options};
+	Sample sample = {.consumer = consumer, .spec = spec, .options = builder.options};
 	int partitions = consumer->partitions ? list_length(consumer->partitions) : topic.partitions;
 
 	/* A record that cannot be read is the worker's to report, as it can then be skipped. */
@@ -264,12 +264,12 @@ prepare_target(Consumer *consumer, const Spec *spec, TopicExtents topic)
 	if (consumer->made_target && !table && sample.found && value_is(sample.row.value, VALUE_OBJECT))
 		(void) transaction_try(fit_to_sample, &sample);
 
-	intake_open(&intake);
+	row_builder_open(&builder);
 	if (consumer->made_target && table)
-		intake_fit(&intake, &sample.event, sample.row);
+		row_builder_fit(&builder, &sample.event, sample.row);
 	else if (!consumer->made_target)
-		intake_fit(&intake, &(Event){.record = palloc0(sizeof(Record))}, (Document){0});
-	if (intake.target->desc->natts > 0)
-		check_columns(&intake);
-	intake_close(&intake);
+		row_builder_fit(&builder, &(Event){.record = palloc0(sizeof(Record))}, (Document){0});
+	if (builder.target->desc->natts > 0)
+		check_columns(&builder);
+	row_builder_close(&builder);
 }

@@ -57,27 +57,27 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 		bool blames_record = consumer->failed && consumer->failed_partition >= 0;
 		TopicExtents topic = {0};
 		TimestampTz asked_at = GetCurrentTimestamp();
-		Origin origin;
+		TopicRef ref;
 
 		if (!is_monitor() && !source_is_owned(consumer->target))
 			continue;
-		origin = consumer_origin(consumer);
+		ref = consumer_topic_ref(consumer);
 
 		/* A gateway that kept us waiting is not asked for each of its topics. */
-		if (origin.gateway == NULL || !list_member_int(silent_gateways, origin.gateway->id))
-			topic = topic_extents(&origin);
-		if (origin.gateway &&
+		if (ref.gateway == NULL || !list_member_int(silent_gateways, ref.gateway->id))
+			topic = topic_extents(&ref);
+		if (ref.gateway &&
 			TimestampDifferenceExceeds(asked_at, GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS))
-			silent_gateways = lappend_int(silent_gateways, origin.gateway->id);
+			silent_gateways = lappend_int(silent_gateways, ref.gateway->id);
 
 		result_add(
 			fcinfo, arg_text(source_qualified_name(consumer->target)),
-			arg_text(origin_name(&origin)), arg_text(state_of(consumer)),
+			arg_text(topic_ref_name(&ref)), arg_text(state_of(consumer)),
 			only_if(topic.partitions > 0, arg_int64(lag_of(consumer, topic))),
 			arg_text(follower_error(consumer->last_error, !consumer->paused && !consumer->failed)),
 			only_if(blames_record, arg_int32(consumer->failed_partition)),
 			only_if(blames_record, arg_int64(consumer->failed_offset)),
-			arg_text(origin.gateway ? origin.gateway->name : NULL));
+			arg_text(ref.gateway ? ref.gateway->name : NULL));
 	}
 	return (Datum) 0;
 }
@@ -112,20 +112,20 @@ start_of_patience(void)
 }
 
 /* Forgets why it stopped. If the table has changed hands, the caller takes the consumer over. */
-static Origin
+static TopicRef
 revive(Consumer *consumer)
 {
-	Origin origin = consumer_origin(consumer);
+	TopicRef ref = consumer_topic_ref(consumer);
 
 	if (!consumer_creator_owns_target(consumer))
 		consumer->creator = GetUserId();
-	origin_check_right(&origin, consumer->creator);
+	topic_ref_check_right(&ref, consumer->creator);
 	if (consumer->failed || consumer->paused)
 		consumer->patient_since = Max(consumer->patient_since, start_of_patience());
 	consumer->failed = false;
 	consumer->last_error = NULL;
 	consumer->failed_partition = -1;
-	return origin;
+	return ref;
 }
 
 Datum
@@ -164,8 +164,8 @@ move_cursor(const Consumer *consumer, int32 partition, int64 next_offset)
 static bool
 skip_expired(const Consumer *consumer)
 {
-	Origin origin = consumer_origin(consumer);
-	TopicExtents topic = topic_extents(&origin);
+	TopicRef ref = consumer_topic_ref(consumer);
+	TopicExtents topic = topic_extents(&ref);
 	bool skipped = false;
 
 	for (int32 i = 0; i < topic.partitions; i++)
@@ -204,18 +204,18 @@ cdc_consumer_skip(PG_FUNCTION_ARGS)
 }
 
 static void
-empty_target(Consumer *consumer, const Origin *origin)
+empty_target(Consumer *consumer, const TopicRef *ref)
 {
-	Intake intake = {.consumer = consumer,
-					 .options = consume_options(consumer, origin_changelog(origin))};
+	RowBuilder builder = {.consumer = consumer,
+						  .options = consume_options(consumer, topic_ref_changelog(ref))};
 
 	LockRelationOid(consumer->target, RowExclusiveLock);
 
 	/* No trigger of the owner's may be left for the commit, where it would run as the caller. */
 	run_statement("SET CONSTRAINTS ALL IMMEDIATE");
-	intake_open(&intake);
-	target_delete_all(intake.target);
-	intake_close(&intake);
+	row_builder_open(&builder);
+	target_delete_all(builder.target);
+	row_builder_close(&builder);
 	consumer->began_empty = true;
 }
 
@@ -223,8 +223,8 @@ Datum
 cdc_consumer_reset(PG_FUNCTION_ARGS)
 {
 	Consumer *consumer = locked_consumer_arg(fcinfo);
-	Origin origin = revive(consumer);
-	TopicExtents topic = topic_extents(&origin);
+	TopicRef ref = revive(consumer);
+	TopicExtents topic = topic_extents(&ref);
 	bool has_expired = first_expired_partition(consumer, topic) >= 0;
 	const char *start = !PG_ARGISNULL(1) ? text_arg(fcinfo, 1) :
 						has_expired		 ? "earliest" :
@@ -234,15 +234,15 @@ cdc_consumer_reset(PG_FUNCTION_ARGS)
 	if (PG_ARGISNULL(1) && has_expired)
 		ereport(WARNING,
 				errmsg("records of topic \"%s\" have expired, so the table may miss changes",
-					   origin_name(&origin)),
+					   topic_ref_name(&ref)),
 				errhint("cdc.changelog_resync() with reset => true sends the source table again."));
 	if (PG_ARGISNULL(2) ? consumer->began_empty && replays_all : PG_GETARG_BOOL(2))
-		empty_target(consumer, &origin);
+		empty_target(consumer, &ref);
 
 	(void) cursors_delete(&(CursorName){consumer->id, NULL, NULL});
 	consumer->header = NIL;
 	consumer->truncated = (RecordOrder){0};
-	start_consumer(consumer, &origin, topic, start);
+	start_consumer(consumer, &ref, topic, start);
 	PG_RETURN_VOID();
 }
 

@@ -7,7 +7,7 @@
 
 #include "api/scan.h"
 #include "api/spec.h"
-#include "consume/intake.h"
+#include "consume/event_row.h"
 
 /* consume.c */
 
@@ -20,13 +20,13 @@ typedef struct TopicExtents
 	LogExtent *extents;
 } TopicExtents;
 
-extern TopicExtents topic_extents(const Origin *origin);
+extern TopicExtents topic_extents(const TopicRef *ref);
 
 /* The first partition that the consumer reads and that has lost records, or -1. */
 extern int32 first_expired_partition(const Consumer *consumer, TopicExtents topic);
 
 /* Stores the consumer, so that it reads from "start": beginning, earliest or end. */
-extern void start_consumer(Consumer *consumer, const Origin *origin, TopicExtents topic,
+extern void start_consumer(Consumer *consumer, const TopicRef *ref, TopicExtents topic,
 						   const char *start);
 
 /* consumer.c */

@@ -75,10 +75,10 @@ await_consumer(int32 id, TopicExtents goal, TimestampTz deadline)
 					errhint("See cdc.consumer_list() and cdc.status, or give a longer timeout."));
 		if (goal.partitions == 0)
 		{
-			Origin origin = consumer_origin(consumer);
+			TopicRef ref = consumer_topic_ref(consumer);
 
 			MemoryContextSwitchTo(caller);
-			goal = topic_extents(&origin);
+			goal = topic_extents(&ref);
 			MemoryContextSwitchTo(scratch);
 		}
 		MemoryContextReset(scratch);
@@ -95,9 +95,9 @@ flush_consumers(TimestampTz deadline)
 	foreach (cell, consumers_all())
 	{
 		const Consumer *consumer = lfirst(cell);
-		Origin origin = consumer_origin(consumer);
+		TopicRef ref = consumer_topic_ref(consumer);
 		bool runs = !consumer->paused && !consumer->failed;
 
-		await_consumer(consumer->id, runs ? topic_extents(&origin) : (TopicExtents){0}, deadline);
+		await_consumer(consumer->id, runs ? topic_extents(&ref) : (TopicExtents){0}, deadline);
 	}
 }

@@ -8,9 +8,9 @@
 #include "fmgr.h"
 
 #include "catalog/cursor.h"
-#include "catalog/origin.h"
+#include "catalog/topic_ref.h"
 
 /* The cursors of that group on the topic. Refuses a call that cannot move them. */
-extern CursorName group_arg(FunctionCallInfo fcinfo, int n, const Origin *origin);
+extern CursorName group_arg(FunctionCallInfo fcinfo, int n, const TopicRef *ref);
 
 #endif

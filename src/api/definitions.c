@@ -243,7 +243,7 @@ dump_all(StringInfo out)
 	foreach (cell, tables)
 	{
 		const FollowedTable *table = lfirst(cell);
-		List *lineage = partition_lineage(table->source);
+		List *lineage = table_and_ancestors(table->source);
 		const TableVersion *newest = table_version_get(table, 0);
 
 		if (newest &&

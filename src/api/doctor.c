@@ -30,14 +30,14 @@ typedef struct Doctor
 	bool needs_reload;
 } Doctor;
 
-typedef struct Setting
+typedef struct ServerSetting
 {
 	const char *name;
 	const char *running; /* for the server, whatever this session has set */
 	const char *next;	 /* after a restart, as the files stand */
 	bool needs_restart;
 	bool on_command_line;
-} Setting;
+} ServerSetting;
 
 PG_FUNCTION_INFO_V1(cdc_doctor);
 
@@ -48,7 +48,7 @@ add_item(const Doctor *doctor, const char *item, bool ok, const char *detail, co
 }
 
 /* NULL if this release has no such setting. */
-static Setting *
+static ServerSetting *
 read_setting(const char *name)
 {
 	Row *row = sql_row("SELECT reset_val, context = 'postmaster' AS needs_restart, "
@@ -57,19 +57,20 @@ read_setting(const char *name)
 					   "ORDER BY seqno DESC LIMIT 1), reset_val) AS next "
 					   "FROM pg_settings WHERE name = $1",
 					   arg_text(name));
-	Setting *setting;
+	ServerSetting *setting;
 
 	if (row == NULL)
 		return NULL;
-	setting = palloc(sizeof(Setting));
-	*setting = (Setting){name, row_text(row, "reset_val"), row_text(row, "next"),
-						 row_bool(row, "needs_restart"), row_bool(row, "on_command_line")};
+	setting = palloc(sizeof(ServerSetting));
+	*setting = (ServerSetting){name, row_text(row, "reset_val"), row_text(row, "next"),
+							   row_bool(row, "needs_restart"), row_bool(row, "on_command_line")};
 	return setting;
 }
 
 /* "value" is SQL for what to set it to unless it is ok. */
 static void
-add_setting(Doctor *doctor, const Setting *setting, bool ok, const char *need, const char *value)
+add_setting(Doctor *doctor, const ServerSetting *setting, bool ok, const char *need,
+			const char *value)
 {
 	const char *detail = psprintf("is '%s'", setting->running);
 
@@ -124,8 +125,8 @@ with_cdc(const char *value)
 static void
 check_libraries(Doctor *doctor)
 {
-	const Setting *preload = read_setting("shared_preload_libraries");
-	const Setting *plugins = read_setting("output_plugin_libraries");
+	const ServerSetting *preload = read_setting("shared_preload_libraries");
+	const ServerSetting *plugins = read_setting("output_plugin_libraries");
 
 	/* Setting it for another library easily drops ours, which shows only at the next restart. */
 	bool is_dropped = !preload->on_command_line && lists_cdc(preload->running) &&
@@ -142,7 +143,7 @@ check_libraries(Doctor *doctor)
 static void
 add_count_setting(Doctor *doctor, const char *name, int needed)
 {
-	const Setting *setting = read_setting(name);
+	const ServerSetting *setting = read_setting(name);
 	long next = strtol(setting->next, NULL, 10);
 
 	add_setting(doctor, setting, strtol(setting->running, NULL, 10) >= needed,

@@ -108,13 +108,14 @@ describe_topic(int32 topic_id, const Changelog *changelog, const char *reason)
 }
 
 static void
-refuse_trouble(int32 topic_id, const Changelog *changelog, Trouble trouble, const char *reason)
+refuse_error_state(int32 topic_id, const Changelog *changelog, ErrorState error_state,
+				   const char *reason)
 {
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("cannot flush %s %s", trouble == TROUBLE_LOST ? "lost" : "failed",
+			errmsg("cannot flush %s %s", error_state == ERROR_STATE_LOST ? "lost" : "failed",
 				   describe_topic(topic_id, changelog, reason)),
 			changelog == NULL ? errhint("Mend the cause, or delete the topic.") :
-			trouble == TROUBLE_LOST ?
+			error_state == ERROR_STATE_LOST ?
 								errhint("Run cdc.changelog_resync(), or pause or remove it.") :
 								errhint("Mend the cause and run cdc.changelog_resume(), or use "
 										"cdc.changelog_skip() or cdc.changelog_resync()."));
@@ -136,15 +137,15 @@ topic_arrears(const Flush *flush, int32 topic_id, const Instance *instance)
 	const Changelog *changelog = changelog_by_topic(topic_id);
 	const TopicState *found;
 	const char *reason = NULL;
-	Trouble trouble;
+	ErrorState error_state;
 
 	if (changelog ? changelog->paused || !changelog_is_alive(changelog) :
 					!flush->handled || topic_by_id(topic_id) == NULL)
 		return NULL;
 	found = topic_state_get(topic_id);
-	trouble = trouble_of(changelog, found, instance, &reason);
-	if (trouble == TROUBLE_FAILED || trouble == TROUBLE_LOST)
-		refuse_trouble(topic_id, changelog, trouble, reason);
+	error_state = error_state_of(changelog, found, instance, &reason);
+	if (error_state == ERROR_STATE_FAILED || error_state == ERROR_STATE_LOST)
+		refuse_error_state(topic_id, changelog, error_state, reason);
 
 	if (!found->opened || (changelog && found->epoch != changelog->epoch))
 		reason = reason ? reason : "the topic is not open yet";

@@ -132,7 +132,7 @@ add_changelog(Health *health, const Report *report)
 		return;
 	if (report->bucket.records > 0)
 		publisher->lag_ms = Max(publisher->lag_ms, age_ms(report->bucket.oldest));
-	if (report->trouble == TROUBLE_NONE || publisher->pid == 0)
+	if (report->error_state == ERROR_STATE_NONE || publisher->pid == 0)
 		return;
 
 	publisher->activity = ACTIVITY_STALLED;

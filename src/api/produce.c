@@ -9,8 +9,8 @@
 #include "utils/lsyscache.h"
 
 #include "api/args.h"
-#include "catalog/origin.h"
 #include "catalog/outbox.h"
+#include "catalog/topic_ref.h"
 #include "log/kind.h"
 #include "parse/value.h"
 
@@ -111,35 +111,35 @@ size_option(Jsonb *options, const char *name, int64 otherwise)
 
 /* By what is configured here, since the broker is not asked. */
 static int64
-size_limit(const Origin *origin)
+size_limit(const TopicRef *ref)
 {
 	int64 limit;
 
-	if (!log_kind(origin->gateway)->has_topic_config)
+	if (!log_kind(ref->gateway)->has_topic_config)
 		return RECORD_MAX_BYTES;
 	limit = size_option(
-		origin->stream->topic_config, "max.message.bytes",
-		size_option(origin->gateway->options, "message.max.bytes", KAFKA_DEFAULT_MAX_BYTES));
-	limit = Min(limit, size_option(origin->gateway->options, "message.max.bytes", limit));
+		ref->stream->topic_config, "max.message.bytes",
+		size_option(ref->gateway->options, "message.max.bytes", KAFKA_DEFAULT_MAX_BYTES));
+	limit = Min(limit, size_option(ref->gateway->options, "message.max.bytes", limit));
 	return Min(limit - KAFKA_OVERHEAD_BYTES, RECORD_MAX_BYTES);
 }
 
 static void
-check_size(const Origin *origin, int64 size)
+check_size(const TopicRef *ref, int64 size)
 {
-	int64 limit = size_limit(origin);
+	int64 limit = size_limit(ref);
 
 	if (size > limit)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("record of %lld bytes is too large for topic \"%s\", which takes %lld",
-					   (long long) size, origin_name(origin), (long long) limit),
+					   (long long) size, topic_ref_name(ref), (long long) limit),
 				limit < RECORD_MAX_BYTES ?
 					errhint("Raise \"max.message.bytes\" in the stream's topic_config, and "
 							"\"message.max.bytes\" if the gateway sets it.") :
 					errhint("Split the value, or send a reference to it."));
 }
 
-static Origin
+static TopicRef
 destination_arg(FunctionCallInfo fcinfo)
 {
 	char *name;
@@ -153,7 +153,7 @@ destination_arg(FunctionCallInfo fcinfo)
 		ereport(ERROR, errcode(ERRCODE_NULL_VALUE_NOT_ALLOWED),
 				errmsg("a record of compacted stream \"%s\" needs a key", stream->name),
 				errhint("Pass \"key\"."));
-	return origin_of_topic(stream, topic_ensure(stream, name));
+	return topic_ref_of_topic(stream, topic_ensure(stream, name));
 }
 
 Datum
@@ -162,7 +162,7 @@ cdc_produce(PG_FUNCTION_ARGS)
 	Span key = bytes_arg(fcinfo, ARG_KEY);
 	Span value = bytes_arg(fcinfo, ARG_VALUE);
 	Jsonb *headers = object_arg(fcinfo, ARG_HEADERS);
-	Origin destination;
+	TopicRef destination;
 	Batch batch;
 	int start;
 

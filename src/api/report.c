@@ -168,15 +168,15 @@ is_opened(const Report *report)
 static ChangelogState
 state_of(const Report *report, const char *obstacle)
 {
-	if (report->trouble == TROUBLE_LOST)
+	if (report->error_state == ERROR_STATE_LOST)
 		return STATE_LOST;
-	if (report->trouble == TROUBLE_FAILED)
+	if (report->error_state == ERROR_STATE_FAILED)
 		return STATE_FAILED;
 	if (changelog_is_dropped(report->changelog))
 		return STATE_DROPPED;
 	if (report->changelog->paused)
 		return STATE_PAUSED;
-	if (report->trouble == TROUBLE_BUFFERING && obstacle == NULL)
+	if (report->error_state == ERROR_STATE_BUFFERING && obstacle == NULL)
 		return STATE_BUFFERING;
 	if (obstacle || !is_opened(report))
 		return STATE_STARTING;
@@ -184,14 +184,14 @@ state_of(const Report *report, const char *obstacle)
 }
 
 static const char *
-last_error_of(const Report *report, const char *trouble, const char *obstacle)
+last_error_of(const Report *report, const char *error_state, const char *obstacle)
 {
 	if (report->state == STATE_LOST || report->state == STATE_FAILED)
-		return trouble;
+		return error_state;
 	if (obstacle)
 		return obstacle;
-	if (report->trouble != TROUBLE_NONE)
-		return trouble;
+	if (report->error_state != ERROR_STATE_NONE)
+		return error_state;
 	if (report->state == STATE_STARTING)
 		return "waiting for the topic to be opened";
 	if (report->changelog->removed)
@@ -199,7 +199,7 @@ last_error_of(const Report *report, const char *trouble, const char *obstacle)
 	if (report->state == STATE_COPYING &&
 		*worker_state(my_database_state(), WORKER_TASK).last_error)
 		return worker_obstacle(WORKER_TASK);
-	return changelog_remarks(report->changelog);
+	return changelog_warnings(report->changelog);
 }
 
 static bool
@@ -233,7 +233,7 @@ make_report(const Changelog *changelog, const Instance *instance, const char *ob
 	/* Asked first: a record that moves into the bucket meanwhile must not be missed by both. */
 	bool caught_up = obstacle == NULL && workers_have_caught_up();
 	Report *report = palloc0(sizeof(Report));
-	const char *trouble = NULL;
+	const char *error_state = NULL;
 
 	report->changelog = changelog;
 	report->topic = topic_by_id(changelog->topic_id);
@@ -243,11 +243,12 @@ make_report(const Changelog *changelog, const Instance *instance, const char *ob
 	report->address = topic_address(report->stream, report->topic);
 	report->found = topic_state_get(changelog->topic_id);
 	report->bucket = pending_records(changelog);
-	report->trouble = trouble_of(changelog, report->found, instance, &trouble);
+	report->error_state = error_state_of(changelog, report->found, instance, &error_state);
 	report->state = state_of(report, obstacle);
-	report->last_error = last_error_of(report, trouble, obstacle);
-	report->is_up_to_date = caught_up && report->trouble == TROUBLE_NONE && is_opened(report) &&
-							report->bucket.records == 0 && !copy_is_due(changelog, report->found);
+	report->last_error = last_error_of(report, error_state, obstacle);
+	report->is_up_to_date = caught_up && report->error_state == ERROR_STATE_NONE &&
+							is_opened(report) && report->bucket.records == 0 &&
+							!copy_is_due(changelog, report->found);
 	add_counters(report);
 	return report;
 }

@@ -38,7 +38,7 @@ typedef struct Report
 	BucketSummary bucket;
 
 	ChangelogState state;
-	Trouble trouble;
+	ErrorState error_state;
 	const char *last_error;
 	bool is_up_to_date;
 	int64 records_sent;

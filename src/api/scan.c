@@ -12,11 +12,11 @@
 #define SILENCE_TIMEOUT_MS 30000
 
 /* Start from a zeroed one. */
-typedef struct Patience
+typedef struct Deadline
 {
 	Waiter waiter;
 	TimestampTz deadline;
-} Patience;
+} Deadline;
 
 static void
 fail(const TopicScan *scan, int sqlstate, const char *cause)
@@ -27,7 +27,7 @@ fail(const TopicScan *scan, int sqlstate, const char *cause)
 
 /* Whether to repeat the call that gave this status. */
 static bool
-wait_or_fail(const TopicScan *scan, LogStatus status, Patience *patience)
+wait_or_fail(const TopicScan *scan, LogStatus status, Deadline *deadline)
 {
 	TimestampTz now;
 
@@ -40,31 +40,31 @@ wait_or_fail(const TopicScan *scan, LogStatus status, Patience *patience)
 			 scan->reader->error);
 
 	now = GetCurrentTimestamp();
-	if (patience->deadline == 0)
-		patience->deadline = TimestampTzPlusMilliseconds(now, SILENCE_TIMEOUT_MS);
-	if (now >= patience->deadline)
+	if (deadline->deadline == 0)
+		deadline->deadline = TimestampTzPlusMilliseconds(now, SILENCE_TIMEOUT_MS);
+	if (now >= deadline->deadline)
 		fail(scan, ERRCODE_CONNECTION_FAILURE, "no answer in time");
-	waiter_wake_at(&patience->waiter, patience->deadline);
-	waiter_sleep(&patience->waiter, PG_WAIT_EXTENSION);
+	waiter_wake_at(&deadline->waiter, deadline->deadline);
+	waiter_sleep(&deadline->waiter, PG_WAIT_EXTENSION);
 	return true;
 }
 
 TopicScan *
-scan_open(const Origin *origin)
+scan_open(const TopicRef *ref)
 {
 	TopicScan *scan = palloc0(sizeof(TopicScan));
-	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
-	Patience patience = {0};
+	LogReader *reader = log_reader_create(ref->gateway, ref->stream, ref->topic);
+	Deadline deadline = {0};
 	LogStatus status;
 
-	scan->name = origin_name(origin);
+	scan->name = topic_ref_name(ref);
 	scan->reader = reader;
 	scan->partition = -1;
 	initStringInfo(&scan->batch);
 	do
 		status =
-			reader->methods->describe(reader, &patience.waiter, &scan->extents, &scan->partitions);
-	while (wait_or_fail(scan, status, &patience));
+			reader->methods->describe(reader, &deadline.waiter, &scan->extents, &scan->partitions);
+	while (wait_or_fail(scan, status, &deadline));
 	return scan;
 }
 
@@ -90,15 +90,15 @@ scan_partition(TopicScan *scan, int32 partition, int64 offset)
 static void
 read_batch(TopicScan *scan)
 {
-	Patience patience = {0};
+	Deadline deadline = {0};
 	LogStatus status;
 	int32 partition;
 
 	scan->batch.len = scan->place = 0;
 	do
-		status = scan->reader->methods->read(scan->reader, &patience.waiter, &scan->batch,
+		status = scan->reader->methods->read(scan->reader, &deadline.waiter, &scan->batch,
 											 &partition, &scan->batch_end);
-	while (wait_or_fail(scan, status, &patience));
+	while (wait_or_fail(scan, status, &deadline));
 }
 
 const Record *
@@ -125,34 +125,34 @@ scan_next(TopicScan *scan)
 char *
 scan_schema(TopicScan *scan, int32 id)
 {
-	Patience patience = {0};
+	Deadline deadline = {0};
 	LogStatus status;
 	char *text = NULL;
 
 	do
-		status = scan->reader->methods->schema(scan->reader, &patience.waiter, id, &text);
-	while (status != LOG_REFUSED && wait_or_fail(scan, status, &patience));
+		status = scan->reader->methods->schema(scan->reader, &deadline.waiter, id, &text);
+	while (status != LOG_REFUSED && wait_or_fail(scan, status, &deadline));
 	return status == LOG_OK ? text : NULL;
 }
 
 char *
 scan_subject(TopicScan *scan, const char *subject, int32 version)
 {
-	Patience patience = {0};
+	Deadline deadline = {0};
 	LogStatus status;
 	char *text = NULL;
 
 	do
 		status =
-			scan->reader->methods->subject(scan->reader, &patience.waiter, subject, version, &text);
-	while (status != LOG_REFUSED && wait_or_fail(scan, status, &patience));
+			scan->reader->methods->subject(scan->reader, &deadline.waiter, subject, version, &text);
+	while (status != LOG_REFUSED && wait_or_fail(scan, status, &deadline));
 	return status == LOG_OK ? text : NULL;
 }
 
 int
-scan_try_extents(const Origin *origin, LogExtent **extents)
+scan_try_extents(const TopicRef *ref, LogExtent **extents)
 {
-	LogReader *reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
+	LogReader *reader = log_reader_create(ref->gateway, ref->stream, ref->topic);
 	TimestampTz deadline =
 		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS);
 	Waiter waiter = {0};

@@ -8,7 +8,7 @@
 #ifndef CDC_SCAN_H
 #define CDC_SCAN_H
 
-#include "catalog/origin.h"
+#include "catalog/topic_ref.h"
 #include "log/reader.h"
 
 #define SCAN_BRIEF_TIMEOUT_MS 2000
@@ -29,7 +29,7 @@ typedef struct TopicScan
 } TopicScan;
 
 /* In the current memory context, and closed with it at the latest. */
-extern TopicScan *scan_open(const Origin *origin);
+extern TopicScan *scan_open(const TopicRef *ref);
 extern void scan_close(TopicScan *scan);
 
 /* Goes on to a partition. */
@@ -45,7 +45,7 @@ extern char *scan_schema(TopicScan *scan, int32 id);
 extern char *scan_subject(TopicScan *scan, const char *subject, int32 version);
 
 /* For lists, which answer whatever is down: the count of partitions, or 0 after a short wait. */
-extern int scan_try_extents(const Origin *origin, LogExtent **extents);
+extern int scan_try_extents(const TopicRef *ref, LogExtent **extents);
 
 /* How many offsets lie ahead of one who reads from "offset". */
 static inline int64

@@ -120,7 +120,7 @@ begin_epoch(Changelog *changelog)
 {
 	changelog->epoch = instance_new_epoch(changelog->epoch);
 	changelog->lost_reason = NULL;
-	changelog->misfit = changelog->divergence = NULL;
+	changelog->schema_mismatch = changelog->divergence = NULL;
 	changelog->stale_rows = false;
 }
 

@@ -159,7 +159,7 @@ lock_tree(LockTry *try, Oid table)
 static void
 lock_ancestors(LockTry *try, Oid table)
 {
-	List *lineage = list_member_oid(try->newcomers, table) ? partition_lineage(table) : NIL;
+	List *lineage = list_member_oid(try->newcomers, table) ? table_and_ancestors(table) : NIL;
 
 	for (int i = list_length(lineage) - 1; i > 0; i--)
 		lock_one(try, list_nth_oid(lineage, i));

@@ -109,8 +109,8 @@ foreign_spec(FunctionCallInfo fcinfo, int gateway_n)
 				errmsg("topic \"%s\" is given as a spec, which needs a Kafka gateway",
 					   parts[SPEC_TOPIC]),
 				errhint("Pass \"gateway\". See cdc.gateway_list()."));
-	spec.origin = origin_on_gateway(gateway, parts[SPEC_TOPIC]);
-	origin_check_right(&spec.origin, GetUserId());
+	spec.ref = topic_ref_on_gateway(gateway, parts[SPEC_TOPIC]);
+	topic_ref_check_right(&spec.ref, GetUserId());
 	return spec;
 }
 
@@ -129,5 +129,5 @@ spec_arg(FunctionCallInfo fcinfo, int gateway)
 				errhint("A stream knows its gateway. Name a topic that someone else writes with "
 						"cdc.short_spec() or cdc.long_spec()."));
 	topic = topic_arg(fcinfo, 0, RIGHT_CONSUME, &stream);
-	return (Spec){.origin = origin_of_topic(stream, topic)};
+	return (Spec){.ref = topic_ref_of_topic(stream, topic)};
 }

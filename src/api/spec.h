@@ -7,7 +7,7 @@
 
 #include "fmgr.h"
 
-#include "catalog/origin.h"
+#include "catalog/topic_ref.h"
 
 /* A subject in the schema registry, and one of its versions. */
 typedef struct Subject
@@ -18,7 +18,7 @@ typedef struct Subject
 
 typedef struct Spec
 {
-	Origin origin;
+	TopicRef ref;
 	Subject key;
 	Subject value;
 } Spec;

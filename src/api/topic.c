@@ -104,7 +104,7 @@ list_topics(FunctionCallInfo fcinfo, const Stream *stream, const Instance *insta
 		if (changelog && changelog->removed)
 			changelog = NULL;
 		else
-			(void) trouble_of(changelog, state, instance, &error);
+			(void) error_state_of(changelog, state, instance, &error);
 		result_add(fcinfo, arg_text(topic_address(stream, topic)),
 				   arg_int32(actual_partitions(stream, topic, state)),
 				   arg_text(topic->external_name),

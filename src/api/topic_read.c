@@ -18,10 +18,10 @@ open_topic_arg(FunctionCallInfo fcinfo, Right right)
 {
 	Stream *stream;
 	Topic *topic = topic_arg(fcinfo, 0, right, &stream);
-	Origin origin = origin_of_topic(stream, topic);
+	TopicRef ref = topic_ref_of_topic(stream, topic);
 
 	stream_check_visible(stream);
-	return scan_open(&origin);
+	return scan_open(&ref);
 }
 
 Datum

@@ -29,11 +29,11 @@ typedef StringInfoData Batch;
 typedef enum RecordKind
 {
 	RECORD_DATA = 0,
-	RECORD_GAP = 1,		   /* a change that could not be encoded; the value says why */
-	RECORD_SCHEMA = 2,	   /* the value is an Avro schema, and the offset its local id */
-	RECORD_COPY_MARK = 3,  /* the place of a copied chunk among the changes */
-	RECORD_COPY_STATE = 4, /* the value becomes the copy state of the topic's progress */
-	RECORD_DEPARTURE = 5   /* rows have left the table, and no hook saw it; never stored */
+	RECORD_GAP = 1,			   /* a change that could not be encoded; the value says why */
+	RECORD_SCHEMA = 2,		   /* the value is an Avro schema, and the offset its local id */
+	RECORD_COPY_MARK = 3,	   /* the place of a copied chunk among the changes */
+	RECORD_COPY_STATE = 4,	   /* the value becomes the copy state of the topic's progress */
+	RECORD_UNSEEN_TRUNCATE = 5 /* rows have left the table, and no hook saw it; never stored */
 } RecordKind;
 
 #define RECORD_ALL_PARTITIONS 0x01 /* a truncate: goes to every partition */

@@ -65,7 +65,7 @@ changelog_from_row(const Row *row)
 							 .use_existing_topic = row_bool(row, "use_existing_topic"),
 							 .take_over = row_bool(row, "take_over"),
 							 .lost_reason = row_text(row, "lost_reason"),
-							 .misfit = row_text(row, "misfit"),
+							 .schema_mismatch = row_text(row, "misfit"),
 							 .divergence = row_text(row, "divergence"),
 							 .stale_rows = row_bool(row, "stale_rows")};
 	return changelog;
@@ -170,7 +170,8 @@ clipped_text(const char *text, Size room)
 static void
 fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
 {
-	const char *notes[] = {changelog->lost_reason, changelog->misfit, changelog->divergence};
+	const char *notes[] = {changelog->lost_reason, changelog->schema_mismatch,
+						   changelog->divergence};
 	int first_note = nargs - (int) lengthof(notes);
 	Size size = size_of(args, first_note - 1);
 
@@ -231,7 +232,7 @@ changelog_to_values(const Changelog *changelog, SqlArg *values)
 		arg_bool(changelog->stale_rows),
 		arg_text(changelog->skip_through.epoch ? position_to_text(changelog->skip_through) : NULL),
 		arg_text(changelog->lost_reason),
-		arg_text(changelog->misfit),
+		arg_text(changelog->schema_mismatch),
 		arg_text(changelog->divergence)};
 
 	fit_in_line(changelog, args, lengthof(args));
@@ -291,12 +292,12 @@ changelog_sends_column(const Changelog *changelog, const char *column)
 		   !has_name(changelog->exclude_columns, column);
 }
 
-/* The first remark stays, unless its remedy would no longer do. */
+/* The first warning stays, unless its remedy would no longer do. */
 void
-changelog_note_divergence(Changelog *changelog, char *remark, bool stale_rows)
+changelog_note_divergence(Changelog *changelog, char *warning, bool stale_rows)
 {
 	if (changelog->divergence == NULL || (stale_rows && !changelog->stale_rows))
-		changelog->divergence = remark;
+		changelog->divergence = warning;
 	changelog->stale_rows |= stale_rows;
 }
 
@@ -304,6 +305,6 @@ void
 changelog_end_with_table(Changelog *changelog)
 {
 	changelog->source = InvalidOid;
-	changelog->misfit = changelog->divergence = NULL;
+	changelog->schema_mismatch = changelog->divergence = NULL;
 	changelog->stale_rows = false;
 }

@@ -4,7 +4,7 @@
  *
  * A topic has at most one, so a changelog is known by its topic's id. Capture
  * reads the row as of each change, so it holds all that encoding needs. Users'
- * transactions write it, and workers/departures.c in the stead of one. DDL goes
+ * transactions write it, and workers/unseen_truncates.c in the stead of one. DDL goes
  * by way of changelog_draft.h. What the workers find is in topic_state.h.
  *
  * Removing a changelog only marks the row, so that what was captured before is
@@ -68,10 +68,10 @@ typedef struct Changelog
 
 	char *lost_reason; /* set by DDL that makes a gap; cleared by a resync */
 
-	/* Remarks, shown as last_error while nothing else is wrong. */
-	char *misfit;	  /* why the table does not fit, until DDL or an edit mends that */
-	char *divergence; /* why the topic differs from the table, until a resync */
-	bool stale_rows;  /* and it may hold rows that no copied row would replace */
+	/* Warnings, shown as last_error while nothing else is wrong. */
+	char *schema_mismatch; /* why the table does not fit, until DDL or an edit mends that */
+	char *divergence;	   /* why the topic differs from the table, until a resync */
+	bool stale_rows;	   /* and it may hold rows that no copied row would replace */
 
 	/* Not stored, but taken from its drafts. */
 	bool has_outdated_draft; /* DDL has judged it by another revision */
@@ -89,7 +89,7 @@ extern Changelog *changelog_from_row(const Row *row);
 extern bool changelog_sends_column(const Changelog *changelog, const char *column);
 
 /* These change only the struct. */
-extern void changelog_note_divergence(Changelog *changelog, char *remark, bool stale_rows);
+extern void changelog_note_divergence(Changelog *changelog, char *warning, bool stale_rows);
 extern void changelog_end_with_table(Changelog *changelog);
 
 /*

@@ -149,7 +149,7 @@ take_copy(Changelog *changelog, const Changelog *from)
 	changelog->copy_awaits_writers = from->copy_awaits_writers;
 }
 
-/* The row takes over the remarks and names. The version stays above those of others' drafts. */
+/* The row takes over the warnings and names. The version stays above those of others' drafts. */
 Changelog *
 draft_rebase(const Changelog *changelog, const Row *row)
 {
@@ -185,12 +185,12 @@ take_names(Changelog *changelog, const Changelog *draft)
 }
 
 static void
-take_remarks(Changelog *changelog, const Changelog *draft, int parts)
+take_warnings(Changelog *changelog, const Changelog *draft, int parts)
 {
 	if ((parts & DRAFT_LOSS) && changelog->lost_reason == NULL)
 		changelog->lost_reason = draft->lost_reason;
 	if (parts & DRAFT_MISFIT)
-		changelog->misfit = draft->misfit;
+		changelog->schema_mismatch = draft->schema_mismatch;
 	if ((parts & DRAFT_DIVERGENCE) && draft->divergence)
 		changelog_note_divergence(changelog, draft->divergence, draft->stale_rows);
 }
@@ -214,7 +214,7 @@ merge(Changelog *changelog, const Draft *draft)
 		take_names(changelog, drafted);
 	if (draft->parts & DRAFT_COPY)
 		take_copy(changelog, drafted);
-	take_remarks(changelog, drafted, draft->parts);
+	take_warnings(changelog, drafted, draft->parts);
 	if (!OidIsValid(drafted->source))
 		changelog_end_with_table(changelog);
 }

@@ -119,8 +119,8 @@ consumer_creator_owns_target(const Consumer *consumer)
 		   cdc_is_owner_of_relation(consumer->target, consumer->creator);
 }
 
-Origin
-consumer_origin(const Consumer *consumer)
+TopicRef
+consumer_topic_ref(const Consumer *consumer)
 {
 	Topic *topic = consumer->topic_id ? topic_by_id(consumer->topic_id) : NULL;
 	Stream *stream = topic ? stream_by_id(topic->stream_id) : NULL;
@@ -129,8 +129,8 @@ consumer_origin(const Consumer *consumer)
 	if (stream == NULL && gateway == NULL)
 		ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 				errmsg("the consumer's topic was deleted concurrently"), errhint("Try again."));
-	return stream ? origin_of_topic(stream, topic) :
-					origin_on_gateway(gateway, consumer->external_name);
+	return stream ? topic_ref_of_topic(stream, topic) :
+					topic_ref_on_gateway(gateway, consumer->external_name);
 }
 
 CursorName

@@ -9,7 +9,7 @@
 #define CDC_CONSUMER_H
 
 #include "catalog/cursor.h"
-#include "catalog/origin.h"
+#include "catalog/topic_ref.h"
 
 /* Kafka's longest transaction by default, and more than a producer tries to send a record. */
 #define LONGEST_SEND_MS (INT64CONST(15) * 60 * 1000)
@@ -75,7 +75,7 @@ extern Consumer *consumer_of_table(Oid target);
 extern List *consumers_all(void);
 
 extern bool consumer_creator_owns_target(const Consumer *consumer);
-extern Origin consumer_origin(const Consumer *consumer);
+extern TopicRef consumer_topic_ref(const Consumer *consumer);
 extern CursorName consumer_cursors(const Consumer *consumer);
 
 /* Whether it reads that partition, and from where; "extent_start" is the first offset kept. */

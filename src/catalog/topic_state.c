@@ -15,14 +15,14 @@ topic_state_get(int32 topic_id)
 	bool isnull;
 
 	state->topic_id = topic_id;
-	state->trouble = TROUBLE_NONE;
+	state->error_state = ERROR_STATE_NONE;
 	if (row == NULL)
 		return state;
 
 	state->epoch = row_int64(row, "epoch");
 	state->attempt = row_int32(row, "attempt");
 	state->opened = row_bool(row, "opened");
-	state->trouble = (Trouble) DatumGetChar(row_datum(row, "trouble", &isnull));
+	state->error_state = (ErrorState) DatumGetChar(row_datum(row, "trouble", &isnull));
 	state->last_error = row_text(row, "last_error");
 	state->failed_at = position_from_text(row_text(row, "failed_at"));
 	state->partitions = row_int32(row, "partitions");
@@ -37,7 +37,7 @@ topic_state_get(int32 topic_id)
 void
 topic_state_store(const TopicState *state)
 {
-	SqlArg trouble = {CHAROID, CharGetDatum((char) state->trouble), false};
+	SqlArg error_state = {CHAROID, CharGetDatum((char) state->error_state), false};
 
 	sql_execute("INSERT INTO cdc.topic_state "
 				"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) "
@@ -46,7 +46,7 @@ topic_state_store(const TopicState *state)
 				"key_schema_id = $9, delivered_epoch = $10, copied_id = $11, records_sent = $12, "
 				"keyless_begun_id = $13",
 				arg_int32(state->topic_id), arg_int64(state->epoch), arg_int32(state->attempt),
-				arg_bool(state->opened), trouble, arg_text(state->last_error),
+				arg_bool(state->opened), error_state, arg_text(state->last_error),
 				arg_text(position_to_text(state->failed_at)), arg_int32(state->partitions),
 				arg_int32(state->key_schema_id), arg_int64(state->delivered_epoch),
 				arg_int64(state->copied_id), arg_int64(state->records_sent),
@@ -73,26 +73,27 @@ lost_topic_states(void)
 	return states;
 }
 
-Trouble
-trouble_of(const Changelog *changelog, const TopicState *state, const Instance *instance,
-		   const char **reason)
+ErrorState
+error_state_of(const Changelog *changelog, const TopicState *state, const Instance *instance,
+			   const char **reason)
 {
 	*reason = NULL;
 	if (changelog && (instance->status == INSTANCE_LOST || changelog->epoch < instance->valid_from))
 	{
 		*reason = instance->lost_reason;
-		return TROUBLE_LOST;
+		return ERROR_STATE_LOST;
 	}
 	if (changelog && changelog->lost_reason)
 	{
 		*reason = changelog->lost_reason;
-		return TROUBLE_LOST;
+		return ERROR_STATE_LOST;
 	}
 	if (state->epoch != (changelog ? changelog->epoch : 0) ||
-		(changelog && state->trouble == TROUBLE_FAILED && state->attempt != changelog->attempt))
-		return TROUBLE_NONE;
+		(changelog && state->error_state == ERROR_STATE_FAILED &&
+		 state->attempt != changelog->attempt))
+		return ERROR_STATE_NONE;
 	*reason = state->last_error;
-	return state->trouble;
+	return state->error_state;
 }
 
 void

@@ -12,21 +12,21 @@
 #include "catalog/changelog.h"
 #include "catalog/instance.h"
 
-typedef enum Trouble
+typedef enum ErrorState
 {
-	TROUBLE_NONE = 'n',
-	TROUBLE_BUFFERING = 'b',
-	TROUBLE_FAILED = 'f',
-	TROUBLE_LOST = 'l'
-} Trouble;
+	ERROR_STATE_NONE = 'n',
+	ERROR_STATE_BUFFERING = 'b',
+	ERROR_STATE_FAILED = 'f',
+	ERROR_STATE_LOST = 'l'
+} ErrorState;
 
 typedef struct TopicState
 {
 	int32 topic_id;
-	int64 epoch; /* of the changelog that "opened" and "trouble" speak of */
+	int64 epoch; /* of the changelog that "opened" and "error_state" speak of */
 	int32 attempt;
 	bool opened; /* the topic exists at its destination, with its schemas */
-	Trouble trouble;
+	ErrorState error_state;
 	char *last_error;
 	Position failed_at; /* the record that cannot be delivered, if it is a record */
 
@@ -49,11 +49,11 @@ extern List *lost_topic_states(void);
 extern void topic_states_sweep(void);
 
 /*
- * The trouble that holds now, whichever of the three it comes from, and its
+ * The error state that holds now, whichever of the three it comes from, and its
  * text. "changelog" is NULL for a topic that has none.
  */
-extern Trouble trouble_of(const Changelog *changelog, const TopicState *state,
-						  const Instance *instance, const char **reason);
+extern ErrorState error_state_of(const Changelog *changelog, const TopicState *state,
+								 const Instance *instance, const char **reason);
 
 /* Makes a new copy due, with a truncate record first if "reset". The caller stores the changelog.
  */

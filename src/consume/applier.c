@@ -22,7 +22,7 @@
 static const char *
 column_name(const Applier *applier, int column)
 {
-	return NameStr(TupleDescAttr(applier->intake.target->desc, column)->attname);
+	return NameStr(TupleDescAttr(applier->builder.target->desc, column)->attname);
 }
 
 /* The first of the columns that the row has not, or -1. */
@@ -43,7 +43,7 @@ first_missing(const TargetRow *row, const List *columns)
 static void
 read_bare_key(Applier *applier, const Event *event, const List *columns, TargetRow *row)
 {
-	const ConsumeOptions *options = applier->intake.options;
+	const ConsumeOptions *options = applier->builder.options;
 	const Value *first = event->key.value;
 	List *names = NIL;
 	int count = 0;
@@ -61,7 +61,7 @@ read_bare_key(Applier *applier, const Event *event, const List *columns, TargetR
 		return;
 	foreach (cell, columns)
 		names = lappend(names, (char *) column_name(applier, lfirst_int(cell)));
-	(void) intake_read(&applier->intake, event, name_values(names, first), row);
+	(void) row_builder_read(&applier->builder, event, name_values(names, first), row);
 }
 
 static void
@@ -86,26 +86,26 @@ check_key_fields(const Event *event, const List *columns)
 static const List *
 read_key(Applier *applier, const Event *event, TargetRow *row)
 {
-	Intake *intake = &applier->intake;
-	const List *columns = intake_key_columns(intake);
+	RowBuilder *builder = &applier->builder;
+	const List *columns = row_builder_key_columns(builder);
 
 	if (value_is(event->key.value, VALUE_OBJECT) && event->key.value->first)
 	{
-		const List *fields = intake_read(intake, event, event->key, row);
+		const List *fields = row_builder_read(builder, event, event->key, row);
 
-		if (columns != NIL || intake->consumer->stream_table)
+		if (columns != NIL || builder->consumer->stream_table)
 			return columns;
 		check_key_fields(event, fields);
 		return fields;
 	}
 
 	if (columns == NIL)
-		columns = intake->target->primary_key;
+		columns = builder->target->primary_key;
 	if (event->key.value && first_missing(row, columns) >= 0)
 		read_bare_key(applier, event, columns, row);
 
 	/* A keyless source may feed a table that has a key of its own. */
-	if (event->op != 0 && intake->consumer->key_columns == NIL && first_missing(row, columns) >= 0)
+	if (event->op != 0 && builder->consumer->key_columns == NIL && first_missing(row, columns) >= 0)
 		return NIL;
 	return columns;
 }
@@ -126,19 +126,19 @@ require_key(const Applier *applier, const TargetRow *row, const List *columns)
 static bool
 find_by_old_row(Applier *applier, const Event *event)
 {
-	TargetRow old = target_new_row(applier->intake.target);
+	TargetRow old = target_new_row(applier->builder.target);
 	List *columns = NIL;
 
 	if (event->before.value == NULL)
 		bad_record(errmsg("record has neither a key nor the old row"),
 				   errhint("Give the source table a primary key, or REPLICA IDENTITY FULL."));
-	(void) intake_read(&applier->intake, event, event->before, &old);
-	for (int i = 0; i < applier->intake.target->desc->natts; i++)
+	(void) row_builder_read(&applier->builder, event, event->before, &old);
+	for (int i = 0; i < applier->builder.target->desc->natts; i++)
 	{
 		if (old.given[i])
 			columns = lappend_int(columns, i);
 	}
-	return columns != NIL && target_find(applier->intake.target, &old, (TargetKey){columns, true});
+	return columns != NIL && target_find(applier->builder.target, &old, (TargetKey){columns, true});
 }
 
 /* Where the table's key is not the topic's, a change of it is an ordinary update. */
@@ -148,12 +148,12 @@ find_by_old_key(Applier *applier, const Event *event, const List *key)
 	TargetRow old;
 
 	if (event->before.value == NULL ||
-		(applier->intake.consumer->key_columns == NIL && event->key.value))
+		(applier->builder.consumer->key_columns == NIL && event->key.value))
 		return false;
-	old = target_new_row(applier->intake.target);
-	(void) intake_read(&applier->intake, event, event->before, &old);
+	old = target_new_row(applier->builder.target);
+	(void) row_builder_read(&applier->builder, event, event->before, &old);
 	return first_missing(&old, key) < 0 &&
-		   target_find(applier->intake.target, &old, (TargetKey){key, false});
+		   target_find(applier->builder.target, &old, (TargetKey){key, false});
 }
 
 static Datum
@@ -173,7 +173,7 @@ converted_as_text(Datum value, Oid type, Form_pg_attribute attribute)
 static void
 give_datum(Applier *applier, TargetRow *row, int column, Datum value, Oid type)
 {
-	Form_pg_attribute attribute = TupleDescAttr(applier->intake.target->desc, column);
+	Form_pg_attribute attribute = TupleDescAttr(applier->builder.target->desc, column);
 	bool fits = attribute->atttypid == type && attribute->atttypmod < 0;
 
 	row->values[column] = fits ? value : converted_as_text(value, type, attribute);
@@ -184,14 +184,14 @@ give_datum(Applier *applier, TargetRow *row, int column, Datum value, Oid type)
 static void
 stamp(Applier *applier, const Event *event, char op, TargetRow *row)
 {
-	const Intake *intake = &applier->intake;
+	const RowBuilder *builder = &applier->builder;
 	TimestampTz time;
 
-	if (intake->op_column >= 0)
-		give_datum(applier, row, intake->op_column,
+	if (builder->op_column >= 0)
+		give_datum(applier, row, builder->op_column,
 				   PointerGetDatum(cstring_to_text_with_len(&op, 1)), TEXTOID);
-	if (intake->timestamp_column >= 0 && record_timestamptz(event->record, &time))
-		give_datum(applier, row, intake->timestamp_column, TimestampTzGetDatum(time),
+	if (builder->timestamp_column >= 0 && record_timestamptz(event->record, &time))
+		give_datum(applier, row, builder->timestamp_column, TimestampTzGetDatum(time),
 				   TIMESTAMPTZOID);
 }
 
@@ -199,12 +199,12 @@ stamp(Applier *applier, const Event *event, char op, TargetRow *row)
 static void
 keep_moving_row(Applier *applier)
 {
-	Target *target = applier->intake.target;
+	Target *target = applier->builder.target;
 	TupleTableSlot *stored = target->stored;
 	MemoryContext caller;
 
 	if (applier->moving_context == NULL)
-		applier->moving_context = AllocSetContextCreate(applier->intake.context, "cdc key change",
+		applier->moving_context = AllocSetContextCreate(applier->builder.context, "cdc key change",
 														ALLOCSET_DEFAULT_SIZES);
 	MemoryContextReset(applier->moving_context);
 	slot_getallattrs(stored);
@@ -252,18 +252,18 @@ find_stored_row(Applier *applier, const Event *event, const TargetRow *row, cons
 		return event->op == 'u' && find_by_old_row(applier, event);
 	require_key(applier, row, key);
 	return find_by_old_key(applier, event, key) ||
-		   target_find(applier->intake.target, row, (TargetKey){key, false});
+		   target_find(applier->builder.target, row, (TargetKey){key, false});
 }
 
 /* If it is not new after all, the primary key refuses it. */
 static bool
 is_likely_new(const Applier *applier, const Event *event, const TargetRow *row, const List *key)
 {
-	const Target *target = applier->intake.target;
+	const Target *target = applier->builder.target;
 
 	if (!applier->may_guess || applier->new_rows < NEW_ROWS_BEFORE_GUESSING || !target->can_buffer)
 		return false;
-	if (applier->intake.consumer->stream_table)
+	if (applier->builder.consumer->stream_table)
 		return true;
 	return (event->op == 'c' || event->op == 'r') && event->before.value == NULL &&
 		   (key == NIL || (target_is_primary_key(target, key) && first_missing(row, key) < 0));
@@ -272,34 +272,34 @@ is_likely_new(const Applier *applier, const Event *event, const TargetRow *row, 
 static void
 put_row(Applier *applier, const Event *event, Document object)
 {
-	Intake *intake = &applier->intake;
+	RowBuilder *builder = &applier->builder;
 	const List *key;
 	TargetRow row;
 
-	intake_fit(intake, event, object);
-	row = target_new_row(intake->target);
-	take_moving_values(applier, event, intake_read(intake, event, object, &row), &row);
+	row_builder_fit(builder, event, object);
+	row = target_new_row(builder->target);
+	take_moving_values(applier, event, row_builder_read(builder, event, object, &row), &row);
 	key = read_key(applier, event, &row);
 	stamp(applier, event, event->op ? event->op : 'u', &row);
 
 	if (is_likely_new(applier, event, &row, key))
 	{
 		applier->has_guessed = true;
-		target_insert_later(intake->target, &row);
+		target_insert_later(builder->target, &row);
 	}
-	else if (intake->consumer->stream_table || !find_stored_row(applier, event, &row, key))
+	else if (builder->consumer->stream_table || !find_stored_row(applier, event, &row, key))
 	{
 		applier->new_rows++;
-		target_insert(intake->target, &row);
+		target_insert(builder->target, &row);
 	}
 	else
 	{
-		Compare *compare = intake_compare(intake);
+		Compare *compare = row_builder_compare(builder);
 
 		applier->new_rows = 0;
 		if (compare == NULL ||
-			!compare_equal(compare, intake->target->stored, target_merge(intake->target, &row)))
-			target_update(intake->target, &row);
+			!compare_equal(compare, builder->target->stored, target_merge(builder->target, &row)))
+			target_update(builder->target, &row);
 	}
 }
 
@@ -307,39 +307,39 @@ put_row(Applier *applier, const Event *event, Document object)
 static void
 append_removal(Applier *applier, const Event *event, char op)
 {
-	Intake *intake = &applier->intake;
+	RowBuilder *builder = &applier->builder;
 	TargetRow row;
 
-	intake_fit(intake, event, event->before);
-	if (intake->target->desc->natts == 0)
+	row_builder_fit(builder, event, event->before);
+	if (builder->target->desc->natts == 0)
 		return;
-	row = target_new_row(intake->target);
+	row = target_new_row(builder->target);
 	if (event->before.value)
-		(void) intake_read(intake, event, event->before, &row);
+		(void) row_builder_read(builder, event, event->before, &row);
 	if (op == 'd')
 		(void) read_key(applier, event, &row);
 	stamp(applier, event, op, &row);
-	target_insert(intake->target, &row);
+	target_insert(builder->target, &row);
 }
 
 static void
 delete_row(Applier *applier, const Event *event)
 {
-	Intake *intake = &applier->intake;
+	RowBuilder *builder = &applier->builder;
 	bool follows_delete = event->op == 0 && applier->has_envelopes;
 	const List *key;
 	TargetRow row;
 	bool found;
 
-	if (intake->consumer->stream_table && !follows_delete)
+	if (builder->consumer->stream_table && !follows_delete)
 		append_removal(applier, event, 'd');
-	if (intake->consumer->stream_table || intake->target->desc->natts == 0)
+	if (builder->consumer->stream_table || builder->target->desc->natts == 0)
 		return;
 
-	row = target_new_row(intake->target);
+	row = target_new_row(builder->target);
 	if (event->before.value &&
-		(intake->consumer->key_columns || !value_is(event->key.value, VALUE_OBJECT)))
-		(void) intake_read(intake, event, event->before, &row);
+		(builder->consumer->key_columns || !value_is(event->key.value, VALUE_OBJECT)))
+		(void) row_builder_read(builder, event, event->before, &row);
 	key = read_key(applier, event, &row);
 	if (follows_delete && (key == NIL || first_missing(&row, key) >= 0))
 		return;
@@ -349,12 +349,12 @@ delete_row(Applier *applier, const Event *event)
 	else
 	{
 		require_key(applier, &row, key);
-		found = target_find(intake->target, &row, (TargetKey){key, false});
+		found = target_find(builder->target, &row, (TargetKey){key, false});
 	}
 	if (found && record_header(event->record, SPAN(NEW_KEY_HEADER)).data)
 		keep_moving_row(applier);
 	if (found)
-		target_delete(intake->target);
+		target_delete(builder->target);
 }
 
 /*
@@ -371,11 +371,11 @@ is_truncated(const Consumer *consumer, const Event *event, RecordOrder order)
 static void
 truncate_table(Applier *applier, const Event *event, RecordOrder order)
 {
-	if (applier->intake.consumer->stream_table)
+	if (applier->builder.consumer->stream_table)
 		append_removal(applier, event, 't');
 	else
-		target_delete_all(applier->intake.target);
-	applier->intake.consumer->truncated = order;
+		target_delete_all(applier->builder.target);
+	applier->builder.consumer->truncated = order;
 	applier->notes_changed = true;
 }
 
@@ -399,9 +399,9 @@ put_plain_record(Applier *applier, const Event *event)
 {
 	const Value *value = event->value.value;
 
-	check_record_has_order(event, applier->intake.consumer, applier->partitions);
-	if (applier->intake.options->format == DECODE_DELIMITED)
-		applier->notes_changed |= lines_read(&applier->intake, event, put_line, applier);
+	check_record_has_order(event, applier->builder.consumer, applier->partitions);
+	if (applier->builder.options->format == DECODE_DELIMITED)
+		applier->notes_changed |= lines_read(&applier->builder, event, put_line, applier);
 	else if (value->kind == VALUE_OBJECT)
 		put_row(applier, event, event->value);
 	else
@@ -415,7 +415,7 @@ void
 apply_event(Applier *applier, const Event *event, RecordOrder order)
 {
 	if (event->is_blank || (event->value.value == NULL && event->key.value == NULL) ||
-		is_truncated(applier->intake.consumer, event, order))
+		is_truncated(applier->builder.consumer, event, order))
 		return;
 	if (event->value.value)
 		applier->has_envelopes = event->op != 0;

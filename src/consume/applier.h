@@ -5,12 +5,12 @@
 #ifndef CDC_APPLIER_H
 #define CDC_APPLIER_H
 
-#include "consume/intake.h"
+#include "consume/event_row.h"
 
-/* For one transaction. Start from a zeroed one, with the intake open. */
+/* For one transaction. Start from a zeroed one, with the row builder open. */
 typedef struct Applier
 {
-	Intake intake;
+	RowBuilder builder;
 	int partitions;		/* how many are read */
 	bool has_envelopes; /* as the last record with a value showed */
 	bool notes_changed; /* in the consumer, which is to be stored */

@@ -38,7 +38,7 @@
 #define FIRST_RETRY_MS 50
 #define LAST_RETRY_MS 2000
 
-typedef struct Job
+typedef struct ConsumerJob
 {
 	MemoryContext context;
 	int32 id;
@@ -58,12 +58,12 @@ typedef struct Job
 	bool has_reread_source; /* for the record that is next */
 	TimestampTz retry_at;
 	long retry_ms;
-} Job;
+} ConsumerJob;
 
 /* One transaction of a job. */
 typedef struct Step
 {
-	Job *job;
+	ConsumerJob *job;
 	Waiter *waiter;
 	Consumer *consumer;
 	Applier applier;
@@ -73,7 +73,7 @@ typedef struct Step
 	bool opening;  /* the table, so an error is no record's fault */
 	bool committing;
 
-	char *trouble; /* to be noted */
+	char *error_state; /* to be noted */
 	bool is_failure;
 	bool is_for_half; /* of a key change, which waits for the other */
 } Step;
@@ -81,43 +81,42 @@ typedef struct Step
 static List *jobs;
 
 static void
-drop_merge(Job *job)
+drop_merge(ConsumerJob *job)
 {
 	MemoryContextReset(job->merge_context);
 	job->merge = NULL;
 }
 
 static void
-start_merge(Job *job)
+start_merge(ConsumerJob *job)
 {
 	MemoryContext caller = MemoryContextSwitchTo(job->merge_context);
 	Consumer *consumer = consumer_by_id(job->id);
-	Origin origin = consumer_origin(consumer);
+	TopicRef ref = consumer_topic_ref(consumer);
 
-	job->merge =
-		merge_create(consumer, &origin, consume_options(consumer, origin_changelog(&origin)));
+	job->merge = merge_create(consumer, &ref, consume_options(consumer, topic_ref_changelog(&ref)));
 	MemoryContextSwitchTo(caller);
 }
 
 /* The creator's rights are the consumer's, and a new owner is not made to run its expression. */
 static void
-check_rights(const Consumer *consumer, const Origin *origin)
+check_rights(const Consumer *consumer, const TopicRef *ref)
 {
 	if (!consumer_creator_owns_target(consumer))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
 				errmsg("the role that created the consumer no longer owns its table"),
 				errhint("The present owner takes it over with cdc.consumer_resume()."));
-	origin_check_right(origin, consumer->creator);
+	topic_ref_check_right(ref, consumer->creator);
 }
 
 static void
 begin_applying(Step *step)
 {
 	Consumer *consumer = step->consumer;
-	Origin origin = consumer_origin(consumer);
-	const Changelog *changelog = origin_changelog(&origin);
+	TopicRef ref = consumer_topic_ref(consumer);
+	const Changelog *changelog = topic_ref_changelog(&ref);
 	Applier *applier = &step->applier;
-	Job *job = step->job;
+	ConsumerJob *job = step->job;
 
 	if (!ConditionalLockRelationOid(consumer->target, RowExclusiveLock))
 		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is locked"));
@@ -127,33 +126,33 @@ begin_applying(Step *step)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("the table is unlogged, so a crash would lose its rows"),
 				errhint("Run ALTER TABLE ... SET LOGGED, then cdc.consumer_resume()."));
-	check_rights(consumer, &origin);
+	check_rights(consumer, &ref);
 
 	job->source.topic_id = changelog ? changelog->topic_id : 0;
-	applier->intake = (Intake){.consumer = consumer,
-							   .options = consume_options(consumer, changelog),
-							   .source = &job->source};
+	applier->builder = (RowBuilder){.consumer = consumer,
+									.options = consume_options(consumer, changelog),
+									.source = &job->source};
 	applier->has_envelopes =
-		job->knows_envelopes ? job->has_envelopes : !applier->intake.options->plain;
+		job->knows_envelopes ? job->has_envelopes : !applier->builder.options->plain;
 	applier->may_guess =
 		job->limit == 0 && GetCurrentTimestamp() >= job->careful_until && !blame_is_sought();
-	intake_open(&applier->intake);
+	row_builder_open(&applier->builder);
 
 	/* A deferred trigger would run at the commit, with the worker's own rights. */
-	if (!applier->intake.target->direct)
+	if (!applier->builder.target->direct)
 		run_statement("SET CONSTRAINTS ALL IMMEDIATE");
 }
 
 static bool
 has_done_enough(const Step *step, TimestampTz deadline)
 {
-	const Job *job = step->job;
+	const ConsumerJob *job = step->job;
 
 	if (step->changes == 0 || merge_is_amid_key_change(job->merge))
 		return false;
 	return step->changes == job->limit || merge_is_full(job->merge) ||
 		   ((step->changes % RECORDS_PER_CLOCK_CHECK == 0 ||
-			 !step->applier.intake.target->direct) &&
+			 !step->applier.builder.target->direct) &&
 			GetCurrentTimestamp() >= deadline);
 }
 
@@ -174,7 +173,7 @@ apply_events(Step *step)
 	{
 		MemoryContext caller;
 
-		step->opening = step->applier.intake.target == NULL;
+		step->opening = step->applier.builder.target == NULL;
 		if (step->opening)
 			begin_applying(step);
 		step->opening = false;
@@ -212,7 +211,7 @@ static void
 run_transaction(void *arg)
 {
 	Step *step = arg;
-	Job *job = step->job;
+	ConsumerJob *job = step->job;
 
 	(void) set_config_option("lock_timeout", LOCK_TIMEOUT, PGC_USERSET, PGC_S_SESSION,
 							 GUC_ACTION_LOCAL, true, 0, false);
@@ -221,9 +220,9 @@ run_transaction(void *arg)
 	blame_begin_turn(job->id);
 	if (job->must_check)
 	{
-		Origin origin = consumer_origin(step->consumer);
+		TopicRef ref = consumer_topic_ref(step->consumer);
 
-		check_rights(step->consumer, &origin);
+		check_rights(step->consumer, &ref);
 		job->must_check = false;
 	}
 	if (job->merge == NULL)
@@ -232,8 +231,8 @@ run_transaction(void *arg)
 	apply_events(step);
 
 	step->committing = true;
-	if (step->applier.intake.target)
-		intake_close(&step->applier.intake);
+	if (step->applier.builder.target)
+		row_builder_close(&step->applier.builder);
 	merge_store(job->merge);
 	if (step->consumer->last_error && (step->changes > 0 || step->status == MERGE_IDLE))
 	{
@@ -280,7 +279,7 @@ describe_error(const ErrorData *error, const char *column)
 }
 
 static const Record *
-record_in_trouble(const Step *step)
+failing_record(const Step *step)
 {
 	const Merge *merge = step->job->merge;
 
@@ -290,23 +289,23 @@ record_in_trouble(const Step *step)
 }
 
 static void
-note_trouble(void *arg)
+note_error_state(void *arg)
 {
 	Step *step = arg;
-	const Record *record = record_in_trouble(step);
+	const Record *record = failing_record(step);
 	Consumer *consumer;
-	Origin origin;
+	TopicRef ref;
 	char *text;
 
 	if (!take_consumer(step))
 		return;
 	consumer = step->consumer;
-	origin = consumer_origin(consumer);
-	text = psprintf("topic \"%s\"%s: %s", origin_name(&origin),
+	ref = consumer_topic_ref(consumer);
+	text = psprintf("topic \"%s\"%s: %s", topic_ref_name(&ref),
 					record ? psprintf(", partition %d, offset %lld", record->partition,
 									  (long long) record->offset) :
 							 "",
-					step->trouble);
+					step->error_state);
 	if (!step->is_failure && consumer->last_error && strcmp(consumer->last_error, text) == 0)
 		return;
 
@@ -322,20 +321,20 @@ note_trouble(void *arg)
 }
 
 static void
-retry_later(Job *job)
+retry_later(ConsumerJob *job)
 {
 	job->retry_ms = Min(Max(2 * job->retry_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
 	job->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), job->retry_ms);
 }
 
 static void
-report_trouble(Step *step, char *trouble, bool is_failure)
+report_error_state(Step *step, char *error_state, bool is_failure)
 {
 	ErrorData *error;
 
-	step->trouble = trouble;
+	step->error_state = error_state;
 	step->is_failure = is_failure;
-	error = transaction_try(note_trouble, step);
+	error = transaction_try(note_error_state, step);
 	step->job->stopped |= is_failure && error == NULL && !step->is_busy;
 	retry_later(step->job);
 }
@@ -352,7 +351,7 @@ reread_source(Step *step)
 static void
 after_error(Step *step, const ErrorData *error)
 {
-	Job *job = step->job;
+	ConsumerJob *job = step->job;
 
 	/* An error at the commit names no record, so the transaction is halved. */
 	int64 innocent = step->committing ? step->changes / 2 : step->changes;
@@ -361,11 +360,11 @@ after_error(Step *step, const ErrorData *error)
 		job->careful_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CAREFUL_MS);
 	else if (innocent > 0)
 		job->limit = innocent;
-	else if (step->applier.intake.reading && job->source.table && !job->has_reread_source)
+	else if (step->applier.builder.reading && job->source.table && !job->has_reread_source)
 		reread_source(step);
 	else
-		report_trouble(step, describe_error(error, step->applier.intake.reading),
-					   !passes_by_itself(error));
+		report_error_state(step, describe_error(error, step->applier.builder.reading),
+						   !passes_by_itself(error));
 	if (step->changes > 0)
 		waiter_wake_in(step->waiter, 0);
 
@@ -380,7 +379,7 @@ after_error(Step *step, const ErrorData *error)
 static void
 after_commit(Step *step)
 {
-	Job *job = step->job;
+	ConsumerJob *job = step->job;
 
 	if (step->changes > 0)
 	{
@@ -392,16 +391,16 @@ after_commit(Step *step)
 	merge_commit(job->merge);
 	if (step->status >= MERGE_UNAVAILABLE)
 	{
-		report_trouble(step, pstrdup(merge_error(job->merge)), step->status == MERGE_REFUSED);
+		report_error_state(step, pstrdup(merge_error(job->merge)), step->status == MERGE_REFUSED);
 		drop_merge(job);
 	}
 	else if (step->status == MERGE_HALF)
 	{
 		step->is_for_half = true;
-		report_trouble(step,
-					   "waiting for the other half of this key change; if that will not come, "
-					   "call cdc.consumer_skip()",
-					   false);
+		report_error_state(step,
+						   "waiting for the other half of this key change; if that will not come, "
+						   "call cdc.consumer_skip()",
+						   false);
 	}
 	else if (step->status != MERGE_PENDING)
 		job->retry_ms = 0;
@@ -410,7 +409,7 @@ after_commit(Step *step)
 }
 
 static void
-run_job(Job *job, Waiter *waiter)
+run_job(ConsumerJob *job, Waiter *waiter)
 {
 	Step step = {.job = job, .waiter = waiter};
 
@@ -434,14 +433,14 @@ run_job(Job *job, Waiter *waiter)
 }
 
 /* The consumer's job from the former list, if that is still good, or else a new one. */
-static Job *
+static ConsumerJob *
 job_for(const Consumer *consumer)
 {
-	Origin origin = consumer_origin(consumer);
-	int32 gateway_revision = origin.gateway ? origin.gateway->revision : 0;
+	TopicRef ref = consumer_topic_ref(consumer);
+	int32 gateway_revision = ref.gateway ? ref.gateway->revision : 0;
 	MemoryContext context;
 	ListCell *cell;
-	Job *job;
+	ConsumerJob *job;
 
 	foreach (cell, jobs)
 	{
@@ -453,8 +452,8 @@ job_for(const Consumer *consumer)
 
 	/* Until the whole list is made, it goes with the turn. */
 	context = AllocSetContextCreate(CurrentMemoryContext, "cdc consumer", ALLOCSET_SMALL_SIZES);
-	job = MemoryContextAlloc(context, sizeof(Job));
-	*job = (Job){
+	job = MemoryContextAlloc(context, sizeof(ConsumerJob));
+	*job = (ConsumerJob){
 		.context = context,
 		.id = consumer->id,
 		.revision = consumer->revision,
@@ -496,7 +495,7 @@ reload_jobs(void)
 	foreach (cell, jobs)
 	{
 		if (!list_member_ptr(wanted, lfirst(cell)))
-			MemoryContextDelete(((Job *) lfirst(cell))->context);
+			MemoryContextDelete(((ConsumerJob *) lfirst(cell))->context);
 	}
 	list_free(jobs);
 	caller = MemoryContextSwitchTo(TopMemoryContext);
@@ -505,7 +504,7 @@ reload_jobs(void)
 
 	foreach (cell, jobs)
 	{
-		Job *job = lfirst(cell);
+		ConsumerJob *job = lfirst(cell);
 
 		MemoryContextSetParent(job->context, TopMemoryContext);
 		job->must_check = true;
@@ -527,7 +526,7 @@ consume_turn(Turn *turn)
 
 	foreach (cell, jobs)
 	{
-		Job *job = lfirst(cell);
+		ConsumerJob *job = lfirst(cell);
 
 		if (!job->stopped)
 			run_job(job, &turn->waiter);

@@ -13,7 +13,7 @@
 
 #include "consume/key_change.h"
 
-/* A first half, and what follows it in its lane. */
+/* A first half, and what follows it in its buffer. */
 typedef struct FirstHalf
 {
 	RecordOrder order; /* of its last record that has one */
@@ -46,13 +46,13 @@ belongs_to(FirstHalf *half, const Record *record)
 }
 
 static LogStatus
-read_first_half(Lane *lane, Waiter *waiter, FirstHalf *half)
+read_first_half(PartitionBuffer *buffer, Waiter *waiter, FirstHalf *half)
 {
-	*half = (FirstHalf){.order = lane->order, .count = 1};
-	foreach_record_from (record, &lane->records, lane->place + lane_head(lane)->size)
+	*half = (FirstHalf){.order = buffer->order, .count = 1};
+	foreach_record_from (record, &buffer->records, buffer->place + buffer_head(buffer)->size)
 	{
 		/* Now, since a run cannot be left unfinished to wait for one. */
-		LogStatus status = lane_load_schemas(lane, record, waiter);
+		LogStatus status = buffer_load_schemas(buffer, record, waiter);
 
 		CHECK_FOR_INTERRUPTS();
 		if (status != LOG_OK)
@@ -67,18 +67,18 @@ read_first_half(Lane *lane, Waiter *waiter, FirstHalf *half)
 	return LOG_OK;
 }
 
-static Lane *
-find_second_half(const List *lanes, const FirstHalf *half)
+static PartitionBuffer *
+find_second_half(const List *buffers, const FirstHalf *half)
 {
 	const ListCell *cell;
 
-	foreach (cell, lanes)
+	foreach (cell, buffers)
 	{
-		Lane *lane = lfirst(cell);
+		PartitionBuffer *buffer = lfirst(cell);
 
-		if (!lane_is_empty(lane) && continues(half->order, lane->order) &&
-			is_second_half(lane_head(lane)))
-			return lane;
+		if (!buffer_is_empty(buffer) && continues(half->order, buffer->order) &&
+			is_second_half(buffer_head(buffer)))
+			return buffer;
 	}
 	return NULL;
 }
@@ -95,94 +95,96 @@ is_sent_again(const FirstHalf *half, RecordOrder next)
 			(order_precedes(next, half->order) && order_is_truncated(next, half->order)));
 }
 
-static Run
-run_of_first_half(const List *lanes, Lane *lane, const FirstHalf *half)
+static KeyRun
+run_of_first_half(const List *buffers, PartitionBuffer *buffer, const FirstHalf *half)
 {
-	Lane *second = find_second_half(lanes, half);
+	PartitionBuffer *second = find_second_half(buffers, half);
 	RecordOrder next;
 
 	if (second)
-		return (Run){lane, half->count, second, false};
+		return (KeyRun){buffer, half->count, second, false};
 	if (half->next == NULL)
-		return (Run){0};
+		return (KeyRun){0};
 
-	next = lane_order_of(lane, half->next);
+	next = buffer_order_of(buffer, half->next);
 	if (is_second_half(half->next) && continues(half->order, next))
-		return (Run){lane, half->count, lane, false};
-	return is_sent_again(half, next) ? (Run){lane, half->count, NULL, true} : (Run){0};
+		return (KeyRun){buffer, half->count, buffer, false};
+	return is_sent_again(half, next) ? (KeyRun){buffer, half->count, NULL, true} : (KeyRun){0};
 }
 
 static bool
-others_have_passed(const List *lanes, const Lane *waiting)
+others_have_passed(const List *buffers, const PartitionBuffer *waiting)
 {
 	const ListCell *cell;
 
-	foreach (cell, lanes)
+	foreach (cell, buffers)
 	{
-		const Lane *lane = lfirst(cell);
+		const PartitionBuffer *buffer = lfirst(cell);
 
-		if (lane != waiting &&
-			!order_precedes(waiting->order, lane_is_empty(lane) ? lane->latest : lane->order))
+		if (buffer != waiting &&
+			!order_precedes(waiting->order,
+							buffer_is_empty(buffer) ? buffer->latest : buffer->order))
 			return false;
 	}
 	return true;
 }
 
 static bool
-other_half_may_be_compacted(const List *lanes, const Lane *waiting, const Patience *patience,
-							bool own_gap)
+other_half_may_be_compacted(const List *buffers, const PartitionBuffer *waiting,
+							const WaitLimits *wait_limits, bool own_gap)
 {
 	const ListCell *cell;
 	bool any_gap = own_gap;
 
-	if (patience->gap_wait_ms < 0 ||
-		lane_head(waiting)->timestamp > record_time(GetCurrentTimestamp()) - patience->gap_wait_ms)
+	if (wait_limits->gap_wait_ms < 0 ||
+		buffer_head(waiting)->timestamp >
+			record_time(GetCurrentTimestamp()) - wait_limits->gap_wait_ms)
 		return false;
-	foreach (cell, lanes)
-		any_gap |= lane_is_at_gap(lfirst(cell));
+	foreach (cell, buffers)
+		any_gap |= buffer_is_at_gap(lfirst(cell));
 	return any_gap;
 }
 
 static bool
-needs_no_other_half(const Lane *lane, const Patience *patience)
+needs_no_other_half(const PartitionBuffer *buffer, const WaitLimits *wait_limits)
 {
-	return !patience->waits || lane_head(lane)->timestamp <= patience->since ||
-		   order_is_truncated(lane->order, patience->truncated);
+	return !wait_limits->waits || buffer_head(buffer)->timestamp <= wait_limits->since ||
+		   order_is_truncated(buffer->order, wait_limits->truncated);
 }
 
-/* Sets "run" if the lane's head can be taken in the usual way, and "alone" if as a lone half. */
+/* Sets "run" if the buffer's head can be taken in the usual way, and "alone" if as a lone half. */
 static LogStatus
-judge_lane(const List *lanes, Lane *lane, const Patience *patience, Waiter *waiter, Run *run,
-		   bool *alone)
+judge_buffer(const List *buffers, PartitionBuffer *buffer, const WaitLimits *wait_limits,
+			 Waiter *waiter, KeyRun *run, bool *alone)
 {
-	bool lane_has_passed = true;
+	bool buffer_has_passed = true;
 	bool own_gap = false;
 
-	if (!lane_has_half(lane) || lane_has_repeat(lane, patience->truncated, false))
-		*run = run_of_head(lane);
-	else if (is_first_half(lane_head(lane)))
+	if (!buffer_has_half(buffer) || buffer_has_repeat(buffer, wait_limits->truncated, false))
+		*run = run_of_head(buffer);
+	else if (is_first_half(buffer_head(buffer)))
 	{
 		FirstHalf half;
-		LogStatus status = read_first_half(lane, waiter, &half);
+		LogStatus status = read_first_half(buffer, waiter, &half);
 
 		if (status != LOG_OK)
 			return status;
-		*run = run_of_first_half(lanes, lane, &half);
-		lane_has_passed = half.next != NULL;
-		own_gap =
-			(half.next ? half.next->offset : lane->fetched) > lane_head(lane)->offset + half.count;
+		*run = run_of_first_half(buffers, buffer, &half);
+		buffer_has_passed = half.next != NULL;
+		own_gap = (half.next ? half.next->offset : buffer->fetched) >
+				  buffer_head(buffer)->offset + half.count;
 	}
-	if (run->lane)
+	if (run->buffer)
 		return LOG_OK;
 
-	/* The second half may be in this lane, among records that are yet to be read. */
-	if (!lane_has_passed)
-		lane_hold(lane, false);
-	if (needs_no_other_half(lane, patience) ||
-		other_half_may_be_compacted(lanes, lane, patience, own_gap))
-		*alone = lane_has_passed || lane->fetched >= lane->end;
+	/* The second half may be in this buffer, among records that are yet to be read. */
+	if (!buffer_has_passed)
+		buffer_hold(buffer, false);
+	if (needs_no_other_half(buffer, wait_limits) ||
+		other_half_may_be_compacted(buffers, buffer, wait_limits, own_gap))
+		*alone = buffer_has_passed || buffer->fetched >= buffer->end;
 	else
-		*alone = lane_has_passed && others_have_passed(lanes, lane);
+		*alone = buffer_has_passed && others_have_passed(buffers, buffer);
 	return LOG_OK;
 }
 
@@ -191,27 +193,27 @@ judge_lane(const List *lanes, Lane *lane, const Patience *patience, Waiter *wait
  * was sent again may seem later than the half and yet stand in its way.
  */
 LogStatus
-key_change_plan(const List *lanes, Lane *earliest, const Patience *patience, Waiter *waiter,
-				Run *run)
+key_change_plan(const List *buffers, PartitionBuffer *earliest, const WaitLimits *wait_limits,
+				Waiter *waiter, KeyRun *run)
 {
-	Lane *lone = NULL;
+	PartitionBuffer *lone = NULL;
 
-	*run = (Run){0};
-	for (int i = -1; i < list_length(lanes) && run->lane == NULL; i++)
+	*run = (KeyRun){0};
+	for (int i = -1; i < list_length(buffers) && run->buffer == NULL; i++)
 	{
-		Lane *lane = i < 0 ? earliest : list_nth(lanes, i);
+		PartitionBuffer *buffer = i < 0 ? earliest : list_nth(buffers, i);
 		bool alone = false;
 		LogStatus status;
 
-		if (i >= 0 && (lane == earliest || lane_is_empty(lane) ||
-					   order_precedes(earliest->order, lane->order)))
+		if (i >= 0 && (buffer == earliest || buffer_is_empty(buffer) ||
+					   order_precedes(earliest->order, buffer->order)))
 			continue;
-		if ((status = judge_lane(lanes, lane, patience, waiter, run, &alone)) != LOG_OK)
+		if ((status = judge_buffer(buffers, buffer, wait_limits, waiter, run, &alone)) != LOG_OK)
 			return status;
 		if (alone && lone == NULL)
-			lone = lane;
+			lone = buffer;
 	}
-	if (run->lane == NULL && lone)
+	if (run->buffer == NULL && lone)
 		*run = run_of_head(lone);
 	return LOG_OK;
 }

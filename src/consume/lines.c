@@ -34,16 +34,16 @@ as_name(const Value *field)
 
 /* The columns that a line holds where no header says. A changelog sends generated ones too. */
 static List *
-table_names(const Intake *intake, bool with_generated)
+table_names(const RowBuilder *builder, bool with_generated)
 {
-	TupleDesc desc = intake->target->desc;
+	TupleDesc desc = builder->target->desc;
 	List *names = NIL;
 
 	for (int i = 0; i < desc->natts; i++)
 	{
 		Form_pg_attribute attribute = TupleDescAttr(desc, i);
 
-		if (!attribute->attisdropped && i != intake->op_column && i != intake->timestamp_column &&
+		if (!attribute->attisdropped && i != builder->op_column && i != builder->timestamp_column &&
 			(with_generated || !attribute->attgenerated))
 			names = lappend(names, NameStr(attribute->attname));
 	}
@@ -52,16 +52,16 @@ table_names(const Intake *intake, bool with_generated)
 
 /* The first key column that is not among the names, or NULL. */
 static const char *
-missing_key_name(Intake *intake, const List *names)
+missing_key_name(RowBuilder *builder, const List *names)
 {
 	ListCell *cell;
 
-	if (intake->consumer->stream_table)
+	if (builder->consumer->stream_table)
 		return NULL;
-	foreach (cell, intake->consumer->key_columns ? intake_key_columns(intake) :
-												   intake->target->primary_key)
+	foreach (cell, builder->consumer->key_columns ? row_builder_key_columns(builder) :
+													builder->target->primary_key)
 	{
-		const char *name = NameStr(TupleDescAttr(intake->target->desc, lfirst_int(cell))->attname);
+		const char *name = NameStr(TupleDescAttr(builder->target->desc, lfirst_int(cell))->attname);
 
 		if (!names_include(names, name))
 			return name;
@@ -71,7 +71,7 @@ missing_key_name(Intake *intake, const List *names)
 
 /* One word alone may well be data. A few new names are allowed beside those of the key. */
 static bool
-looks_like_header(Intake *intake, const Value *line, const List *names)
+looks_like_header(RowBuilder *builder, const Value *line, const List *names)
 {
 	List *known = NIL;
 	int others = 0;
@@ -84,22 +84,22 @@ looks_like_header(Intake *intake, const Value *line, const List *names)
 			continue;
 		if (names_include(known, name))
 			return false;
-		if (names_include(names, name) || names_include(intake->consumer->cols_to_drop, name) ||
-			find_column(intake->target->desc, name) >= 0)
+		if (names_include(names, name) || names_include(builder->consumer->cols_to_drop, name) ||
+			find_column(builder->target->desc, name) >= 0)
 			known = lappend(known, name);
 		else if (2 * ++others > list_length(names))
 			return false;
 	}
-	if (others > 0 && (others >= list_length(known) || missing_key_name(intake, known)))
+	if (others > 0 && (others >= list_length(known) || missing_key_name(builder, known)))
 		return false;
 	return list_length(known) >= Min(list_length(names), 2);
 }
 
 static void
-take_header(Intake *intake, const Value *line, int count)
+take_header(RowBuilder *builder, const Value *line, int count)
 {
-	MemoryContext caller = MemoryContextSwitchTo(intake->context);
-	Consumer *consumer = intake->consumer;
+	MemoryContext caller = MemoryContextSwitchTo(builder->context);
+	Consumer *consumer = builder->consumer;
 	const char *missing;
 
 	if (count > MaxHeapAttributeNumber)
@@ -113,7 +113,7 @@ take_header(Intake *intake, const Value *line, int count)
 	while (*(char *) llast(consumer->header) == '\0' && list_length(consumer->header) > 1)
 		consumer->header = list_delete_last(consumer->header);
 
-	missing = missing_key_name(intake, consumer->header);
+	missing = missing_key_name(builder, consumer->header);
 	if (missing)
 		bad_record(errmsg("header line lacks key column \"%s\"", missing),
 				   errhint("Check the options \"header\" and \"separator\", and send no title "
@@ -142,36 +142,36 @@ refuse_count(int count, const List *names)
 
 /* Only a source in this database tells the names. Elsewhere, columns can only have been added. */
 static List *
-changelog_names(Intake *intake, int32 version, int count)
+changelog_names(RowBuilder *builder, int32 version, int count)
 {
-	List *names = source_field_names(source_table(intake->source, version), version);
+	List *names = source_field_names(source_table(builder->source, version), version);
 
 	if (list_length(names) != count)
-		names = list_truncate(table_names(intake, true), count);
+		names = list_truncate(table_names(builder, true), count);
 	if (list_length(names) != count)
 		refuse_count(count, names);
 	return names;
 }
 
 static Document
-line_as_row(Intake *intake, const Event *event, const Value *line, bool *header_changed)
+line_as_row(RowBuilder *builder, const Event *event, const Value *line, bool *header_changed)
 {
-	HeaderRule rule = intake->options->header;
+	HeaderRule rule = builder->options->header;
 	int32 version = record_table_version(event->record);
 	int count = count_fields(line);
-	List *names = intake->consumer->header;
+	List *names = builder->consumer->header;
 
 	if (version != 0)
-		return name_values(changelog_names(intake, version, count), line->first);
+		return name_values(changelog_names(builder, version, count), line->first);
 	if (is_empty_from(line, 0))
 		return (Document){0};
 
 	if (names == NIL)
-		names = table_names(intake, false);
-	if ((rule == HEADER_FIRST && intake->consumer->header == NIL) ||
-		(rule != HEADER_NONE && looks_like_header(intake, line, names)))
+		names = table_names(builder, false);
+	if ((rule == HEADER_FIRST && builder->consumer->header == NIL) ||
+		(rule != HEADER_NONE && looks_like_header(builder, line, names)))
 	{
-		take_header(intake, line, count);
+		take_header(builder, line, count);
 		*header_changed = true;
 		return (Document){0};
 	}
@@ -181,7 +181,7 @@ line_as_row(Intake *intake, const Event *event, const Value *line, bool *header_
 }
 
 bool
-lines_read(Intake *intake, const Event *event, RowCallback take_row, void *arg)
+lines_read(RowBuilder *builder, const Event *event, RowCallback take_row, void *arg)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc line", ALLOCSET_DEFAULT_SIZES);
@@ -191,13 +191,13 @@ lines_read(Intake *intake, const Event *event, RowCallback take_row, void *arg)
 
 	foreach_member (line, event->value.value)
 	{
-		Document row = line_as_row(intake, event, line, &header_changed);
+		Document row = line_as_row(builder, event, line, &header_changed);
 
 		CHECK_FOR_INTERRUPTS();
 		if (lacked_header && header_changed)
 			bad_record(errmsg("record has lines above its header"),
 					   errhint("Send no title above the header."));
-		lacked_header |= row.value && intake->consumer->header == NIL;
+		lacked_header |= row.value && builder->consumer->header == NIL;
 		if (row.value)
 			take_row(arg, event, row);
 		MemoryContextReset(scratch);

@@ -5,7 +5,7 @@
 #ifndef CDC_LINES_H
 #define CDC_LINES_H
 
-#include "consume/intake.h"
+#include "consume/event_row.h"
 
 typedef void (*RowCallback)(void *arg, const Event *event, Document row);
 
@@ -14,6 +14,6 @@ typedef void (*RowCallback)(void *arg, const Event *event, Document row);
  * source, the header or else the table. A header becomes the consumer's, and the
  * result says whether there was one.
  */
-extern bool lines_read(Intake *intake, const Event *event, RowCallback take_row, void *arg);
+extern bool lines_read(RowBuilder *builder, const Event *event, RowCallback take_row, void *arg);
 
 #endif

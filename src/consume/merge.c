@@ -44,20 +44,20 @@ struct Merge
 	Decoder *decoder;
 	bool has_partition_lag;
 	bool may_be_disordered;
-	Patience patience;
+	WaitLimits wait_limits;
 
-	List *lanes;
-	Lane *by_partition[MAX_PARTITIONS];
+	List *buffers;
+	PartitionBuffer *by_partition[MAX_PARTITIONS];
 	int partitions; /* of the topic */
 	bool describing;
 	TimestampTz describe_at;
 	TimestampTz settle_at;
 
-	Run run; /* what is left of it, with the current record */
+	KeyRun run; /* what is left of it, with the current record */
 	bool is_amid_run;
-	Lane *current;
-	Lane *searching;	   /* for where to read again, or NULL */
-	const Lane *lone_half; /* the lane that waits with one, or NULL */
+	PartitionBuffer *current;
+	PartitionBuffer *searching;		  /* for where to read again, or NULL */
+	const PartitionBuffer *lone_half; /* the buffer that waits with one, or NULL */
 	TimestampTz report_half_at;
 	Batch incoming;
 	int64 taken_bytes;
@@ -65,29 +65,29 @@ struct Merge
 
 /* Kafka's transactions leave gaps too, also in a replica, so there a gap alone proves nothing. */
 static int64
-gap_wait_ms(const Origin *origin, bool has_partition_lag)
+gap_wait_ms(const TopicRef *ref, bool has_partition_lag)
 {
 	if (has_partition_lag)
 		return LONGEST_SEND_MS;
-	return origin->stream && origin->stream->compact ? 0 : -1;
+	return ref->stream && ref->stream->compact ? 0 : -1;
 }
 
 Merge *
-merge_create(const Consumer *consumer, const Origin *origin, const ConsumeOptions *options)
+merge_create(const Consumer *consumer, const TopicRef *ref, const ConsumeOptions *options)
 {
 	Merge *merge = palloc0(sizeof(Merge));
 
 	merge->context = CurrentMemoryContext;
 	merge->consumer = consumer;
-	merge->reader = log_reader_create(origin->gateway, origin->stream, origin->topic);
+	merge->reader = log_reader_create(ref->gateway, ref->stream, ref->topic);
 	merge->decoder = decoder_create(options->format, options->separator);
-	merge->has_partition_lag = log_kind(origin->gateway)->has_partition_lag;
+	merge->has_partition_lag = log_kind(ref->gateway)->has_partition_lag;
 
 	/* A changelog writes to a topic in PostgreSQL exactly once, and to all partitions at once. */
-	merge->may_be_disordered = merge->has_partition_lag || origin_changelog(origin) == NULL;
-	merge->patience.waits = options->awaits_halves && merge->may_be_disordered;
-	merge->patience.gap_wait_ms = gap_wait_ms(origin, merge->has_partition_lag);
-	merge->patience.since = consumer->patient_since;
+	merge->may_be_disordered = merge->has_partition_lag || topic_ref_changelog(ref) == NULL;
+	merge->wait_limits.waits = options->awaits_halves && merge->may_be_disordered;
+	merge->wait_limits.gap_wait_ms = gap_wait_ms(ref, merge->has_partition_lag);
+	merge->wait_limits.since = consumer->patient_since;
 	merge->describing = true;
 	initStringInfo(&merge->incoming);
 	return merge;
@@ -107,11 +107,11 @@ refuse(Merge *merge, const char *format, ...)
 }
 
 static LogStatus
-add_lane(Merge *merge, int32 partition, LogExtent extent)
+add_buffer(Merge *merge, int32 partition, LogExtent extent)
 {
 	Cursor cursor = consumer_cursor(merge->consumer, partition, extent.first_offset);
 	MemoryContext caller;
-	Lane *lane;
+	PartitionBuffer *buffer;
 
 	if (cursor.next_offset > extent.next_offset)
 		return refuse(
@@ -120,31 +120,31 @@ add_lane(Merge *merge, int32 partition, LogExtent extent)
 			partition, (long long) extent.next_offset, (long long) cursor.next_offset);
 
 	caller = MemoryContextSwitchTo(merge->context);
-	lane = lane_create(merge->reader, merge->decoder, partition, cursor);
+	buffer = buffer_create(merge->reader, merge->decoder, partition, cursor);
 
 	/* Has the earliest offset stored, or it would move on with the records that expire. */
 	if (cursor.moved_at == 0 && merge->consumer->start == START_EARLIEST)
-		lane->committed.next_offset = -1;
-	merge->lanes = lappend(merge->lanes, lane);
-	merge->by_partition[partition] = lane;
+		buffer->committed.next_offset = -1;
+	merge->buffers = lappend(merge->buffers, buffer);
+	merge->by_partition[partition] = buffer;
 	MemoryContextSwitchTo(caller);
 	return LOG_OK;
 }
 
 static void
-settle_lanes(Merge *merge)
+settle_buffers(Merge *merge)
 {
 	TimestampTz now = GetCurrentTimestamp();
 	ListCell *cell;
 
 	if (now < merge->settle_at)
 		return;
-	foreach (cell, merge->lanes)
+	foreach (cell, merge->buffers)
 	{
-		Lane *lane = lfirst(cell);
+		PartitionBuffer *buffer = lfirst(cell);
 
-		lane->settled_end = lane->settling_end;
-		lane->settling_end = lane->end;
+		buffer->settled_end = buffer->settling_end;
+		buffer->settling_end = buffer->end;
 	}
 	merge->settle_at = TimestampTzPlusMilliseconds(now, SETTLE_MS);
 }
@@ -168,7 +168,7 @@ describe(Merge *merge, Waiter *waiter)
 	for (int32 i = 0; i < partitions && status == LOG_OK; i++)
 	{
 		if (i >= merge->partitions && consumer_reads(merge->consumer, i))
-			status = add_lane(merge, i, extents[i]);
+			status = add_buffer(merge, i, extents[i]);
 		if (merge->by_partition[i])
 		{
 			merge->by_partition[i]->seen_end = merge->by_partition[i]->end;
@@ -176,7 +176,7 @@ describe(Merge *merge, Waiter *waiter)
 			merge->by_partition[i]->start = extents[i].first_offset;
 		}
 	}
-	settle_lanes(merge);
+	settle_buffers(merge);
 	merge->partitions = Max(merge->partitions, partitions);
 	merge->describing = false;
 	merge->describe_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DESCRIBE_INTERVAL_MS);
@@ -186,11 +186,11 @@ describe(Merge *merge, Waiter *waiter)
 static LogStatus
 fetch(Merge *merge, Waiter *waiter)
 {
-	int share = READ_AHEAD_BYTES / Max(list_length(merge->lanes), 1);
+	int share = READ_AHEAD_BYTES / Max(list_length(merge->buffers), 1);
 	int32 partition;
 	int64 next_offset;
 	LogStatus status;
-	Lane *lane;
+	PartitionBuffer *buffer;
 
 	resetStringInfo(&merge->incoming);
 	status = merge->reader->methods->read(merge->reader, waiter, &merge->incoming, &partition,
@@ -198,97 +198,97 @@ fetch(Merge *merge, Waiter *waiter)
 	if (status != LOG_OK)
 		return status;
 
-	lane = merge->by_partition[partition];
-	appendBinaryStringInfoNT(&lane->records, merge->incoming.data, merge->incoming.len);
-	lane->decoded = false; /* the records may have moved */
-	lane->fetched = next_offset;
-	if (lane->records.len - lane->place > share)
-		lane_hold(lane, true);
+	buffer = merge->by_partition[partition];
+	appendBinaryStringInfoNT(&buffer->records, merge->incoming.data, merge->incoming.len);
+	buffer->decoded = false; /* the records may have moved */
+	buffer->fetched = next_offset;
+	if (buffer->records.len - buffer->place > share)
+		buffer_hold(buffer, true);
 	return LOG_OK;
 }
 
 static LogStatus
-decode_head(Merge *merge, Lane *lane, Waiter *waiter)
+decode_head(Merge *merge, PartitionBuffer *buffer, Waiter *waiter)
 {
-	LogStatus status = lane_load_schemas(lane, lane_head(lane), waiter);
+	LogStatus status = buffer_load_schemas(buffer, buffer_head(buffer), waiter);
 
 	if (status != LOG_OK)
 		return status;
-	merge->current = lane;
-	lane_decode_head(lane);
+	merge->current = buffer;
+	buffer_decode_head(buffer);
 	merge->current = NULL;
 	return LOG_OK;
 }
 
 /* Another producer's records are timed as they are sent. The halves of its key change tie. */
 static bool
-goes_before(const Lane *a, const Lane *b)
+goes_before(const PartitionBuffer *a, const PartitionBuffer *b)
 {
 	int by_position = position_cmp(a->order.position, b->order.position);
 
 	if ((a->order.position.epoch == 0 || b->order.position.epoch == 0) &&
-		lane_head(a)->timestamp != lane_head(b)->timestamp)
-		return lane_head(a)->timestamp < lane_head(b)->timestamp;
+		buffer_head(a)->timestamp != buffer_head(b)->timestamp)
+		return buffer_head(a)->timestamp < buffer_head(b)->timestamp;
 	return by_position != 0 ? by_position < 0 : a->event.op == 'd';
 }
 
 /* A stream table shows all that Debezium has sent. */
 static bool
-is_repeat(const Merge *merge, const Lane *lane)
+is_repeat(const Merge *merge, const PartitionBuffer *buffer)
 {
 	return merge->may_be_disordered &&
-		   (lane->order.position.epoch != 0 || !merge->consumer->stream_table) &&
-		   lane_has_repeat(lane, merge->patience.truncated, merge->is_amid_run);
+		   (buffer->order.position.epoch != 0 || !merge->consumer->stream_table) &&
+		   buffer_has_repeat(buffer, merge->wait_limits.truncated, merge->is_amid_run);
 }
 
 /* What the partitions have at hand. */
-typedef struct Survey
+typedef struct MergeSurvey
 {
-	Lane *earliest;
+	PartitionBuffer *earliest;
 	bool some_empty;
 	bool some_behind; /* an empty one is known to have more */
-} Survey;
+} MergeSurvey;
 
 /* One that was sent again is timed after records that follow it. Taking those would undo a
  * rereading. */
 static void
-put_truncates_first(const Merge *merge, Survey *survey)
+put_truncates_first(const Merge *merge, MergeSurvey *survey)
 {
 	ListCell *cell;
 
-	foreach (cell, merge->lanes)
+	foreach (cell, merge->buffers)
 	{
-		Lane *lane = lfirst(cell);
+		PartitionBuffer *buffer = lfirst(cell);
 
-		if (!lane_is_empty(lane) && lane->event.op == 't' &&
-			order_survives(survey->earliest->order, lane->order))
-			survey->earliest = lane;
+		if (!buffer_is_empty(buffer) && buffer->event.op == 't' &&
+			order_survives(survey->earliest->order, buffer->order))
+			survey->earliest = buffer;
 	}
 }
 
 static LogStatus
-survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
+survey_buffers(Merge *merge, Waiter *waiter, MergeSurvey *survey)
 {
 	bool has_truncate = false;
 	ListCell *cell;
 
-	*survey = (Survey){0};
-	foreach (cell, merge->lanes)
+	*survey = (MergeSurvey){0};
+	foreach (cell, merge->buffers)
 	{
-		Lane *lane = lfirst(cell);
+		PartitionBuffer *buffer = lfirst(cell);
 		LogStatus status;
 
-		if (lane_is_empty(lane))
+		if (buffer_is_empty(buffer))
 		{
-			lane_hold(lane, false);
+			buffer_hold(buffer, false);
 			survey->some_empty = true;
-			survey->some_behind |= lane->fetched < lane->end;
+			survey->some_behind |= buffer->fetched < buffer->end;
 		}
-		else if (!lane->decoded && (status = decode_head(merge, lane, waiter)) != LOG_OK)
+		else if (!buffer->decoded && (status = decode_head(merge, buffer, waiter)) != LOG_OK)
 			return status;
-		else if (survey->earliest == NULL || goes_before(lane, survey->earliest))
-			survey->earliest = lane;
-		if (!lane_is_empty(lane) && lane->event.op == 't')
+		else if (survey->earliest == NULL || goes_before(buffer, survey->earliest))
+			survey->earliest = buffer;
+		if (!buffer_is_empty(buffer) && buffer->event.op == 't')
 			has_truncate = true;
 	}
 	if (has_truncate)
@@ -298,10 +298,10 @@ survey_lanes(Merge *merge, Waiter *waiter, Survey *survey)
 
 /* Spares most of Debezium's truncates a rereading, and unique constraints a false alarm. */
 static bool
-must_settle(const Merge *merge, const Lane *lane)
+must_settle(const Merge *merge, const PartitionBuffer *buffer)
 {
-	return merge->has_partition_lag && lane_head(lane)->offset >= lane->settled_end &&
-		   lane->event.op != 0 && lane->order.position.epoch == 0;
+	return merge->has_partition_lag && buffer_head(buffer)->offset >= buffer->settled_end &&
+		   buffer->event.op != 0 && buffer->order.position.epoch == 0;
 }
 
 static LogStatus
@@ -314,27 +314,28 @@ settle(Merge *merge, Waiter *waiter)
 	return LOG_PENDING;
 }
 
-/* Takes a truncate, once the lanes that have overtaken it have gone back. */
+/* Takes a truncate, once the buffers that have overtaken it have gone back. */
 static LogStatus
-plan_truncate(Merge *merge, Lane *truncating, Waiter *waiter)
+plan_truncate(Merge *merge, PartitionBuffer *truncating, Waiter *waiter)
 {
 	RecordOrder truncate = truncating->order;
 	ListCell *cell;
 
 	if (order_is_debeziums(truncate) && merge->may_be_disordered &&
-		!merge->consumer->stream_table && !order_is_truncated(truncate, merge->patience.truncated))
+		!merge->consumer->stream_table &&
+		!order_is_truncated(truncate, merge->wait_limits.truncated))
 	{
-		foreach (cell, merge->lanes)
+		foreach (cell, merge->buffers)
 		{
-			Lane *lane = lfirst(cell);
+			PartitionBuffer *buffer = lfirst(cell);
 
-			if (lane == truncating || !order_survives(lane->latest, truncate))
+			if (buffer == truncating || !order_survives(buffer->latest, truncate))
 				continue;
 			if (merge->taken_bytes == 0)
 			{
-				reread_begin(lane, truncate);
+				reread_begin(buffer, truncate);
 				merge->lone_half = NULL;
-				merge->searching = lane;
+				merge->searching = buffer;
 				return LOG_OK;
 			}
 
@@ -354,34 +355,34 @@ go_on_searching(Merge *merge, Waiter *waiter)
 
 	if (status != LOG_OK)
 		return status;
-	if (lane_is_searching(merge->searching))
+	if (buffer_is_searching(merge->searching))
 		return fetch(merge, waiter);
 	merge->searching = NULL;
 	return LOG_OK;
 }
 
 static LogStatus
-plan_key_change(Merge *merge, Lane *lane, Waiter *waiter)
+plan_key_change(Merge *merge, PartitionBuffer *buffer, Waiter *waiter)
 {
-	Run run;
-	LogStatus status = key_change_plan(merge->lanes, lane, &merge->patience, waiter, &run);
+	KeyRun run;
+	LogStatus status = key_change_plan(merge->buffers, buffer, &merge->wait_limits, waiter, &run);
 
 	if (status != LOG_OK)
 		return status;
-	if (run.lane == NULL)
+	if (run.buffer == NULL)
 	{
 		if (merge->lone_half == NULL)
 			merge->report_half_at =
 				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), QUIET_WAIT_MS);
-		merge->lone_half = lane;
+		merge->lone_half = buffer;
 		return fetch(merge, waiter);
 	}
 
-	if (run.count == 1 && run.then == NULL && run.lane->event.op == 't')
-		return plan_truncate(merge, run.lane, waiter);
+	if (run.count == 1 && run.then == NULL && run.buffer->event.op == 't')
+		return plan_truncate(merge, run.buffer, waiter);
 
-	/* A half that goes alone may yet have the other behind it, if its lane is not read out. */
-	if (run.then == NULL && lane_head(run.lane)->offset >= run.lane->seen_end)
+	/* A half that goes alone may yet have the other behind it, if its buffer is not read out. */
+	if (run.then == NULL && buffer_head(run.buffer)->offset >= run.buffer->seen_end)
 		merge->describing = true;
 	else
 		merge->run = run;
@@ -392,31 +393,31 @@ plan_key_change(Merge *merge, Lane *lane, Waiter *waiter)
 static LogStatus
 seek_run(Merge *merge, Waiter *waiter, bool *idle)
 {
-	Survey survey;
+	MergeSurvey survey;
 	LogStatus status = merge->describing ? describe(merge, waiter) : LOG_OK;
-	Lane *lane;
+	PartitionBuffer *buffer;
 
 	if (status == LOG_OK && merge->searching)
 		return go_on_searching(merge, waiter);
-	if (status != LOG_OK || (status = survey_lanes(merge, waiter, &survey)) != LOG_OK)
+	if (status != LOG_OK || (status = survey_buffers(merge, waiter, &survey)) != LOG_OK)
 		return status;
 
-	lane = survey.earliest;
-	if (lane == NULL || survey.some_behind)
+	buffer = survey.earliest;
+	if (buffer == NULL || survey.some_behind)
 	{
 		*idle = !survey.some_behind;
 		return fetch(merge, waiter);
 	}
-	if (survey.some_empty && lane_head(lane)->offset >= lane->seen_end)
+	if (survey.some_empty && buffer_head(buffer)->offset >= buffer->seen_end)
 		merge->describing = true;
-	else if (survey.some_empty && must_settle(merge, lane))
+	else if (survey.some_empty && must_settle(merge, buffer))
 		return settle(merge, waiter);
-	else if (lane->event.op == 't')
-		return plan_truncate(merge, lane, waiter);
-	else if (lane_has_half(lane))
-		return plan_key_change(merge, lane, waiter);
+	else if (buffer->event.op == 't')
+		return plan_truncate(merge, buffer, waiter);
+	else if (buffer_has_half(buffer))
+		return plan_key_change(merge, buffer, waiter);
 	else
-		merge->run = run_of_head(lane);
+		merge->run = run_of_head(buffer);
 	return LOG_OK;
 }
 
@@ -424,11 +425,11 @@ seek_run(Merge *merge, Waiter *waiter, bool *idle)
 static LogStatus
 step_in_run(Merge *merge, Waiter *waiter)
 {
-	Lane *lane = merge->run.lane;
-	LogStatus status = lane->decoded ? LOG_OK : decode_head(merge, lane, waiter);
+	PartitionBuffer *buffer = merge->run.buffer;
+	LogStatus status = buffer->decoded ? LOG_OK : decode_head(merge, buffer, waiter);
 
 	if (status == LOG_OK)
-		merge->current = lane;
+		merge->current = buffer;
 	merge->lone_half = NULL;
 	return status;
 }
@@ -456,12 +457,12 @@ MergeStatus
 merge_peek(Merge *merge, const RecordOrder *truncated, Waiter *waiter, const Event **event,
 		   RecordOrder *order)
 {
-	merge->patience.truncated = *truncated;
+	merge->wait_limits.truncated = *truncated;
 	while (merge->current == NULL)
 	{
 		bool idle = false;
 		LogStatus status =
-			merge->run.lane ? step_in_run(merge, waiter) : seek_run(merge, waiter, &idle);
+			merge->run.buffer ? step_in_run(merge, waiter) : seek_run(merge, waiter, &idle);
 
 		CHECK_FOR_INTERRUPTS();
 		if (status == LOG_PENDING)
@@ -476,12 +477,12 @@ merge_peek(Merge *merge, const RecordOrder *truncated, Waiter *waiter, const Eve
 
 /* The second half of a change shares the LSN of Debezium's first, and may yet come. */
 static Taking
-taking_of(const Merge *merge, const Lane *lane)
+taking_of(const Merge *merge, const PartitionBuffer *buffer)
 {
-	if (is_repeat(merge, lane))
+	if (is_repeat(merge, buffer))
 		return TAKEN_AS_REPEAT;
-	if (merge->run.then == NULL && order_is_debeziums(lane->order) &&
-		is_first_half(lane_head(lane)))
+	if (merge->run.then == NULL && order_is_debeziums(buffer->order) &&
+		is_first_half(buffer_head(buffer)))
 		return TAKEN_FOR_NOW;
 	return merge->run.is_void ? TAKEN_FOR_NOW : TAKEN_AS_NEWS;
 }
@@ -489,11 +490,11 @@ taking_of(const Merge *merge, const Lane *lane)
 void
 merge_advance(Merge *merge)
 {
-	Lane *lane = merge->current;
-	Run *run = &merge->run;
+	PartitionBuffer *buffer = merge->current;
+	KeyRun *run = &merge->run;
 
-	merge->taken_bytes += lane_head(lane)->size;
-	lane_take(lane, taking_of(merge, lane));
+	merge->taken_bytes += buffer_head(buffer)->size;
+	buffer_take(buffer, taking_of(merge, buffer));
 	merge->current = NULL;
 	merge->is_amid_run = --run->count > 0 || run->then != NULL;
 	if (run->count == 0)
@@ -509,13 +510,13 @@ merge_is_amid_key_change(const Merge *merge)
 const Record *
 merge_current(const Merge *merge)
 {
-	return merge->current ? lane_head(merge->current) : NULL;
+	return merge->current ? buffer_head(merge->current) : NULL;
 }
 
 const Record *
 merge_lone_half(const Merge *merge)
 {
-	return lane_head(merge->lone_half);
+	return buffer_head(merge->lone_half);
 }
 
 const char *
@@ -527,7 +528,7 @@ merge_error(const Merge *merge)
 int
 merge_partitions(const Merge *merge)
 {
-	return list_length(merge->lanes);
+	return list_length(merge->buffers);
 }
 
 uint64
@@ -536,8 +537,9 @@ merge_progress(const Merge *merge)
 	uint64 hash = 0;
 	ListCell *cell;
 
-	foreach (cell, merge->lanes)
-		hash = hash_combine64(hash, ((const Lane *) lfirst(cell))->committed.next_offset);
+	foreach (cell, merge->buffers)
+		hash =
+			hash_combine64(hash, ((const PartitionBuffer *) lfirst(cell))->committed.next_offset);
 	return hash;
 }
 
@@ -553,15 +555,15 @@ merge_store(const Merge *merge)
 	CursorName name = consumer_cursors(merge->consumer);
 	ListCell *cell;
 
-	foreach (cell, merge->lanes)
+	foreach (cell, merge->buffers)
 	{
-		const Lane *lane = lfirst(cell);
-		Cursor cursor = lane_cursor(lane);
+		const PartitionBuffer *buffer = lfirst(cell);
+		Cursor cursor = buffer_cursor(buffer);
 
-		if (cursor.next_offset == lane->committed.next_offset)
+		if (cursor.next_offset == buffer->committed.next_offset)
 			continue;
 		cursor.moved_at = GetCurrentTimestamp();
-		cursor_adopt(&name, lane->partition, cursor);
+		cursor_adopt(&name, buffer->partition, cursor);
 	}
 }
 
@@ -582,14 +584,14 @@ merge_commit(Merge *merge)
 	bool idle = merge->taken_bytes == 0;
 	ListCell *cell;
 
-	foreach (cell, merge->lanes)
+	foreach (cell, merge->buffers)
 	{
-		Lane *lane = lfirst(cell);
+		PartitionBuffer *buffer = lfirst(cell);
 
-		lane->committed = lane_cursor(lane);
-		lane_drop_taken(lane);
+		buffer->committed = buffer_cursor(buffer);
+		buffer_drop_taken(buffer);
 		if (idle)
-			shrink(&lane->records);
+			shrink(&buffer->records);
 	}
 	if (idle)
 	{
@@ -606,9 +608,9 @@ merge_rewind(Merge *merge)
 {
 	ListCell *cell;
 
-	foreach (cell, merge->lanes)
-		lane_rewind(lfirst(cell));
-	merge->run = (Run){0};
+	foreach (cell, merge->buffers)
+		buffer_rewind(lfirst(cell));
+	merge->run = (KeyRun){0};
 	merge->is_amid_run = false;
 	merge->current = NULL;
 	merge->taken_bytes = 0;

@@ -25,7 +25,7 @@ typedef enum MergeStatus
 } MergeStatus;
 
 /* In the current memory context, and closed with it. Keeps the pointers. */
-extern Merge *merge_create(const Consumer *consumer, const Origin *origin,
+extern Merge *merge_create(const Consumer *consumer, const TopicRef *ref,
 						   const ConsumeOptions *options);
 
 /*

@@ -16,66 +16,66 @@
 #define WINDOW_GROWTH 8
 
 static void
-read_window(Lane *lane, int64 window)
+read_window(PartitionBuffer *buffer, int64 window)
 {
-	Search *search = &lane->search;
+	HalfSearch *search = &buffer->search;
 
 	/* Nothing earlier is left to be found. */
-	search->met_earlier = search->origin - window <= lane->start;
+	search->met_earlier = search->ref - window <= buffer->start;
 	search->window = window;
-	lane_seek(lane, Min(Max(search->origin - window, lane->start), search->origin));
+	buffer_seek(buffer, Min(Max(search->ref - window, buffer->start), search->ref));
 }
 
 void
-reread_begin(Lane *lane, RecordOrder truncate)
+reread_begin(PartitionBuffer *buffer, RecordOrder truncate)
 {
-	lane->search = (Search){.origin = lane_cursor(lane).next_offset, .truncate = truncate};
-	read_window(lane, FIRST_WINDOW);
+	buffer->search = (HalfSearch){.ref = buffer_cursor(buffer).next_offset, .truncate = truncate};
+	read_window(buffer, FIRST_WINDOW);
 }
 
 /* The head is the first record of the window that follows the truncate, or was not yet taken. */
 static void
-end_window(Lane *lane)
+end_window(PartitionBuffer *buffer)
 {
-	if (!lane->search.met_earlier)
+	if (!buffer->search.met_earlier)
 	{
-		read_window(lane, lane->search.window * WINDOW_GROWTH);
+		read_window(buffer, buffer->search.window * WINDOW_GROWTH);
 		return;
 	}
-	lane->search = (Search){0};
+	buffer->search = (HalfSearch){0};
 
 	/* What comes now is no repeat, since the truncate undoes it. */
-	lane->committed = (Cursor){.next_offset = -1};
-	lane_drop_taken(lane);
-	lane_rewind(lane);
+	buffer->committed = (Cursor){.next_offset = -1};
+	buffer_drop_taken(buffer);
+	buffer_rewind(buffer);
 }
 
 LogStatus
-reread_search(Lane *lane, Waiter *waiter)
+reread_search(PartitionBuffer *buffer, Waiter *waiter)
 {
-	Search *search = &lane->search;
+	HalfSearch *search = &buffer->search;
 
-	while (!lane_is_empty(lane) && lane_head(lane)->offset < search->origin)
+	while (!buffer_is_empty(buffer) && buffer_head(buffer)->offset < search->ref)
 	{
-		LogStatus status = lane_load_schemas(lane, lane_head(lane), waiter);
+		LogStatus status = buffer_load_schemas(buffer, buffer_head(buffer), waiter);
 		RecordOrder order;
 
 		CHECK_FOR_INTERRUPTS();
 		if (status != LOG_OK)
 			return status;
-		order = lane_order_of(lane, lane_head(lane));
+		order = buffer_order_of(buffer, buffer_head(buffer));
 		if (order_survives(order, search->truncate))
 			break;
 		search->met_earlier |= order_is_known(order);
-		lane->place += (int) lane_head(lane)->size;
+		buffer->place += (int) buffer_head(buffer)->size;
 	}
 
-	if (!lane_is_empty(lane) || lane->fetched >= search->origin)
-		end_window(lane);
+	if (!buffer_is_empty(buffer) || buffer->fetched >= search->ref)
+		end_window(buffer);
 	else
 	{
-		lane_drop_taken(lane);
-		lane_hold(lane, false);
+		buffer_drop_taken(buffer);
+		buffer_hold(buffer, false);
 	}
 	return LOG_OK;
 }

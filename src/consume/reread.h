@@ -7,18 +7,18 @@
 #ifndef CDC_REREAD_H
 #define CDC_REREAD_H
 
-#include "consume/lane.h"
+#include "consume/partition_buffer.h"
 
 static inline bool
-lane_is_searching(const Lane *lane)
+buffer_is_searching(const PartitionBuffer *buffer)
 {
-	return lane->search.window != 0;
+	return buffer->search.window != 0;
 }
 
-/* Starts the search for the lane's first record after that truncate. */
-extern void reread_begin(Lane *lane, RecordOrder truncate);
+/* Starts the search for the buffer's first record after that truncate. */
+extern void reread_begin(PartitionBuffer *buffer, RecordOrder truncate);
 
-/* Looks through the records at hand. If the lane is still searching then, it needs more. */
-extern LogStatus reread_search(Lane *lane, Waiter *waiter);
+/* Looks through the records at hand. If the buffer is still searching then, it needs more. */
+extern LogStatus reread_search(PartitionBuffer *buffer, Waiter *waiter);
 
 #endif

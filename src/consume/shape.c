@@ -26,12 +26,12 @@ typedef struct ColumnType
 } ColumnType;
 
 /* What is to be altered. */
-typedef struct Fitting
+typedef struct ColumnFit
 {
 	const Placing *placing;
 	StringInfoData actions;
 	List *added; /* names */
-} Fitting;
+} ColumnFit;
 
 static const char *
 column_name(TupleDesc desc, int column)
@@ -286,7 +286,8 @@ widened(ColumnType have, ColumnType need)
 }
 
 static void
-add_action(Fitting *fitting, const char *verb, const char *name, const char *link, ColumnType type)
+add_action(ColumnFit *fitting, const char *verb, const char *name, const char *link,
+		   ColumnType type)
 {
 	appendStringInfo(&fitting->actions, "%s%s COLUMN %s %s%s", fitting->actions.len > 0 ? ", " : "",
 					 verb, quote_identifier(name), link,
@@ -295,7 +296,7 @@ add_action(Fitting *fitting, const char *verb, const char *name, const char *lin
 }
 
 static void
-add_column(Fitting *fitting, char *name, ColumnType type)
+add_column(ColumnFit *fitting, char *name, ColumnType type)
 {
 	char *as_key = spelling_in(fitting->placing->consumer->key_columns, name);
 
@@ -310,7 +311,7 @@ add_column(Fitting *fitting, char *name, ColumnType type)
 }
 
 static void
-follow_column(Fitting *fitting, Document row, const Value *field, int column)
+follow_column(ColumnFit *fitting, Document row, const Value *field, int column)
 {
 	const Placing *placing = fitting->placing;
 	Form_pg_attribute attribute = TupleDescAttr(placing->target->desc, column);
@@ -325,7 +326,7 @@ follow_column(Fitting *fitting, Document row, const Value *field, int column)
 }
 
 static void
-fit_fields(Fitting *fitting, Document document, const Value *seen)
+fit_fields(ColumnFit *fitting, Document document, const Value *seen)
 {
 	const Placing *placing = fitting->placing;
 
@@ -349,14 +350,14 @@ fit_fields(Fitting *fitting, Document document, const Value *seen)
 }
 
 static void
-add_own_column(Fitting *fitting, char *name, Oid type)
+add_own_column(ColumnFit *fitting, char *name, Oid type)
 {
 	if (name && find_column(fitting->placing->target->desc, name) < 0)
 		add_action(fitting, "ADD", name, "", (ColumnType){type, -1});
 }
 
 static void
-add_primary_key(Fitting *fitting, Document key)
+add_primary_key(ColumnFit *fitting, Document key)
 {
 	List *names = fitting->placing->consumer->key_columns;
 	ListCell *cell;
@@ -391,7 +392,7 @@ statements_to_fit(const Placing *placing, Document row, Document key)
 {
 	const Consumer *consumer = placing->consumer;
 	bool is_new = consumer->made_target && placing->target->desc->natts == 0;
-	Fitting fitting = {.placing = placing};
+	ColumnFit fitting = {.placing = placing};
 
 	initStringInfo(&fitting.actions);
 	if (row.value)

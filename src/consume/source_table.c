@@ -10,8 +10,8 @@
 
 #include "consume/source_table.h"
 #include "definition/history.h"
+#include "encode/output.h"
 #include "encode/schema.h"
-#include "encode/sink.h"
 
 typedef struct SourceVersion
 {

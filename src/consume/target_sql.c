@@ -16,14 +16,14 @@
 #include "catalog/sql.h"
 #include "consume/target.h"
 
-typedef struct Statement
+typedef struct TargetStatement
 {
 	StringInfoData text;
 	int count;
 	Oid *types;
 	Datum *values;
 	char *nulls;
-} Statement;
+} TargetStatement;
 
 typedef struct KeptStatement
 {
@@ -31,13 +31,13 @@ typedef struct KeptStatement
 	SPIPlanPtr plan;
 } KeptStatement;
 
-static Statement
+static TargetStatement
 begin_statement(const Target *target)
 {
 	int most = 2 * target->desc->natts + 2;
-	Statement statement = {.types = palloc(most * sizeof(Oid)),
-						   .values = palloc(most * sizeof(Datum)),
-						   .nulls = palloc(most)};
+	TargetStatement statement = {.types = palloc(most * sizeof(Oid)),
+								 .values = palloc(most * sizeof(Datum)),
+								 .nulls = palloc(most)};
 
 	initStringInfo(&statement.text);
 	return statement;
@@ -45,7 +45,7 @@ begin_statement(const Target *target)
 
 /* Returns its name in the text. */
 static char *
-add_parameter(Statement *statement, Oid type, Datum value, bool isnull)
+add_parameter(TargetStatement *statement, Oid type, Datum value, bool isnull)
 {
 	statement->types[statement->count] = type;
 	statement->values[statement->count] = value;
@@ -54,7 +54,7 @@ add_parameter(Statement *statement, Oid type, Datum value, bool isnull)
 }
 
 static char *
-add_column_value(Statement *statement, const Target *target, const TargetRow *row, int column)
+add_column_value(TargetStatement *statement, const Target *target, const TargetRow *row, int column)
 {
 	return add_parameter(statement, TupleDescAttr(target->desc, column)->atttypid,
 						 row->values[column], row->nulls[column]);
@@ -67,7 +67,7 @@ column_name(const Target *target, int column)
 }
 
 static SPIPlanPtr
-plan_of(Target *target, const Statement *statement)
+plan_of(Target *target, const TargetStatement *statement)
 {
 	KeptStatement *kept;
 	SPIPlanPtr plan;
@@ -93,7 +93,7 @@ plan_of(Target *target, const Statement *statement)
 
 /* Returns a copy of the first row of the result, if there is one. */
 static Row
-execute(Target *target, const Statement *statement)
+execute(Target *target, const TargetStatement *statement)
 {
 	MemoryContext caller = CurrentMemoryContext;
 	int result =
@@ -111,7 +111,7 @@ execute(Target *target, const Statement *statement)
 }
 
 static void
-append_match(Statement *statement, const Target *target, const TargetRow *row, int column,
+append_match(TargetStatement *statement, const Target *target, const TargetRow *row, int column,
 			 bool by_image)
 {
 	Oid type = TupleDescAttr(target->desc, column)->atttypid;
@@ -129,7 +129,7 @@ append_match(Statement *statement, const Target *target, const TargetRow *row, i
 bool
 target_sql_find(Target *target, const TargetRow *row, TargetKey key)
 {
-	Statement statement = begin_statement(target);
+	TargetStatement statement = begin_statement(target);
 	TupleTableSlot *slot = ExecClearTuple(target->stored);
 	int number = 3;
 	ListCell *cell;
@@ -165,7 +165,7 @@ target_sql_find(Target *target, const TargetRow *row, TargetKey key)
 void
 target_sql_insert(Target *target, const TargetRow *row)
 {
-	Statement statement = begin_statement(target);
+	TargetStatement statement = begin_statement(target);
 	StringInfoData values;
 
 	initStringInfo(&values);
@@ -187,7 +187,7 @@ target_sql_insert(Target *target, const TargetRow *row)
 }
 
 static void
-execute_on_found_row(Target *target, Statement *statement)
+execute_on_found_row(Target *target, TargetStatement *statement)
 {
 	appendStringInfo(
 		&statement->text, " WHERE tableoid OPERATOR(pg_catalog.=) %s",
@@ -200,7 +200,7 @@ execute_on_found_row(Target *target, Statement *statement)
 void
 target_sql_update(Target *target, const TargetRow *row)
 {
-	Statement statement = begin_statement(target);
+	TargetStatement statement = begin_statement(target);
 
 	appendStringInfo(&statement.text, "UPDATE %s SET", target->name);
 	for (int i = 0; i < target->desc->natts; i++)
@@ -220,7 +220,7 @@ target_sql_update(Target *target, const TargetRow *row)
 void
 target_sql_delete(Target *target)
 {
-	Statement statement = begin_statement(target);
+	TargetStatement statement = begin_statement(target);
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", target->name);
 	execute_on_found_row(target, &statement);

@@ -33,14 +33,14 @@
 #define MAX_RETRY_MS 1000
 
 /* What one try has in hand besides its chunk. */
-typedef struct Attempt
+typedef struct ChunkAttempt
 {
-	Chunk chunk;
+	CopyChunk chunk;
 	bool is_obsolete; /* the table or its changelog has changed; a notice will follow */
 	bool took_snapshot;
 	double estimated_rows;
 	const char *give_up_reason;
-} Attempt;
+} ChunkAttempt;
 
 static int
 retry_delay_ms(const CopyJob *job)
@@ -55,7 +55,7 @@ set_for_transaction(const char *name, const char *value)
 }
 
 static void
-begin_chunk(Chunk *chunk)
+begin_chunk(CopyChunk *chunk)
 {
 	/* A mark that a crash undoes was never decoded, so its commit waits for no disk. */
 	set_for_transaction("synchronous_commit", "off");
@@ -68,7 +68,7 @@ begin_chunk(Chunk *chunk)
 
 /* The publisher has the whole chunk before the mark can reach it. */
 static void
-mark_chunk(Chunk *chunk)
+mark_chunk(CopyChunk *chunk)
 {
 	Batch mark;
 
@@ -79,7 +79,7 @@ mark_chunk(Chunk *chunk)
 }
 
 static void
-give_up(Chunk *chunk, const char *reason)
+give_up(CopyChunk *chunk, const char *reason)
 {
 	chunk_add_gap(chunk, reason);
 	chunk->mark.flags = CHUNK_GIVES_UP | CHUNK_EXACT;
@@ -87,7 +87,7 @@ give_up(Chunk *chunk, const char *reason)
 }
 
 static void
-prepare_encoder(Chunk *chunk)
+prepare_encoder(CopyChunk *chunk)
 {
 	const ChangelogOptions *options = changelog_options(chunk->changelog);
 	TimestampTz now = GetCurrentTimestamp();
@@ -114,7 +114,7 @@ prepare_encoder(Chunk *chunk)
 }
 
 static void
-add_truncate(Chunk *chunk)
+add_truncate(CopyChunk *chunk)
 {
 	Change change = {
 		.op = 't',
@@ -129,7 +129,7 @@ add_truncate(Chunk *chunk)
 
 /* Capture lets a commit pass only once it is visible, so the order of these steps matters. */
 static void
-take_snapshots(Chunk *chunk)
+take_snapshots(CopyChunk *chunk)
 {
 	chunk->mark.window_start = pg_atomic_read_u64(&my_database_state()->decoded_lsn);
 	pg_memory_barrier();
@@ -144,7 +144,7 @@ take_snapshots(Chunk *chunk)
 }
 
 static void
-release_snapshots(const Chunk *chunk)
+release_snapshots(const CopyChunk *chunk)
 {
 	UnregisterSnapshot(chunk->snapshot);
 	UnregisterSnapshot(chunk->latest);
@@ -152,9 +152,9 @@ release_snapshots(const Chunk *chunk)
 
 /* A chunk of a pass over the whole table under one snapshot, whose end completes the copy. */
 static void
-read_under_one_snapshot(Attempt *attempt)
+read_under_one_snapshot(ChunkAttempt *attempt)
 {
-	Chunk *chunk = &attempt->chunk;
+	CopyChunk *chunk = &attempt->chunk;
 
 	if (!chunk->job->snapshot)
 		cursor_rewind(&chunk->cursor);
@@ -176,9 +176,9 @@ read_under_one_snapshot(Attempt *attempt)
  * exactly the changes before that mark, which the publisher drops.
  */
 static void
-read_keyless(Attempt *attempt)
+read_keyless(ChunkAttempt *attempt)
 {
-	Chunk *chunk = &attempt->chunk;
+	CopyChunk *chunk = &attempt->chunk;
 	CopyJob *job = chunk->job;
 
 	if (!job->snapshot)
@@ -201,7 +201,7 @@ read_keyless(Attempt *attempt)
 }
 
 static void
-read_keyed(Chunk *chunk, Oid index)
+read_keyed(CopyChunk *chunk, Oid index)
 {
 	CopyJob *job = chunk->job;
 
@@ -235,16 +235,16 @@ read_keyed(Chunk *chunk, Oid index)
 }
 
 static void
-fill_chunk(Attempt *attempt)
+fill_chunk(ChunkAttempt *attempt)
 {
-	Chunk *chunk = &attempt->chunk;
+	CopyChunk *chunk = &attempt->chunk;
 	CopyJob *job = chunk->job;
 	const AttrNumber *key;
 	int nkey = encoder_key_columns(chunk->encoder, &key);
 	Oid index = key_scan_choose_index(chunk->table, key, nkey);
 
 	if (job->snapshot && !block_scan_can_resume(chunk->table, &job->cursor))
-		copy_let_go_of_snapshot(job);
+		copy_release_snapshot(job);
 	if (OidIsValid(index))
 		chunk->mark.flags |= CHUNK_UNIQUE_KEYS;
 	else
@@ -266,7 +266,7 @@ fill_chunk(Attempt *attempt)
 
 /* DDL on a type does not wait for our lock on the table, and the rows may show some of it. */
 static void
-check_version_stands(const Chunk *chunk)
+check_version_stands(const CopyChunk *chunk)
 {
 	const Changelog *now = changelog_by_topic(chunk->job->topic_id);
 
@@ -278,8 +278,8 @@ check_version_stands(const Chunk *chunk)
 static void
 send_chunk(void *arg)
 {
-	Attempt *attempt = arg;
-	Chunk *chunk = &attempt->chunk;
+	ChunkAttempt *attempt = arg;
+	CopyChunk *chunk = &attempt->chunk;
 	CopyJob *job = chunk->job;
 
 	chunk->table = copy_table_open(job->source);
@@ -306,7 +306,7 @@ send_chunk(void *arg)
 static void
 send_failure(void *arg)
 {
-	Attempt *attempt = arg;
+	ChunkAttempt *attempt = arg;
 
 	begin_chunk(&attempt->chunk);
 	give_up(&attempt->chunk, attempt->give_up_reason);
@@ -337,9 +337,9 @@ show_progress(const CopyJob *job, double estimated_rows, TimestampTz now)
 }
 
 static void
-advance_job(CopyJob *job, const Attempt *attempt, TimestampTz began)
+advance_job(CopyJob *job, const ChunkAttempt *attempt, TimestampTz began)
 {
-	const Chunk *chunk = &attempt->chunk;
+	const CopyChunk *chunk = &attempt->chunk;
 	CopyPhase phase = chunk->mark.state.complete ? PHASE_OVER : chunk->next_phase;
 
 	/*
@@ -354,7 +354,7 @@ advance_job(CopyJob *job, const Attempt *attempt, TimestampTz began)
 	job->cursor_is_loaded = true;
 	cursor_assign(&job->cursor, &chunk->cursor, TopMemoryContext);
 	if (phase == PHASE_OVER)
-		copy_let_go_of_snapshot(job);
+		copy_release_snapshot(job);
 
 	job->chunks_to_lock = Max(job->chunks_to_lock - 1, 0);
 	job->bad_row.leaf = InvalidOid;
@@ -387,12 +387,12 @@ try_later(CopyJob *job, const char *reason)
 }
 
 static ErrorData *
-try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), Attempt *attempt)
+try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), ChunkAttempt *attempt)
 {
 	TimestampTz began = GetCurrentTimestamp();
 	ErrorData *error;
 
-	attempt->chunk = (Chunk){
+	attempt->chunk = (CopyChunk){
 		.job = job,
 		.link = link,
 		.mark.state = job->state,
@@ -402,7 +402,7 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), Attempt *attempt)
 	error = transaction_try(body, attempt);
 	trail_note(0, PLACE_NOWHERE);
 	if (error && attempt->took_snapshot)
-		copy_let_go_of_snapshot(job);
+		copy_release_snapshot(job);
 	else if (!error && attempt->is_obsolete)
 		try_later(job, "its changelog has changed");
 	else if (!error)
@@ -413,7 +413,7 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), Attempt *attempt)
 bool
 copy_next_chunk(CopyJob *job, CopyLink *link)
 {
-	Attempt attempt = {0};
+	ChunkAttempt attempt = {0};
 	ErrorData *error = try_chunk(job, link, send_chunk, &attempt);
 
 	if (error && error->sqlerrcode != ERRCODE_CONNECTION_FAILURE && !passes_by_itself(error))
@@ -425,7 +425,7 @@ copy_next_chunk(CopyJob *job, CopyLink *link)
 					sizeof(job->bad_row.reason));
 			return true;
 		}
-		attempt = (Attempt){
+		attempt = (ChunkAttempt){
 			.give_up_reason = psprintf("could not copy the table: %s", error->message),
 		};
 		error = try_chunk(job, link, send_failure, &attempt);
@@ -436,9 +436,9 @@ copy_next_chunk(CopyJob *job, CopyLink *link)
 }
 
 void
-copy_let_go_of_snapshot(CopyJob *job)
+copy_release_snapshot(CopyJob *job)
 {
 	if (job->snapshot)
-		snapshot_let_go(job->snapshot);
+		snapshot_released(job->snapshot);
 	job->snapshot = NULL;
 }

@@ -13,6 +13,6 @@
  */
 extern bool copy_next_chunk(CopyJob *job, CopyLink *link);
 
-extern void copy_let_go_of_snapshot(CopyJob *job);
+extern void copy_release_snapshot(CopyJob *job);
 
 #endif

@@ -48,7 +48,7 @@ add_job(const CopyNotice *offer)
 static void
 remove_job(CopyJob *job)
 {
-	copy_let_go_of_snapshot(job);
+	copy_release_snapshot(job);
 	old_writers_forget(&job->old_writers);
 	cursor_assign(&job->cursor, &(CopyCursor){0}, TopMemoryContext);
 	jobs = list_delete_ptr(jobs, job);

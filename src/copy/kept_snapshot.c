@@ -78,7 +78,7 @@ snapshot_resume(const KeptSnapshot *kept)
 }
 
 void
-snapshot_let_go(KeptSnapshot *kept)
+snapshot_released(KeptSnapshot *kept)
 {
 	dlist_delete(&kept->node);
 	pfree(kept);

@@ -15,6 +15,6 @@ extern KeptSnapshot *snapshot_keep(Snapshot snapshot);
 /* The snapshot, registered, for the current transaction. */
 extern Snapshot snapshot_resume(const KeptSnapshot *kept);
 
-extern void snapshot_let_go(KeptSnapshot *kept);
+extern void snapshot_released(KeptSnapshot *kept);
 
 #endif

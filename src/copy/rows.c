@@ -38,7 +38,7 @@ chunk_max_bytes(void)
 }
 
 void
-chunk_send_piece(Chunk *chunk)
+chunk_send_piece(CopyChunk *chunk)
 {
 	PieceHead head = {chunk->mark.session, chunk->mark.chunk, chunk->job->last_chunk};
 	TimestampTz began = GetCurrentTimestamp();
@@ -62,14 +62,14 @@ chunk_send_piece(Chunk *chunk)
 }
 
 void
-chunk_add_gap(Chunk *chunk, const char *reason)
+chunk_add_gap(CopyChunk *chunk, const char *reason)
 {
 	record_append(&chunk->piece, RECORD_GAP, NULL, 0, reason, (int) strlen(reason));
 }
 
 /* Whether the row may stem from an update, during the copy, that was not sent in full. */
 static bool
-may_need_repair(const Chunk *chunk, TupleTableSlot *row)
+may_need_repair(const CopyChunk *chunk, TupleTableSlot *row)
 {
 	HeapTuple tuple = ExecFetchSlotHeapTuple(row, false, NULL);
 
@@ -85,7 +85,8 @@ may_need_repair(const Chunk *chunk, TupleTableSlot *row)
  * slot. Only the first lock of a chunk is waited for, so there is no deadlock.
  */
 static RowFate
-lock_newest_version(const Chunk *chunk, Relation leaf, ItemPointerData tid, TupleTableSlot *slot)
+lock_newest_version(const CopyChunk *chunk, Relation leaf, ItemPointerData tid,
+					TupleTableSlot *slot)
 {
 	TableScanDesc chain = table_beginscan_tid(leaf, chunk->latest);
 	TM_FailureData failure;
@@ -107,7 +108,7 @@ lock_newest_version(const Chunk *chunk, Relation leaf, ItemPointerData tid, Tupl
 
 /* Returns false if the row is the job's bad one, which ends the chunk. */
 static bool
-encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContext scratch)
+encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContext scratch)
 {
 	BadRow *bad = &chunk->job->bad_row;
 	RowImage row = copy_table_row(chunk->table, scan->leaf, slot);
@@ -145,7 +146,7 @@ encode_row(Chunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryContex
 
 /* Returns false if the chunk must end. With ROW_BUSY in "fate", it must end before this row. */
 static bool
-encode_locked_row(Chunk *chunk, const RowScan *scan, MemoryContext scratch, RowFate *fate)
+encode_locked_row(CopyChunk *chunk, const RowScan *scan, MemoryContext scratch, RowFate *fate)
 {
 	Relation leaf = scan->leaf->relation;
 	TupleTableSlot *slot = table_slot_create(leaf, NULL);
@@ -158,7 +159,7 @@ encode_locked_row(Chunk *chunk, const RowScan *scan, MemoryContext scratch, RowF
 }
 
 void
-chunk_read_rows(Chunk *chunk, RowScan *scan)
+chunk_read_rows(CopyChunk *chunk, RowScan *scan)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc copied row", ALLOCSET_DEFAULT_SIZES);

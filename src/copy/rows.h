@@ -8,7 +8,7 @@
 #include "copy/job.h"
 #include "copy/scan.h"
 
-typedef struct Chunk
+typedef struct CopyChunk
 {
 	CopyJob *job;
 	CopyLink *link;
@@ -38,17 +38,17 @@ typedef struct Chunk
 	bool at_end;
 	bool was_encoding; /* tells the errors that are one row's fault, which is then: */
 	BadRow suspect;
-} Chunk;
+} CopyChunk;
 
 /* The size at which a chunk is full. */
 extern Size chunk_max_bytes(void);
 
 /* Reads rows until the chunk is full, moves its cursor and closes the scan. */
-extern void chunk_read_rows(Chunk *chunk, RowScan *scan);
+extern void chunk_read_rows(CopyChunk *chunk, RowScan *scan);
 
-extern void chunk_add_gap(Chunk *chunk, const char *reason);
+extern void chunk_add_gap(CopyChunk *chunk, const char *reason);
 
 /* Raises ERRCODE_CONNECTION_FAILURE if the link can no longer be used. */
-extern void chunk_send_piece(Chunk *chunk);
+extern void chunk_send_piece(CopyChunk *chunk);
 
 #endif

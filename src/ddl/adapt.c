@@ -188,12 +188,12 @@ check_fit(void *argument)
 					   changelog->source_name),
 				errhint("Undo the change, or call cdc.changelog_resync() to send the table again "
 						"under its new key."));
-	if (fitting->event->keys_changed || changelog->misfit)
+	if (fitting->event->keys_changed || changelog->schema_mismatch)
 		encoder_check_table(fitting->encoder, fitting->event->table, ERROR);
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* Sets or clears the misfit, and returns the encoder if one can be built. */
+/* Sets or clears the schema mismatch, and returns the encoder if one can be built. */
 static Encoder *
 fit_to_table(Changelog *changelog, const TableEvent *event)
 {
@@ -202,7 +202,8 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 
 	if (error)
 	{
-		changelog->misfit = psprintf("the table no longer fits the changelog: %s", error->message);
+		changelog->schema_mismatch =
+			psprintf("the table no longer fits the changelog: %s", error->message);
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("changelog \"%s\" cannot follow its table: %s", address_of(changelog),
 					   error->message),
@@ -211,7 +212,7 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 											"Undo the change, or call cdc.changelog_edit()."));
 	}
 	else
-		changelog->misfit = NULL;
+		changelog->schema_mismatch = NULL;
 	return fitting.encoder;
 }
 
@@ -250,7 +251,7 @@ changed_parts(const Changelog *before, const Changelog *after, const Affected *a
 		parts |= DRAFT_NAMES;
 	if (after->copy_id != before->copy_id)
 		parts |= DRAFT_COPY;
-	if (after->misfit != before->misfit)
+	if (after->schema_mismatch != before->schema_mismatch)
 		parts |= DRAFT_MISFIT;
 	if (after->divergence != before->divergence || after->stale_rows != before->stale_rows)
 		parts |= DRAFT_DIVERGENCE;
@@ -356,7 +357,7 @@ was_settled_since(const Changelog *changelog, int64 copy_id)
 }
 
 void
-adapt_to_unseen_departure(int32 topic_id, int64 copy_id)
+adapt_to_unseen_truncate(int32 topic_id, int64 copy_id)
 {
 	Changelog *changelog = changelog_lock(topic_id);
 	DefinitionLocks locks;

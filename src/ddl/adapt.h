@@ -43,7 +43,7 @@ extern bool leave_changelogs_as_they_are(const TableEvent *event);
  * The same for one changelog, some time after rows have left its table with no
  * hook to see it. "copy_id" is the changelog's as of that moment.
  */
-extern void adapt_to_unseen_departure(int32 topic_id, int64 copy_id);
+extern void adapt_to_unseen_truncate(int32 topic_id, int64 copy_id);
 
 /*
  * Whether only a resync, which checks and copies the table, can make it send

@@ -13,9 +13,9 @@
 #include "definition/partition_tree.h"
 
 List *
-followed_in_lineage(Oid table)
+followed_among_ancestors(Oid table)
 {
-	List *lineage = partition_lineage(table);
+	List *lineage = table_and_ancestors(table);
 	ListCell *cell;
 
 	foreach (cell, lineage)
@@ -37,10 +37,10 @@ followed_above(const List *tables)
 
 		if (!get_rel_relispartition(lfirst_oid(table)))
 			continue;
-		followed = followed_in_lineage(lfirst_oid(table));
+		followed = followed_among_ancestors(lfirst_oid(table));
 		foreach (cell, followed)
 		{
-			List *lineage = partition_lineage(lfirst_oid(cell));
+			List *lineage = table_and_ancestors(lfirst_oid(cell));
 
 			if (list_length(list_difference_oid(lineage, tables)) == list_length(lineage))
 				result = list_append_unique_oid(result, lfirst_oid(cell));

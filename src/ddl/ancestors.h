@@ -8,7 +8,7 @@
 #include "nodes/pg_list.h"
 
 /* The OIDs of the followed tables among a table and its ancestors. */
-extern List *followed_in_lineage(Oid table);
+extern List *followed_among_ancestors(Oid table);
 
 /* The followed tables that have a partition among "tables", and are not in or below them. */
 extern List *followed_above(const List *tables);

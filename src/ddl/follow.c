@@ -14,9 +14,9 @@
 #include "utils/snapmgr.h"
 
 #include "ddl/adapt.h"
-#include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/locks.h"
+#include "ddl/partition_deletes.h"
 #include "ddl/transaction.h"
 #include "definition/type_shapes.h"
 
@@ -268,10 +268,10 @@ record_under_lock(void *argument)
 static void
 record_unless(Step is_needless, Affected *affected)
 {
-	bool is_locked = table_hold_still(affected->table);
+	bool is_locked = table_lock_definition(affected->table);
 	bool is_done = take_step(is_needless, affected);
 
-	table_let_go(affected->table, is_locked);
+	table_unlock_definition(affected->table, is_locked);
 	if (!is_done)
 		record_under_lock(affected);
 }
@@ -301,7 +301,7 @@ void
 follow_ddl(Affected *affected)
 {
 	if (affected->detached)
-		departure_after_detach(affected);
+		partition_deletes_after_detach(affected);
 	follow_or_abandon(affected->dropped ? record_under_lock : record_if_altered, affected);
 }
 

@@ -27,9 +27,9 @@
 #include "base/settings.h"
 #include "catalog/sql.h"
 #include "ddl/ancestors.h"
-#include "ddl/departure.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
+#include "ddl/partition_deletes.h"
 #include "ddl/transaction.h"
 #include "definition/history.h"
 
@@ -76,10 +76,10 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 	{
 		current->has_dropped = true;
 		if (IsA(current->tree, DropStmt))
-			departure_before_drop(current);
+			partition_deletes_before_drop(current);
 	}
 	if (access == OAT_TRUNCATE)
-		departure_check_triggers(current, object_id);
+		partition_deletes_check_triggers(current, object_id);
 	statement_note(current, access, class_id, object_id, sub_id, argument);
 }
 
@@ -102,7 +102,7 @@ before_truncate(Statement *statement)
 	foreach (cell, tables)
 		if (table_is_followed(lfirst_oid(cell)))
 			transaction_catch_up(lfirst_oid(cell));
-	departure_before_truncate(statement);
+	partition_deletes_before_truncate(statement);
 }
 
 static void
@@ -193,7 +193,7 @@ call_trigger(PG_FUNCTION_ARGS)
 	if (is_called_for(fcinfo, "ddl_command_start"))
 		before_work(current);
 	if (CALLED_AS_TRIGGER(fcinfo) && comes_before_truncate((TriggerData *) fcinfo->context))
-		departure_after_trigger(current);
+		partition_deletes_after_trigger(current);
 	return result;
 }
 
@@ -254,7 +254,7 @@ static void
 before_write(Oid table)
 {
 	for (const Statement *statement = current; statement; statement = statement->outer)
-		if (statement->notes && followed_in_lineage(table))
+		if (statement->notes && followed_among_ancestors(table))
 			follow_unfinished(statement);
 	transaction_before_write(table);
 }

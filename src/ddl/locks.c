@@ -31,7 +31,7 @@ followed_dependents(const List *objects)
 	ListCell *cell;
 
 	foreach (cell, relations)
-		tables = list_concat(tables, followed_in_lineage(lfirst_oid(cell)));
+		tables = list_concat(tables, followed_among_ancestors(lfirst_oid(cell)));
 	return sorted_set(tables);
 }
 

@@ -9,8 +9,8 @@
 
 #include "catalog/names.h"
 #include "catalog/topic_state.h"
-#include "ddl/departure.h"
 #include "ddl/dependents.h"
+#include "ddl/partition_deletes.h"
 #include "ddl/rewrite.h"
 #include "encode/filter.h"
 #include "format/options.h"
@@ -61,7 +61,7 @@ Rewrite *
 find_rewrite(const TableEvent *event)
 {
 	const Affected *affected = event->affected;
-	const Departure *departure = &affected->departure;
+	const PartitionDeletes *partition_deletes = &affected->partition_deletes;
 	Rewrite *rewrite;
 
 	if (affected->dropped || affected->truncated)
@@ -73,9 +73,10 @@ find_rewrite(const TableEvent *event)
 	rewrite->by_type = rewrite->columns != NIL;
 	rewrite->columns = list_concat(rewrite->columns, affected->rewritten_columns);
 	rewrite->rows_arrived = partitions_have_rows(affected->attached);
-	rewrite->left_unseen = list_difference_oid(affected->emptied, departure->leaves) != NIL ||
-						   list_difference_oid(departure->leaves, affected->emptied) != NIL;
-	rewrite->rows_left = rewrite->left_unseen || departure->rows > 0;
+	rewrite->left_unseen =
+		list_difference_oid(affected->emptied, partition_deletes->leaves) != NIL ||
+		list_difference_oid(partition_deletes->leaves, affected->emptied) != NIL;
+	rewrite->rows_left = rewrite->left_unseen || partition_deletes->rows > 0;
 	return rewrite->columns || rewrite->rows_arrived || rewrite->rows_left ? rewrite : NULL;
 }
 
@@ -106,7 +107,7 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 		divergence.cause = "rows arrived with a partition";
 	if (rewrite->left_unseen ||
 		(rewrite->rows_left &&
-		 !list_member_int(rewrite->affected->departure.topic_ids, changelog->topic_id)))
+		 !list_member_int(rewrite->affected->partition_deletes.topic_ids, changelog->topic_id)))
 		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
 	return divergence;
 }
@@ -117,7 +118,7 @@ rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
 	return find_divergence(rewrite, changelog, NULL).cause == NULL;
 }
 
-/* The remark is for what a subscription did, which has no session to be warned. */
+/* The warning is for what a subscription did, which has no session to be warned. */
 static void
 warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *address)
 {

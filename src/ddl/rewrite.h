@@ -26,7 +26,7 @@ extern Rewrite *find_rewrite(const TableEvent *event);
 extern bool rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog);
 
 /*
- * Asks for a copy or leaves a remark in "changelog", which the caller stores,
+ * Asks for a copy or leaves a warning in "changelog", which the caller stores,
  * and tells the user. "encoder" is NULL if none can be built.
  */
 extern RowsOutcome settle_rewrite(const Rewrite *rewrite, Changelog *changelog,

@@ -82,7 +82,7 @@ statement_affected(Statement *statement, Oid table)
 static List *
 affected_by(Statement *statement, Oid table)
 {
-	List *followed = followed_in_lineage(table);
+	List *followed = followed_among_ancestors(table);
 	List *entries = NIL;
 	ListCell *cell;
 

@@ -12,13 +12,13 @@
 #include "nodes/pg_list.h"
 
 /* The rows of leaves that were looked at before they left a table. */
-typedef struct Departure
+typedef struct PartitionDeletes
 {
 	List *leaves;	 /* OIDs */
 	int64 rows;		 /* counted no further than one past the limit for deletes */
 	List *topic_ids; /* the changelogs that were sent their deletes */
 	int64 writes;	 /* how many of their rows the transaction had written by then */
-} Departure;
+} PartitionDeletes;
 
 /* What became of one followed table. Lists of columns hold C strings. */
 typedef struct Affected
@@ -41,7 +41,7 @@ typedef struct Affected
 	List *attached; /* OIDs of partitions */
 	List *detached;
 	List *emptied; /* OIDs of leaves whose rows have left */
-	Departure departure;
+	PartitionDeletes partition_deletes;
 } Affected;
 
 /* What a statement has altered that tables can come to use without waiting for it. */

@@ -184,7 +184,7 @@ on_utility(PlannedStmt *statement, const char *query, bool read_only_tree,
 }
 
 void
-eviction_init(void)
+stop_workers_init(void)
 {
 	next_access_hook = object_access_hook;
 	object_access_hook = on_object_access;

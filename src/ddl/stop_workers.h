@@ -6,6 +6,6 @@
 #define CDC_DDL_STOP_WORKERS_H
 
 /* Installs the hooks. */
-extern void eviction_init(void);
+extern void stop_workers_init(void);
 
 #endif

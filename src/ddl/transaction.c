@@ -78,7 +78,7 @@ stamp_changelogs(NotedTable *noted, bool to_release)
 static List *
 family_of(Oid table)
 {
-	return list_concat(partition_lineage(table), list_delete_first(partition_tree(table)));
+	return list_concat(table_and_ancestors(table), list_delete_first(partition_tree(table)));
 }
 
 static bool

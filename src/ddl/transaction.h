@@ -5,7 +5,7 @@
 #ifndef CDC_TRANSACTION_H
 #define CDC_TRANSACTION_H
 
-#include "ddl/noted.h"
+#include "ddl/xact_state.h"
 
 extern void transaction_init(void);
 

@@ -28,17 +28,17 @@
 #include "decode/wal.h"
 #include "definition/partition_tree.h"
 
-/* What a topic has got of the current transaction. Outlives sinks, which DDL replaces. */
-typedef struct Outlet
+/* What a topic has got of the current transaction. Outlives encoders, which DDL replaces. */
+typedef struct TopicXactState
 {
 	int32 topic_id;
 	uint64 serial; /* of the transaction that the rest speaks of */
 	uint64 ordinal;
 	CollectionCount count;
-	Changelog *changelog; /* looked up for a topic that gets records from no sink */
+	Changelog *changelog; /* looked up for a topic that gets records from no encoder */
 	List *collections;	  /* of a transaction topic: the counts of those that report to it */
 	HeldRows *held;		  /* or NULL */
-} Outlet;
+} TopicXactState;
 
 typedef struct Transaction
 {
@@ -48,10 +48,10 @@ typedef struct Transaction
 	bool alters;		  /* a captured table */
 	bool overlaps_ddl;	  /* it wrote before the commit of another that did */
 	bool holds_unstamped; /* it has asked for HOLD_UNSTAMPED_ROWS */
-	List *transaction_outlets;
+	List *transaction_topic_xacts;
 	List *changed_sources; /* tables whose changelogs it has changed */
-	List *stamped_sources; /* those whose open sinks were judged by a stamp */
-	List *holding_outlets;
+	List *stamped_sources; /* those whose open encoders were judged by a stamp */
+	List *holding_topic_xacts;
 } Transaction;
 
 static bool prepared;
@@ -60,47 +60,48 @@ static Oid outbox_table;
 static Oid changelog_table;
 static Oid draft_table;
 static List *lost_states;
-static HTAB *outlets;
+static HTAB *topic_xacts;
 static MemoryContext transaction_context;
 static MemoryContext change_context;
 static Transaction current;
 static XLogRecPtr last_ddl_commit;
 
-static Outlet *
-find_outlet(int32 topic_id)
+static TopicXactState *
+find_topic_xact(int32 topic_id)
 {
 	bool found;
-	Outlet *outlet = hash_search(outlets, &topic_id, HASH_ENTER, &found);
+	TopicXactState *topic_xact = hash_search(topic_xacts, &topic_id, HASH_ENTER, &found);
 
 	if (!found)
-		outlet->serial = 0;
-	return outlet;
+		topic_xact->serial = 0;
+	return topic_xact;
 }
 
-static Outlet *
-use_outlet(Outlet *outlet)
+static TopicXactState *
+use_topic_xact(TopicXactState *topic_xact)
 {
-	if (outlet->serial != current.source.serial)
-		*outlet = (Outlet){.topic_id = outlet->topic_id, .serial = current.source.serial};
-	return outlet;
+	if (topic_xact->serial != current.source.serial)
+		*topic_xact =
+			(TopicXactState){.topic_id = topic_xact->topic_id, .serial = current.source.serial};
+	return topic_xact;
 }
 
 static Changelog *
-changelog_of(Outlet *outlet)
+changelog_of(TopicXactState *topic_xact)
 {
-	if (outlet->changelog == NULL)
+	if (topic_xact->changelog == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 
-		outlet->changelog = changelog_by_topic(outlet->topic_id);
+		topic_xact->changelog = changelog_by_topic(topic_xact->topic_id);
 		MemoryContextSwitchTo(caller);
 	}
-	return outlet->changelog;
+	return topic_xact->changelog;
 }
 
 /*
  * A commit is in WAL a moment before others can see it, and much longer if it
- * waits for a standby. The copy's seam and the publisher's reading of the
+ * waits for a standby. The copy merge and the publisher's reading of the
  * configuration both rely on what we send being visible.
  */
 static void
@@ -128,28 +129,28 @@ begin_records(void)
 
 /* Schemas take no position, since a replay may build its encoders at other moments. */
 static void
-stamp_records(Outlet *outlet, int64 epoch, int start)
+stamp_records(TopicXactState *topic_xact, int64 epoch, int start)
 {
 	foreach_record_from (record, &frame, start)
 	{
-		record->topic_id = outlet->topic_id;
+		record->topic_id = topic_xact->topic_id;
 		if (record->kind == RECORD_SCHEMA)
 			continue;
-		record->position = (Position){epoch, current.source.commit_lsn, ++outlet->ordinal};
+		record->position = (Position){epoch, current.source.commit_lsn, ++topic_xact->ordinal};
 		record->timestamp = record_time(current.source.commit_time);
 	}
 }
 
-/* Tells the copy's seam which copy had been asked for when these changes were made. */
+/* Tells the copy merge which copy had been asked for when these changes were made. */
 static void
-tag_for_copy(const Sink *sink, int start)
+tag_for_copy(const ChangelogEncoder *target, int start)
 {
 	const AttrNumber *key;
-	bool keyless = sink->encoder && encoder_key_columns(sink->encoder, &key) == 0;
+	bool keyless = target->encoder && encoder_key_columns(target->encoder, &key) == 0;
 
 	foreach_record_from (record, &frame, start)
 	{
-		record->offset = sink->changelog->copy_id;
+		record->offset = target->changelog->copy_id;
 		record->flags |= keyless ? RECORD_KEYLESS : 0;
 	}
 }
@@ -171,138 +172,140 @@ is_lost(const Changelog *changelog)
 }
 
 static void
-check_stamp(Sink *sink)
+check_stamp(ChangelogEncoder *target)
 {
 	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 
-	current.stamped_sources = lappend_oid(current.stamped_sources, sink->changelog->source);
+	current.stamped_sources = lappend_oid(current.stamped_sources, target->changelog->source);
 	MemoryContextSwitchTo(caller);
-	sink->is_behind = sink->changelog->stamp == 0 || version_is_behind(sink->changelog);
+	target->is_behind = target->changelog->stamp == 0 || version_is_behind(target->changelog);
 }
 
 static List *
-open_sinks(Relation table)
+open_encoders(Relation table)
 {
-	List *sinks = NIL;
+	List *targets = NIL;
 	ListCell *cell;
 
 	foreach (cell, changelogs_of_table(RelationGetRelid(table)))
 	{
 		Changelog *changelog = lfirst(cell);
-		Sink *sink;
+		ChangelogEncoder *target;
 		int start;
 
 		if (changelog->removed || is_lost(changelog))
 			continue;
 		await_visibility();
-		sink = guarded_open_sink(table, changelog, current.source.commit_lsn);
-		sink->output = find_outlet(changelog->topic_id);
+		target = guarded_open_encoder(table, changelog, current.source.commit_lsn);
+		target->output = find_topic_xact(changelog->topic_id);
 		if (changelog->stamp != 0 || current.holds_unstamped)
-			check_stamp(sink);
-		sinks = lappend(sinks, sink);
+			check_stamp(target);
+		targets = lappend(targets, target);
 
 		start = begin_records();
-		if (sink->encoder)
-			encoder_append_schemas(sink->encoder, &frame);
-		stamp_records(sink->output, changelog->epoch, start);
+		if (target->encoder)
+			encoder_append_schemas(target->encoder, &frame);
+		stamp_records(target->output, changelog->epoch, start);
 	}
-	return sinks;
+	return targets;
 }
 
-/* BEGIN while the outlet has no collections, and END once it has. */
+/* BEGIN while the topic has no collections, and END once it has. */
 static void
-send_transaction_event(Outlet *outlet)
+send_transaction_event(TopicXactState *topic_xact)
 {
-	const Changelog *changelog = changelog_of(outlet);
+	const Changelog *changelog = changelog_of(topic_xact);
 	int start;
 
 	if (changelog == NULL || changelog->removed)
 		return;
 	start = begin_records();
-	if (outlet->collections == NIL)
+	if (topic_xact->collections == NIL)
 		encode_transaction_schemas(changelog, &frame);
-	encode_transaction_event(changelog, &current.source, outlet->collections, &frame);
-	stamp_records(outlet, changelog->epoch, start);
+	encode_transaction_event(changelog, &current.source, topic_xact->collections, &frame);
+	stamp_records(topic_xact, changelog->epoch, start);
 }
 
 static void
-count_events(Outlet *outlet, Outlet *reporter, const Sink *sink, int events)
+count_events(TopicXactState *topic_xact, TopicXactState *reporter, const ChangelogEncoder *target,
+			 int events)
 {
 	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
-	Oid table = sink->changelog->source;
+	Oid table = target->changelog->source;
 
 	if (reporter->collections == NIL)
 	{
 		send_transaction_event(reporter);
-		current.transaction_outlets = lappend(current.transaction_outlets, reporter);
+		current.transaction_topic_xacts = lappend(current.transaction_topic_xacts, reporter);
 	}
-	if (outlet->count.events == 0)
+	if (topic_xact->count.events == 0)
 	{
-		outlet->count.name =
+		topic_xact->count.name =
 			psprintf("%s.%s", get_namespace_name(get_rel_namespace(table)), get_rel_name(table));
-		reporter->collections = lappend(reporter->collections, &outlet->count);
+		reporter->collections = lappend(reporter->collections, &topic_xact->count);
 	}
-	outlet->count.events += events;
+	topic_xact->count.events += events;
 	reporter->count.events += events;
 	MemoryContextSwitchTo(caller);
 }
 
 static void
-send_change(Sink *sink, Change *change)
+send_change(ChangelogEncoder *target, Change *change)
 {
-	int32 reporter_id = sink->changelog->transaction_topic_id;
-	Outlet *reporter = reporter_id ? use_outlet(find_outlet(reporter_id)) : NULL;
-	Outlet *outlet = use_outlet(sink->output);
+	int32 reporter_id = target->changelog->transaction_topic_id;
+	TopicXactState *reporter = reporter_id ? use_topic_xact(find_topic_xact(reporter_id)) : NULL;
+	TopicXactState *topic_xact = use_topic_xact(target->output);
 	int events;
 	int start;
 
 	change->total_order = reporter ? reporter->count.events : 0;
-	change->collection_order = outlet->count.events;
+	change->collection_order = topic_xact->count.events;
 	start = begin_records();
-	events = guarded_encode(sink, change, &frame);
-	stamp_records(outlet, sink->changelog->epoch, start);
-	tag_for_copy(sink, start);
+	events = guarded_encode(target, change, &frame);
+	stamp_records(topic_xact, target->changelog->epoch, start);
+	tag_for_copy(target, start);
 	if (reporter && events > 0)
-		count_events(outlet, reporter, sink, events);
+		count_events(topic_xact, reporter, target, events);
 	frame_after_change();
 }
 
 static void
-hold_change(Outlet *outlet, const Sink *sink, const Change *change)
+hold_change(TopicXactState *topic_xact, const ChangelogEncoder *target, const Change *change)
 {
-	if (outlet->held == NULL)
+	if (topic_xact->held == NULL)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 
-		outlet->held = held_rows_begin(sink->changelog->source);
-		current.holding_outlets = list_append_unique_ptr(current.holding_outlets, outlet);
+		topic_xact->held = held_rows_begin(target->changelog->source);
+		current.holding_topic_xacts =
+			list_append_unique_ptr(current.holding_topic_xacts, topic_xact);
 		MemoryContextSwitchTo(caller);
 	}
-	held_rows_add(outlet->held, change);
+	held_rows_add(topic_xact->held, change);
 }
 
 /* Once one is held, so are those behind it. A truncate has no values, and no release follows it. */
 static void
-take_change(Sink *sink, Change *change)
+take_change(ChangelogEncoder *target, Change *change)
 {
-	Outlet *outlet = use_outlet(sink->output);
+	TopicXactState *topic_xact = use_topic_xact(target->output);
 
-	if (unlikely((sink->is_behind && change->op != 't') || outlet->held))
-		hold_change(outlet, sink, change);
+	if (unlikely((target->is_behind && change->op != 't') || topic_xact->held))
+		hold_change(topic_xact, target, change);
 	else
-		send_change(sink, change);
+		send_change(target, change);
 }
 
 /* NULL if the changelog is gone, or its table. */
-static Sink *
-sink_of(Outlet *outlet)
+static ChangelogEncoder *
+encoder_of(TopicXactState *topic_xact)
 {
-	const Changelog *changelog = changelog_of(outlet);
-	List *sinks = changelog ? tables_open(changelog->source) : NIL;
+	const Changelog *changelog = changelog_of(topic_xact);
+	List *targets = changelog ? tables_open(changelog->source) : NIL;
 	ListCell *cell;
 
-	foreach (cell, sinks)
-		if (((Sink *) lfirst(cell))->output == outlet)
+	foreach (cell, targets)
+		if (((ChangelogEncoder *) lfirst(cell))->output == topic_xact)
 			return lfirst(cell);
 	return NULL;
 }
@@ -312,23 +315,23 @@ sink_of(Outlet *outlet)
  * them, half done, they may no longer fit, and a gap stands for them.
  */
 static void
-release_held_rows(Outlet *outlet)
+release_held_rows(TopicXactState *topic_xact)
 {
-	Sink unfit = {.fault = "its table was altered before some rows had a version; call "
-						   "cdc.changelog_resync()",
-				  .output = outlet};
-	Sink *sink;
+	ChangelogEncoder unfit = {.fault = "its table was altered before some rows had a version; call "
+									   "cdc.changelog_resync()",
+							  .output = topic_xact};
+	ChangelogEncoder *target;
 
-	if (outlet->held == NULL)
+	if (topic_xact->held == NULL)
 		return;
-	sink = sink_of(outlet);
-	if (sink == NULL || !held_rows_fit(outlet->held, sink->changelog->source))
+	target = encoder_of(topic_xact);
+	if (target == NULL || !held_rows_fit(topic_xact->held, target->changelog->source))
 	{
-		unfit.changelog = changelog_of(outlet);
-		sink = unfit.changelog ? &unfit : NULL;
+		unfit.changelog = changelog_of(topic_xact);
+		target = unfit.changelog ? &unfit : NULL;
 	}
-	held_rows_release(outlet->held, sink, send_change);
-	outlet->held = NULL;
+	held_rows_release(topic_xact->held, target, send_change);
+	topic_xact->held = NULL;
 }
 
 static void
@@ -336,15 +339,15 @@ release_all_held_rows(void)
 {
 	ListCell *cell;
 
-	foreach (cell, current.holding_outlets)
+	foreach (cell, current.holding_topic_xacts)
 		release_held_rows(lfirst(cell));
 }
 
 static void
 send_outbox_row(const Row *row)
 {
-	Outlet *outlet = use_outlet(find_outlet(row_int32(row, "topic_id")));
-	const Changelog *changelog = changelog_of(outlet);
+	TopicXactState *topic_xact = use_topic_xact(find_topic_xact(row_int32(row, "topic_id")));
+	const Changelog *changelog = changelog_of(topic_xact);
 	bool isnull;
 	int start;
 
@@ -352,7 +355,7 @@ send_outbox_row(const Row *row)
 		return;
 	start = begin_records();
 	outbox_read_records(row_datum(row, "records", &isnull), &frame);
-	stamp_records(outlet, changelog->epoch, start);
+	stamp_records(topic_xact, changelog->epoch, start);
 	frame_after_change();
 }
 
@@ -378,7 +381,7 @@ take_changelog_row(const Row *row)
 	Oid source = row_oid(row, "source");
 	MemoryContext caller;
 
-	use_outlet(find_outlet(row_int32(row, "topic_id")))->changelog = NULL;
+	use_topic_xact(find_topic_xact(row_int32(row, "topic_id")))->changelog = NULL;
 	if (!OidIsValid(source))
 		return;
 	tables_invalidate(source);
@@ -392,7 +395,7 @@ take_draft_row(const Row *row)
 {
 	current.alters = true;
 	if (draft_row_is_stamping(row))
-		release_held_rows(use_outlet(find_outlet(row_int32(row, "topic_id"))));
+		release_held_rows(use_topic_xact(find_topic_xact(row_int32(row, "topic_id"))));
 }
 
 /* Altering a composite type invalidates no table that its transaction did not see use it. */
@@ -439,7 +442,7 @@ take_own_change(Relation table, ReorderBufferChange *change)
 static void
 on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool is_init)
 {
-	static const TableHandler handler = {open_sinks, take_change};
+	static const TableHandler handler = {open_encoders, take_change};
 
 	options->output_type = OUTPUT_PLUGIN_BINARY_OUTPUT;
 
@@ -481,17 +484,17 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation tabl
 }
 
 static void
-report_departed_rows(const Sink *sink)
+report_departed_rows(const ChangelogEncoder *target)
 {
-	/* Read afresh: the sink may not have heard of a copy that another transaction asked for. */
-	const Changelog *changelog = changelog_by_topic(sink->changelog->topic_id);
+	/* Read afresh: the encoder may not have heard of a copy that another transaction asked for. */
+	const Changelog *changelog = changelog_by_topic(target->changelog->topic_id);
 	int start;
 
 	if (changelog == NULL)
 		return;
 	start = begin_records();
-	record_append(&frame, RECORD_DEPARTURE, NULL, 0, NULL, 0)->offset = changelog->copy_id;
-	stamp_records(use_outlet(sink->output), sink->changelog->epoch, start);
+	record_append(&frame, RECORD_UNSEEN_TRUNCATE, NULL, 0, NULL, 0)->offset = changelog->copy_id;
+	stamp_records(use_topic_xact(target->output), target->changelog->epoch, start);
 
 	/* So that a restart is unlikely to bring it again. */
 	frame_want_confirm();
@@ -504,7 +507,7 @@ check_subscribed_truncate(int ntables, Relation tables[])
 	List *truncated = NIL;
 	List *above = NIL;
 	ListCell *table;
-	ListCell *sink;
+	ListCell *target;
 
 	/* Only the server's own origins can have such a name. */
 	if (current.source.origin == NULL || !IsReservedName(current.source.origin))
@@ -512,11 +515,11 @@ check_subscribed_truncate(int ntables, Relation tables[])
 	for (int i = 0; i < ntables; i++)
 	{
 		truncated = lappend_oid(truncated, RelationGetRelid(tables[i]));
-		above = list_concat_unique_oid(above, partition_lineage(RelationGetRelid(tables[i])));
+		above = list_concat_unique_oid(above, table_and_ancestors(RelationGetRelid(tables[i])));
 	}
 	foreach (table, list_difference_oid(above, truncated))
-		foreach (sink, tables_open(lfirst_oid(table)))
-			report_departed_rows(lfirst(sink));
+		foreach (target, tables_open(lfirst_oid(table)))
+			report_departed_rows(lfirst(target));
 }
 
 static void
@@ -543,7 +546,7 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)
 		(void) tables_open(lfirst_oid(cell));
-	foreach (cell, current.transaction_outlets)
+	foreach (cell, current.transaction_topic_xacts)
 		send_transaction_event(lfirst(cell));
 
 	/* Stamps end with their transaction. */
@@ -562,14 +565,14 @@ void
 capture_prepare(void)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(Outlet)};
+	HASHCTL control = {.keysize = sizeof(int32), .entrysize = sizeof(TopicXactState)};
 
 	outbox_table = own_relation("outbox");
 	changelog_table = own_relation("changelog");
 	draft_table = own_relation("changelog_draft");
 	own_schema = get_rel_namespace(outbox_table);
 	lost_states = lost_topic_states();
-	outlets = hash_create("cdc outlets", 64, &control, HASH_ELEM | HASH_BLOBS);
+	topic_xacts = hash_create("cdc outlets", 64, &control, HASH_ELEM | HASH_BLOBS);
 	transaction_context =
 		AllocSetContextCreate(TopMemoryContext, "cdc transaction", ALLOCSET_DEFAULT_SIZES);
 	change_context = AllocSetContextCreate(TopMemoryContext, "cdc change", ALLOCSET_DEFAULT_SIZES);

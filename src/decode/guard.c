@@ -20,7 +20,7 @@
 typedef struct Opening
 {
 	Relation table;
-	Sink *sink;
+	ChangelogEncoder *target;
 } Opening;
 
 static ResourceOwner encoding_owner;
@@ -40,30 +40,30 @@ create_encoder(void *arg)
 {
 	Opening *opening = arg;
 
-	opening->sink->encoder = encoder_create(opening->table, opening->sink->changelog);
+	opening->target->encoder = encoder_create(opening->table, opening->target->changelog);
 }
 
-Sink *
-guarded_open_sink(Relation table, Changelog *changelog, XLogRecPtr commit_lsn)
+ChangelogEncoder *
+guarded_open_encoder(Relation table, Changelog *changelog, XLogRecPtr commit_lsn)
 {
-	Sink *sink = palloc0(sizeof(Sink));
+	ChangelogEncoder *target = palloc0(sizeof(ChangelogEncoder));
 	ErrorData *error;
 
-	sink->changelog = changelog;
+	target->changelog = changelog;
 	trail_note(changelog->topic_id, commit_lsn);
-	error = transaction_try(create_encoder, &(Opening){table, sink});
+	error = transaction_try(create_encoder, &(Opening){table, target});
 	if (error && is_transient(error->sqlerrcode))
 		ReThrowError(error);
 	trail_clear_suspect();
 
 	if (error)
-		sink->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);
-	else if (encoder_key_signature(sink->encoder) != changelog->key_signature)
-		sink->fault = "the definition of its key has changed, which would move rows to other "
-					  "partitions; call cdc.changelog_resync()";
-	if (sink->fault)
-		sink->encoder = NULL;
-	return sink;
+		target->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);
+	else if (encoder_key_signature(target->encoder) != changelog->key_signature)
+		target->fault = "the definition of its key has changed, which would move rows to other "
+						"partitions; call cdc.changelog_resync()";
+	if (target->fault)
+		target->encoder = NULL;
+	return target;
 }
 
 static void
@@ -98,23 +98,23 @@ append_gap(Batch *out, const char *reason)
 }
 
 int
-guarded_encode(const Sink *sink, const Change *change, Batch *out)
+guarded_encode(const ChangelogEncoder *target, const Change *change, Batch *out)
 {
 	MemoryContext context = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
 	int start = out->len;
 	volatile int events = 0;
 
-	if (sink->fault)
-		return append_gap(out, sink->fault);
+	if (target->fault)
+		return append_gap(out, target->fault);
 	if (encoding_owner == NULL)
 		encoding_owner = ResourceOwnerCreate(NULL, "cdc encoding");
 
-	trail_note(sink->changelog->topic_id, change->lsn);
+	trail_note(target->changelog->topic_id, change->lsn);
 	CurrentResourceOwner = encoding_owner;
 	PG_TRY();
 	{
-		events = encoder_encode(sink->encoder, change, out);
+		events = encoder_encode(target->encoder, change, out);
 	}
 	PG_CATCH();
 	{

@@ -7,10 +7,12 @@
 
 #include "decode/tables.h"
 
-/* The changelog's sink. If it cannot encode the table as of that commit, the sink has a fault. */
-extern Sink *guarded_open_sink(Relation table, Changelog *changelog, XLogRecPtr commit_lsn);
+/* The changelog's encoder. If it cannot encode the table as of that commit, the encoder has a
+ * fault. */
+extern ChangelogEncoder *guarded_open_encoder(Relation table, Changelog *changelog,
+											  XLogRecPtr commit_lsn);
 
-/* As encoder_encode(), but an error or the sink's fault becomes a RECORD_GAP. */
-extern int guarded_encode(const Sink *sink, const Change *change, Batch *out);
+/* As encoder_encode(), but an error or the encoder's fault becomes a RECORD_GAP. */
+extern int guarded_encode(const ChangelogEncoder *target, const Change *change, Batch *out);
 
 #endif

@@ -176,7 +176,8 @@ read_change(HeldRows *held)
 }
 
 void
-held_rows_release(HeldRows *held, Sink *sink, void (*take)(Sink *, Change *))
+held_rows_release(HeldRows *held, ChangelogEncoder *target,
+				  void (*take)(ChangelogEncoder *, Change *))
 {
 	MemoryContext caller = CurrentMemoryContext;
 	MemoryContext per_change = AllocSetContextCreate(caller, "cdc held", ALLOCSET_DEFAULT_SIZES);
@@ -185,10 +186,10 @@ held_rows_release(HeldRows *held, Sink *sink, void (*take)(Sink *, Change *))
 		ereport(ERROR, errcode(ERRCODE_IO_ERROR),
 				errmsg("could not rewind a temporary file of held changes"));
 	MemoryContextSwitchTo(per_change);
-	for (int64 i = 0; sink && i < held->count; i++)
+	for (int64 i = 0; target && i < held->count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
-		take(sink, read_change(held));
+		take(target, read_change(held));
 		MemoryContextReset(per_change);
 	}
 	MemoryContextSwitchTo(caller);

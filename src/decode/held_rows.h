@@ -20,7 +20,8 @@ extern void held_rows_add(HeldRows *held, const Change *change);
 /* Whether the table still has the columns that they were written with. */
 extern bool held_rows_fit(const HeldRows *held, Oid table);
 
-/* Gives them to "take" unless "sink" is NULL, and ends them. */
-extern void held_rows_release(HeldRows *held, Sink *sink, void (*take)(Sink *, Change *));
+/* Gives them to "take" unless "encoder" is NULL, and ends them. */
+extern void held_rows_release(HeldRows *held, ChangelogEncoder *target,
+							  void (*take)(ChangelogEncoder *, Change *));
 
 #endif

@@ -113,11 +113,11 @@ is_wanted(Relation table, const char *schema)
 }
 
 static List *
-open_sinks(Relation table)
+open_encoders(Relation table)
 {
 	char *schema = get_namespace_name(RelationGetNamespace(table));
 	Changelog *changelog;
-	Sink *sink;
+	ChangelogEncoder *target;
 
 	if (!is_wanted(table, schema))
 		return NIL;
@@ -130,10 +130,10 @@ open_sinks(Relation table)
 	changelog->server_name = pstrdup(NameStr(plugin->decoding->slot->data.name));
 	changelog->external_name = changelog->source_name;
 
-	sink = palloc0(sizeof(Sink));
-	sink->changelog = changelog;
-	sink->encoder = encoder_create(table, changelog);
-	return list_make1(sink);
+	target = palloc0(sizeof(ChangelogEncoder));
+	target->changelog = changelog;
+	target->encoder = encoder_create(table, changelog);
+	return list_make1(target);
 }
 
 /* Textual output is in the database's encoding, and records are in UTF-8. */
@@ -150,12 +150,12 @@ write_record(const Record *record)
 }
 
 static void
-take_change(Sink *sink, Change *change)
+take_change(ChangelogEncoder *target, Change *change)
 {
 	Batch records;
 
 	initStringInfo(&records);
-	(void) encoder_encode(sink->encoder, change, &records);
+	(void) encoder_encode(target->encoder, change, &records);
 	foreach_record (record, &records)
 	{
 		if (record->value_len >= 0)
@@ -166,7 +166,7 @@ take_change(Sink *sink, Change *change)
 static void
 on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool is_init)
 {
-	static const TableHandler handler = {open_sinks, take_change};
+	static const TableHandler handler = {open_encoders, take_change};
 	MemoryContext caller = MemoryContextSwitchTo(decoding->context);
 
 	options->output_type = OUTPUT_PLUGIN_TEXTUAL_OUTPUT;

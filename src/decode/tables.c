@@ -20,14 +20,14 @@
 #include "definition/partition_tree.h"
 
 /* The way from a table's rows to those of itself or of one of its ancestors. */
-typedef struct Link
+typedef struct AncestorLink
 {
 	Oid target;
 	AttrMap *map; /* NULL if the columns are the same */
 	Bitmapset *identity;
 	RowImage before; /* room for the mapped rows */
 	RowImage after;
-} Link;
+} AncestorLink;
 
 typedef struct Table
 {
@@ -36,7 +36,7 @@ typedef struct Table
 	bool is_parent; /* links of its partitions depend on its columns */
 	bool is_partition;
 	MemoryContext context;
-	List *sinks;
+	List *targets;
 	List *links;
 	RowImage before; /* room for the rows as they were logged */
 	RowImage after;
@@ -176,10 +176,10 @@ map_columns(TupleDesc own, TupleDesc target)
 	return same ? NULL : map;
 }
 
-static Link *
+static AncestorLink *
 make_link(Relation table, Relation target)
 {
-	Link *link = palloc0(sizeof(Link));
+	AncestorLink *link = palloc0(sizeof(AncestorLink));
 	Bitmapset *identity = RelationGetIdentityKeyBitmap(table);
 	int columns = RelationGetNumberOfAttributes(target);
 
@@ -209,7 +209,7 @@ make_links(Relation table)
 
 	if (!table->rd_rel->relispartition)
 		return links;
-	for_each_from (cell, partition_lineage(RelationGetRelid(table)), 1)
+	for_each_from (cell, table_and_ancestors(RelationGetRelid(table)), 1)
 	{
 		Relation ancestor = RelationIdGetRelation(lfirst_oid(cell));
 
@@ -234,7 +234,7 @@ build_table(Table *table, Relation relation)
 	table->valid = true;
 	table->is_parent = relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE;
 	table->is_partition = relation->rd_rel->relispartition;
-	table->sinks = handler->open_sinks(relation);
+	table->targets = handler->open_encoders(relation);
 	table->links = make_links(relation);
 	table->before = make_row(RelationGetNumberOfAttributes(relation));
 	table->after = make_row(RelationGetNumberOfAttributes(relation));
@@ -269,7 +269,7 @@ tables_open(Oid oid)
 {
 	const Table *table = get_table(oid);
 
-	return table ? table->sinks : NIL;
+	return table ? table->targets : NIL;
 }
 
 static const RowImage *
@@ -297,11 +297,11 @@ map_row(const RowImage *row, const AttrMap *map, RowImage *mapped)
 }
 
 static void
-give_to_sinks(const Table *table, Change *change)
+give_to_encoders(const Table *table, Change *change)
 {
 	ListCell *cell;
 
-	foreach (cell, table->sinks)
+	foreach (cell, table->targets)
 		handler->take_change(lfirst(cell), change);
 }
 
@@ -321,31 +321,31 @@ tables_take_change(Relation relation, ReorderBufferChange *logged, const ChangeS
 
 	foreach (cell, table->links)
 	{
-		Link *link = lfirst(cell);
+		AncestorLink *link = lfirst(cell);
 		Table *target = link->target == table->oid ? table : get_table(link->target);
 		const RowImage *before;
 		const RowImage *after;
 
-		if (target == NULL || target->sinks == NIL)
+		if (target == NULL || target->targets == NIL)
 			continue;
 		before = deform_row(cdc_change_tuple(logged->data.tp.oldtuple), relation, &table->before);
 		after = deform_row(cdc_change_tuple(logged->data.tp.newtuple), relation, &table->after);
-		give_to_sinks(target, &(Change){.op = op_of(logged),
-										.before = map_row(before, link->map, &link->before),
-										.after = map_row(after, link->map, &link->after),
-										.identity = link->identity,
-										.identity_is_full =
-											relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL,
-										.source = source,
-										.lsn = logged->lsn});
+		give_to_encoders(target, &(Change){.op = op_of(logged),
+										   .before = map_row(before, link->map, &link->before),
+										   .after = map_row(after, link->map, &link->after),
+										   .identity = link->identity,
+										   .identity_is_full = relation->rd_rel->relreplident ==
+															   REPLICA_IDENTITY_FULL,
+										   .source = source,
+										   .lsn = logged->lsn});
 	}
 }
 
 void
 tables_take_truncate(Relation relation, XLogRecPtr lsn, const ChangeSource *source)
 {
-	give_to_sinks(get_table(RelationGetRelid(relation)),
-				  &(Change){.op = 't', .source = source, .lsn = lsn});
+	give_to_encoders(get_table(RelationGetRelid(relation)),
+					 &(Change){.op = 't', .source = source, .lsn = lsn});
 }
 
 ChangeSource

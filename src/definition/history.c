@@ -322,7 +322,7 @@ definition_catalog_indexes(void)
 
 /* Asked when it is to be shown, so that CREATE TABLE pays nothing and it is never stale. */
 static char *
-name_remark(const Changelog *changelog)
+name_warning(const Changelog *changelog)
 {
 	FollowedTable *table;
 	Row *row;
@@ -357,13 +357,13 @@ name_remark(const Changelog *changelog)
 }
 
 char *
-changelog_remarks(const Changelog *changelog)
+changelog_warnings(const Changelog *changelog)
 {
-	char *remarks[] = {name_remark(changelog), changelog->misfit, changelog->divergence};
+	char *warnings[] = {name_warning(changelog), changelog->schema_mismatch, changelog->divergence};
 	char *joined = NULL;
 
-	for (Size i = 0; i < lengthof(remarks); i++)
-		if (remarks[i])
-			joined = joined ? psprintf("%s; also, %s", joined, remarks[i]) : remarks[i];
+	for (Size i = 0; i < lengthof(warnings); i++)
+		if (warnings[i])
+			joined = joined ? psprintf("%s; also, %s", joined, warnings[i]) : warnings[i];
 	return joined;
 }

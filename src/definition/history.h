@@ -86,9 +86,9 @@ extern const char *definition_catalog_fault(void);
 extern const char *definition_catalog_indexes(void);
 
 /*
- * The changelog's stored remarks, and one more if another table now has a name
+ * The changelog's stored warnings, and one more if another table now has a name
  * that its table gave up during this epoch. NULL if there is neither.
  */
-extern char *changelog_remarks(const Changelog *changelog);
+extern char *changelog_warnings(const Changelog *changelog);
 
 #endif

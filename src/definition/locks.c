@@ -179,7 +179,7 @@ table_versions_refresh(Oid source)
 
 /* The lock of its versions would hold up DDL on its other partitions, so that comes second. */
 bool
-table_hold_still(Oid source)
+table_lock_definition(Oid source)
 {
 	if (ConditionalLockRelationOid(source, AccessShareLock))
 		return true;
@@ -188,7 +188,7 @@ table_hold_still(Oid source)
 }
 
 void
-table_let_go(Oid source, bool is_locked)
+table_unlock_definition(Oid source, bool is_locked)
 {
 	if (is_locked)
 		UnlockRelationOid(source, AccessShareLock);

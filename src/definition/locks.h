@@ -31,7 +31,7 @@ extern void table_versions_await(Oid source);
 extern void table_versions_refresh(Oid source);
 
 /* Keeps the table's columns as they are without waiting for the table. Pass the result on. */
-extern bool table_hold_still(Oid source);
-extern void table_let_go(Oid source, bool is_locked);
+extern bool table_lock_definition(Oid source);
+extern void table_unlock_definition(Oid source, bool is_locked);
 
 #endif

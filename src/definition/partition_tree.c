@@ -37,7 +37,7 @@ parent_of(Oid partition)
 }
 
 List *
-partition_lineage(Oid table)
+table_and_ancestors(Oid table)
 {
 	List *lineage = NIL;
 

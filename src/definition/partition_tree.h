@@ -13,7 +13,7 @@
  * its rows are sent as deletes. Takes no lock on any of them, and works under a
  * historic snapshot.
  */
-extern List *partition_lineage(Oid table);
+extern List *table_and_ancestors(Oid table);
 
 /* The table and its partitions at all levels. Takes no lock on them. */
 extern List *partition_tree(Oid table);

@@ -14,7 +14,7 @@
 
 typedef struct AvroWriter
 {
-	Sink sink;
+	Output output;
 	List *defined; /* the names of the records so far: Avro defines each only once */
 } AvroWriter;
 
@@ -47,24 +47,24 @@ append_valid_name(StringInfo out, const char *name, const char *end)
 char *
 avro_field_name(const char *name)
 {
-	Sink sink = sink_create(SYNTAX_AVRO_DEFAULT);
+	Output output = output_create(SYNTAX_AVRO_DEFAULT);
 
-	append_valid_name(sink.out, name, name + strlen(name));
-	return unconstify(char *, sink_finish(sink).data);
+	append_valid_name(output.out, name, name + strlen(name));
+	return unconstify(char *, output_finish(output).data);
 }
 
 static const char *
 full_name(const char *name)
 {
-	Sink sink = sink_create(SYNTAX_AVRO_DEFAULT);
+	Output output = output_create(SYNTAX_AVRO_DEFAULT);
 
 	for (const char *dot; (dot = strchr(name, '.')) != NULL; name = dot + 1)
 	{
-		append_valid_name(sink.out, name, dot);
-		put_char(sink, '.');
+		append_valid_name(output.out, name, dot);
+		put_char(output, '.');
 	}
-	append_valid_name(sink.out, name, name + strlen(name));
-	return sink_finish(sink).data;
+	append_valid_name(output.out, name, name + strlen(name));
+	return output_finish(output).data;
 }
 
 /* Returns whether the record was defined before. */
@@ -83,7 +83,7 @@ define_record(AvroWriter *writer, const char *name)
 static void
 put_record_members(AvroWriter *writer, const ConnectSchema *schema, const char *name)
 {
-	StringInfo out = writer->sink.out;
+	StringInfo out = writer->output.out;
 	const char *dot = strrchr(name, '.');
 
 	appendStringInfo(out, ",\"name\":\"%s\",\"namespace\":\"%.*s\",\"fields\":[", dot + 1,
@@ -130,55 +130,55 @@ append_logical_type(StringInfo out, const ConnectSchema *schema)
 }
 
 static void
-put_connect_properties(Sink sink, const ConnectSchema *schema, const char *name)
+put_connect_properties(Output output, const ConnectSchema *schema, const char *name)
 {
 	if (schema->doc)
-		appendStringInfo(sink.out, ",\"connect.doc\":\"%s\"", schema->doc);
+		appendStringInfo(output.out, ",\"connect.doc\":\"%s\"", schema->doc);
 	if (schema->version != 0)
-		appendStringInfo(sink.out, ",\"connect.version\":%d", schema->version);
+		appendStringInfo(output.out, ",\"connect.version\":%d", schema->version);
 	if (schema->parameters != NIL)
 	{
-		put_literal(sink, ",\"connect.parameters\":");
-		put_schema_parameters(sink, schema);
+		put_literal(output, ",\"connect.parameters\":");
+		put_schema_parameters(output, schema);
 	}
 	if (schema->default_json)
-		appendStringInfo(sink.out, ",\"connect.default\":%s", schema->default_json);
+		appendStringInfo(output.out, ",\"connect.default\":%s", schema->default_json);
 	if (name)
-		appendStringInfo(sink.out, ",\"connect.name\":\"%s\"", name);
+		appendStringInfo(output.out, ",\"connect.name\":\"%s\"", name);
 	if (schema->type == CONNECT_INT16)
-		put_literal(sink, ",\"connect.type\":\"int16\"");
+		put_literal(output, ",\"connect.type\":\"int16\"");
 }
 
 static void
 put_type(AvroWriter *writer, const ConnectSchema *schema)
 {
-	Sink sink = writer->sink;
+	Output output = writer->output;
 	const char *name = schema->name ? full_name(schema->name) : NULL;
 
 	if (!name && !schema->default_json && !schema->items && schema->type != CONNECT_INT16)
 	{
-		put_cstring(sink, type_words[schema->type]);
+		put_cstring(output, type_words[schema->type]);
 		return;
 	}
 	if (name && schema->type == CONNECT_STRUCT && define_record(writer, name))
 	{
-		put_cstring(sink, name);
+		put_cstring(output, name);
 		return;
 	}
 
-	appendStringInfo(sink.out, "{\"type\":\"%s\"", type_words[schema->type]);
+	appendStringInfo(output.out, "{\"type\":\"%s\"", type_words[schema->type]);
 	if (name && schema->type == CONNECT_STRUCT)
 		put_record_members(writer, schema, name);
 	if (schema->items)
 	{
-		put_literal(sink, ",\"items\":");
+		put_literal(output, ",\"items\":");
 		put_union(writer, schema->items);
 	}
 	if (schema_is(schema, CONNECT_TYPE("Decimal")))
-		append_decimal_size(sink.out, schema);
-	put_connect_properties(sink, schema, name);
-	append_logical_type(sink.out, schema);
-	put_char(sink, '}');
+		append_decimal_size(output.out, schema);
+	put_connect_properties(output, schema, name);
+	append_logical_type(output.out, schema);
+	put_char(output, '}');
 }
 
 /* A default must be of a union's first branch. */
@@ -186,17 +186,17 @@ static void
 put_union(AvroWriter *writer, const ConnectSchema *schema)
 {
 	if (schema->optional)
-		appendStringInfoString(writer->sink.out, schema->default_json ? "[" : "[\"null\",");
+		appendStringInfoString(writer->output.out, schema->default_json ? "[" : "[\"null\",");
 	put_type(writer, schema);
 	if (schema->optional)
-		appendStringInfoString(writer->sink.out, schema->default_json ? ",\"null\"]" : "]");
+		appendStringInfoString(writer->output.out, schema->default_json ? ",\"null\"]" : "]");
 }
 
 Fragment
 avro_schema_text(const ConnectSchema *schema)
 {
-	AvroWriter writer = {sink_create(SYNTAX_AVRO_DEFAULT), NIL};
+	AvroWriter writer = {output_create(SYNTAX_AVRO_DEFAULT), NIL};
 
 	put_type(&writer, schema);
-	return sink_finish(writer.sink);
+	return output_finish(writer.output);
 }

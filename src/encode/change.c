@@ -4,13 +4,13 @@
  */
 #include "postgres.h"
 
+#include "encode/deferrable_keys.h"
 #include "encode/encoder_internal.h"
-#include "encode/tenancy.h"
 
 /* Marks, in ErrorData.constraint_name, an error that the filter raised. */
 #define FILTER_MARK "filter"
 
-typedef struct Encoding
+typedef struct ChangeEncoding
 {
 	Encoder *encoder;
 	const Change *change;
@@ -19,13 +19,13 @@ typedef struct Encoding
 	RowView after;
 	int events;
 	bool in_filter;
-} Encoding;
+} ChangeEncoding;
 
 /* Notes where an error came from, for encoder_describe_error(). */
 static void
 note_error_source(void *arg)
 {
-	if (((Encoding *) arg)->in_filter)
+	if (((ChangeEncoding *) arg)->in_filter)
 		err_generic_string(PG_DIAG_CONSTRAINT_NAME, FILTER_MARK);
 	else if (column_in_hand != NULL)
 		err_generic_string(PG_DIAG_COLUMN_NAME, column_in_hand);
@@ -51,7 +51,7 @@ encoder_describe_error(const ErrorData *error)
 }
 
 static void
-emit(Encoding *encoding, Event event)
+emit(ChangeEncoding *encoding, OutputEvent event)
 {
 	encoding->events +=
 		emit_event(encoding->encoder, encoding->change, &event, encoding->events, encoding->out);
@@ -76,7 +76,7 @@ refuse_unlogged_filter(const Encoder *encoder)
 }
 
 static bool
-passes(Encoding *encoding, const RowView *row)
+passes(ChangeEncoding *encoding, const RowView *row)
 {
 	Encoder *encoder = encoding->encoder;
 	const Bitmapset *columns;
@@ -99,7 +99,7 @@ passes(Encoding *encoding, const RowView *row)
 
 /* For updates and deletes. False if the filter cannot be applied and neither is wanted. */
 static bool
-check_filter_is_logged(const Encoding *encoding)
+check_filter_is_logged(const ChangeEncoding *encoding)
 {
 	const Encoder *encoder = encoding->encoder;
 
@@ -114,46 +114,47 @@ check_filter_is_logged(const Encoding *encoding)
 
 /* Telling rows with the same key apart takes the whole old row. */
 static bool
-tracks_tenants(const Encoding *encoding)
+has_deferrable_key(const ChangeEncoding *encoding)
 {
 	return encoding->encoder->layout->key.is_deferrable && encoding->change->identity_is_full &&
 		   encoding->change->op != 'r';
 }
 
-static Tenant
-tenant_of(const Encoder *encoder, const RowView *row)
+static KeyedRow
+keyed_row_of(const Encoder *encoder, const RowView *row)
 {
 	const Layout *layout = encoder->layout;
 	uint64 key = row_hash(layout->key_columns, layout->syntax, row, encoder->topic_id);
 
-	return (Tenant){encoder->topic_id, encoder->table_version, key,
-					row_hash(layout->columns, layout->syntax, row, key)};
+	return (KeyedRow){encoder->topic_id, encoder->table_version, key,
+					  row_hash(layout->columns, layout->syntax, row, key)};
 }
 
 static void
-create_row(Encoding *encoding, char op, const RowView *other)
+create_row(ChangeEncoding *encoding, char op, const RowView *other)
 {
-	if (tracks_tenants(encoding))
-		tenant_arrives(encoding->change->source, tenant_of(encoding->encoder, &encoding->after));
-	emit(encoding, (Event){op, NULL, &encoding->after, other});
+	if (has_deferrable_key(encoding))
+		deferrable_key_insert(encoding->change->source,
+							  keyed_row_of(encoding->encoder, &encoding->after));
+	emit(encoding, (OutputEvent){op, NULL, &encoding->after, other});
 }
 
 /* Returns false if the key must stay, because another row has taken it. */
 static bool
-delete_row(Encoding *encoding, const RowView *other)
+delete_row(ChangeEncoding *encoding, const RowView *other)
 {
 	const RowView *before = encoding->before.image ? &encoding->before : NULL;
 
-	if (before && tracks_tenants(encoding) &&
-		tenant_leaves(encoding->change->source, tenant_of(encoding->encoder, before)))
+	if (before && has_deferrable_key(encoding) &&
+		deferrable_key_delete(encoding->change->source, keyed_row_of(encoding->encoder, before)))
 		return false;
-	emit(encoding, (Event){'d', before, NULL, other});
+	emit(encoding, (OutputEvent){'d', before, NULL, other});
 	return true;
 }
 
 /* Takes the new row's unchanged TOAST values from the old row, as far as that has them. */
 static void
-complete_new_row(Encoding *encoding)
+complete_new_row(ChangeEncoding *encoding)
 {
 	Encoder *encoder = encoding->encoder;
 	const RowImage *after = encoding->after.image;
@@ -176,14 +177,14 @@ complete_new_row(Encoding *encoding)
 
 /* Whether the update is known to leave these columns as they were, or to alter them. */
 static bool
-can_compare(const Encoding *encoding, const List *columns)
+can_compare(const ChangeEncoding *encoding, const List *columns)
 {
 	return row_has_columns(&encoding->before, columns) &&
 		   row_has_columns(&encoding->after, columns);
 }
 
 static bool
-stay_alike(const Encoding *encoding, const List *columns)
+stay_alike(const ChangeEncoding *encoding, const List *columns)
 {
 	return rows_look_alike(columns, encoding->encoder->layout->syntax, &encoding->before,
 						   &encoding->after);
@@ -191,7 +192,7 @@ stay_alike(const Encoding *encoding, const List *columns)
 
 /* For a row that is inside the filter before and after. */
 static void
-update_row(Encoding *encoding)
+update_row(ChangeEncoding *encoding)
 {
 	Encoder *encoder = encoding->encoder;
 	const Layout *layout = encoder->layout;
@@ -206,14 +207,14 @@ update_row(Encoding *encoding)
 		stay_alike(encoding, layout->columns))
 		return;
 
-	if (before && tracks_tenants(encoding))
-		tenant_changes(encoding->change->source, tenant_of(encoder, before),
-					   tenant_of(encoder, &encoding->after));
-	emit(encoding, (Event){'u', before, &encoding->after, NULL});
+	if (before && has_deferrable_key(encoding))
+		deferrable_key_update(encoding->change->source, keyed_row_of(encoder, before),
+							  keyed_row_of(encoder, &encoding->after));
+	emit(encoding, (OutputEvent){'u', before, &encoding->after, NULL});
 }
 
 static void
-encode_update(Encoding *encoding)
+encode_update(ChangeEncoding *encoding)
 {
 	bool has_before = encoding->before.image != NULL;
 	bool is_inside;
@@ -237,7 +238,7 @@ encode_update(Encoding *encoding)
 int
 encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 {
-	Encoding encoding = {
+	ChangeEncoding encoding = {
 		.encoder = encoder,
 		.change = change,
 		.out = out,
@@ -260,8 +261,8 @@ encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 			break;
 		case 't':
 			if (encoder->layout->key.is_deferrable)
-				all_tenants_leave(change->source, encoder->topic_id);
-			emit(&encoding, (Event){'t', NULL, NULL, NULL});
+				deferrable_keys_truncate(change->source, encoder->topic_id);
+			emit(&encoding, (OutputEvent){'t', NULL, NULL, NULL});
 			break;
 		default:
 			if (passes(&encoding, &encoding.after))

@@ -51,22 +51,22 @@ codec_refuse(const Codec *codec, const char *what, const char *option, const cha
 }
 
 static void
-write_text(Codec *codec, Datum value, Sink sink)
+write_text(Codec *codec, Datum value, Output output)
 {
 	int len;
 	const char *text = codec_text(codec, value, &len);
 
-	put_string(sink, text, len);
+	put_string(output, text, len);
 }
 
 static void
-write_bool(Codec *codec, Datum value, Sink sink)
+write_bool(Codec *codec, Datum value, Output output)
 {
-	put_bool(sink, DatumGetBool(value));
+	put_bool(output, DatumGetBool(value));
 }
 
 static void
-write_uuid(Codec *codec, Datum value, Sink sink)
+write_uuid(Codec *codec, Datum value, Output output)
 {
 	const uint8 *bytes = DatumGetUUIDP(value)->data;
 	char text[UUID_TEXT_LEN];
@@ -79,68 +79,68 @@ write_uuid(Codec *codec, Datum value, Sink sink)
 		*to++ = "0123456789abcdef"[bytes[i] >> 4];
 		*to++ = "0123456789abcdef"[bytes[i] & 0x0F];
 	}
-	put_word(sink, text, UUID_TEXT_LEN);
+	put_word(output, text, UUID_TEXT_LEN);
 }
 
 static void
-write_bytes(Codec *codec, Datum value, Sink sink)
+write_bytes(Codec *codec, Datum value, Output output)
 {
 	struct varlena *stored = unpacked(value);
 
-	put_bytes(sink, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored));
+	put_bytes(output, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored));
 }
 
 static void
-write_base64(Codec *codec, Datum value, Sink sink)
+write_base64(Codec *codec, Datum value, Output output)
 {
 	struct varlena *stored = unpacked(value);
 
-	put_base64(sink, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored), false);
+	put_base64(output, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored), false);
 }
 
 static void
-write_base64_url_safe(Codec *codec, Datum value, Sink sink)
+write_base64_url_safe(Codec *codec, Datum value, Output output)
 {
 	struct varlena *stored = unpacked(value);
 
-	put_base64(sink, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored), true);
+	put_base64(output, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored), true);
 }
 
 static void
-write_hex(Codec *codec, Datum value, Sink sink)
+write_hex(Codec *codec, Datum value, Output output)
 {
 	struct varlena *stored = unpacked(value);
 	size_t len = VARSIZE_ANY_EXHDR(stored);
 	char *text = palloc(len * 2);
 
-	put_string(sink, text, (int) hex_encode(VARDATA_ANY(stored), len, text));
+	put_string(output, text, (int) hex_encode(VARDATA_ANY(stored), len, text));
 }
 
 /* A line break can only stand between tokens, so a space keeps the record on one line. */
 static void
-write_nested_json(Codec *codec, Datum value, Sink sink)
+write_nested_json(Codec *codec, Datum value, Output output)
 {
 	int len;
 	const char *text = codec_text(codec, value, &len);
-	char *to = buffer_reserve(sink.out, len);
+	char *to = buffer_reserve(output.out, len);
 
 	for (int i = 0; i < len; i++)
 		to[i] = (char) (text[i] == '\n' || text[i] == '\r' ? ' ' : text[i]);
-	sink.out->len += len;
+	output.out->len += len;
 }
 
 static void
-write_nested_jsonb(Codec *codec, Datum value, Sink sink)
+write_nested_jsonb(Codec *codec, Datum value, Output output)
 {
-	append_jsonb_text(sink.out, unpacked(value), false);
+	append_jsonb_text(output.out, unpacked(value), false);
 }
 
 static void
-write_jsonb_string(Codec *codec, Datum value, Sink sink)
+write_jsonb_string(Codec *codec, Datum value, Output output)
 {
 	resetStringInfo(codec->scratch);
 	append_jsonb_text(codec->scratch, unpacked(value), true);
-	put_string(sink, codec->scratch->data, codec->scratch->len);
+	put_string(output, codec->scratch->data, codec->scratch->len);
 }
 
 void

@@ -16,7 +16,7 @@
 typedef struct Codec Codec;
 
 /* "value" is not NULL, and may be TOASTed. */
-typedef void (*CodecWrite)(Codec *codec, Datum value, Sink sink);
+typedef void (*CodecWrite)(Codec *codec, Datum value, Output output);
 
 struct Codec
 {

@@ -13,11 +13,12 @@
 
 /* Puts as many of the next elements as the dimensions hold. */
 static void
-put_elements(Codec *element, ArrayIterator iterator, const int *sizes, int dimensions, Sink sink)
+put_elements(Codec *element, ArrayIterator iterator, const int *sizes, int dimensions,
+			 Output output)
 {
 	int count = dimensions > 0 ? sizes[0] : 0;
 
-	put_array_begin(sink, count);
+	put_array_begin(output, count);
 	for (int i = 0; i < count; i++)
 	{
 		Datum value;
@@ -25,45 +26,45 @@ put_elements(Codec *element, ArrayIterator iterator, const int *sizes, int dimen
 
 		CHECK_FOR_INTERRUPTS();
 		if (i > 0)
-			put_punctuation(sink, ",");
+			put_punctuation(output, ",");
 		if (dimensions > 1)
 		{
-			put_elements(element, iterator, sizes + 1, dimensions - 1, sink);
+			put_elements(element, iterator, sizes + 1, dimensions - 1, output);
 			continue;
 		}
 
 		array_iterate(iterator, &value, &isnull);
 		if (isnull)
-			put_null(sink, false);
+			put_null(output, false);
 		else
 		{
-			put_present(sink, false);
-			element->write(element, value, sink);
+			put_present(output, false);
+			element->write(element, value, output);
 		}
 	}
-	put_array_end(sink);
+	put_array_end(output);
 }
 
 static void
-put_array(Codec *codec, ArrayType *array, Sink sink)
+put_array(Codec *codec, ArrayType *array, Output output)
 {
 	put_elements(codec->inner, array_create_iterator(array, 0, codec->state), ARR_DIMS(array),
-				 ARR_NDIM(array), sink);
+				 ARR_NDIM(array), output);
 }
 
 static void
-write_flat_array(Codec *codec, Datum value, Sink sink)
+write_flat_array(Codec *codec, Datum value, Output output)
 {
 	ArrayType *array = DatumGetArrayTypeP(value);
 
 	if (ARR_NDIM(array) > 1)
 		codec_refuse(codec, "an array of several dimensions", "array.handling.mode", "string");
-	put_array(codec, array, sink);
+	put_array(codec, array, output);
 }
 
 /* Only the text form can say that an array does not start at 1. */
 static void
-write_nested_array(Codec *codec, Datum value, Sink sink)
+write_nested_array(Codec *codec, Datum value, Output output)
 {
 	ArrayType *array = DatumGetArrayTypeP(value);
 
@@ -74,11 +75,11 @@ write_nested_array(Codec *codec, Datum value, Sink sink)
 			int len;
 			const char *text = codec_text(codec, PointerGetDatum(array), &len);
 
-			put_string(sink, text, len);
+			put_string(output, text, len);
 			return;
 		}
 	}
-	put_array(codec, array, sink);
+	put_array(codec, array, output);
 }
 
 bool

@@ -16,16 +16,16 @@
 #include "encode/codec.h"
 
 static void
-write_single_bit(Codec *codec, Datum value, Sink sink)
+write_single_bit(Codec *codec, Datum value, Output output)
 {
 	VarBit *bits = DatumGetVarBitP(value);
 
-	put_bool(sink, VARBITLEN(bits) > 0 && IS_HIGHBIT_SET(VARBITS(bits)[0]));
+	put_bool(output, VARBITLEN(bits) > 0 && IS_HIGHBIT_SET(VARBITS(bits)[0]));
 }
 
 /* Java's BitSet: the rightmost bit first, and no zero bytes at the end. */
 static void
-write_bits(Codec *codec, Datum value, Sink sink)
+write_bits(Codec *codec, Datum value, Output output)
 {
 	VarBit *bits = DatumGetVarBitP(value);
 	const uint8 *stored = VARBITS(bits);
@@ -43,7 +43,7 @@ write_bits(Codec *codec, Datum value, Sink sink)
 		if (bytes[i] != 0)
 			len = i + 1;
 	}
-	put_bytes(sink, bytes, len);
+	put_bytes(output, bytes, len);
 }
 
 static void
@@ -61,28 +61,28 @@ use_bits(Codec *codec)
 }
 
 static void
-write_point(Codec *codec, Datum value, Sink sink)
+write_point(Codec *codec, Datum value, Output output)
 {
 	const Point *point = DatumGetPointP(value);
 
 	/* Well-known binary has its doubles in the byte order of Avro's. */
-	Sink wkb = {codec->scratch, SYNTAX_AVRO};
+	Output wkb = {codec->scratch, SYNTAX_AVRO};
 
 	resetStringInfo(wkb.out);
 	put_literal(wkb, "\1\1\0\0\0");
 	put_double(wkb, point->x);
 	put_double(wkb, point->y);
 
-	put_punctuation(sink, "{\"x\":");
-	put_double(sink, point->x);
-	put_punctuation(sink, ",\"y\":");
-	put_double(sink, point->y);
-	put_punctuation(sink, ",\"wkb\":");
-	put_present(sink, false);
-	put_bytes(sink, wkb.out->data, wkb.out->len);
-	put_punctuation(sink, ",\"srid\":");
-	put_null(sink, false);
-	put_punctuation(sink, "}");
+	put_punctuation(output, "{\"x\":");
+	put_double(output, point->x);
+	put_punctuation(output, ",\"y\":");
+	put_double(output, point->y);
+	put_punctuation(output, ",\"wkb\":");
+	put_present(output, false);
+	put_bytes(output, wkb.out->data, wkb.out->len);
+	put_punctuation(output, ",\"srid\":");
+	put_null(output, false);
+	put_punctuation(output, "}");
 }
 
 static void
@@ -100,7 +100,7 @@ use_point(Codec *codec)
 
 /* Puts the quoted string of an hstore's text that starts at "next", and returns its end. */
 static const char *
-put_hstore_string(Sink json, const char *next, const char *end)
+put_hstore_string(Output json, const char *next, const char *end)
 {
 	char *plain = palloc(end - next);
 	int len = 0;
@@ -118,9 +118,9 @@ put_hstore_string(Sink json, const char *next, const char *end)
 
 /* From "a"=>"1", "b"=>NULL to the text of a JSON object. */
 static void
-write_hstore(Codec *codec, Datum value, Sink sink)
+write_hstore(Codec *codec, Datum value, Output output)
 {
-	Sink json = {codec->scratch, SYNTAX_CONNECT_JSON};
+	Output json = {codec->scratch, SYNTAX_CONNECT_JSON};
 	int len;
 	const char *next = codec_text(codec, value, &len);
 
@@ -139,7 +139,7 @@ write_hstore(Codec *codec, Datum value, Sink sink)
 			put_null(json, false);
 	}
 	put_char(json, '}');
-	put_string(sink, json.out->data, json.out->len);
+	put_string(output, json.out->data, json.out->len);
 }
 
 static int
@@ -155,7 +155,7 @@ static void
 use_enum(Codec *codec)
 {
 	CatCList *rows = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(codec->type));
-	Sink allowed = sink_create(SYNTAX_JSON);
+	Output allowed = output_create(SYNTAX_JSON);
 	List *labels = NIL;
 	ListCell *cell;
 
@@ -168,7 +168,7 @@ use_enum(Codec *codec)
 	ReleaseCatCacheList(rows);
 
 	codec_use_text(codec, DEBEZIUM_DATA("Enum"));
-	schema_add_parameter(codec->schema, "allowed", utf8_copy(sink_finish(allowed).data));
+	schema_add_parameter(codec->schema, "allowed", utf8_copy(output_finish(allowed).data));
 }
 
 /* The types of extensions have no fixed OID, so they are known by their output function. */

@@ -13,39 +13,39 @@
 #define MONEY_SCALE 2
 
 static void
-write_int16(Codec *codec, Datum value, Sink sink)
+write_int16(Codec *codec, Datum value, Output output)
 {
-	put_int(sink, DatumGetInt16(value));
+	put_int(output, DatumGetInt16(value));
 }
 
 static void
-write_int32(Codec *codec, Datum value, Sink sink)
+write_int32(Codec *codec, Datum value, Output output)
 {
-	put_int(sink, DatumGetInt32(value));
+	put_int(output, DatumGetInt32(value));
 }
 
 static void
-write_int64(Codec *codec, Datum value, Sink sink)
+write_int64(Codec *codec, Datum value, Output output)
 {
-	put_int(sink, DatumGetInt64(value));
+	put_int(output, DatumGetInt64(value));
 }
 
 static void
-write_oid(Codec *codec, Datum value, Sink sink)
+write_oid(Codec *codec, Datum value, Output output)
 {
-	put_int(sink, DatumGetObjectId(value));
+	put_int(output, DatumGetObjectId(value));
 }
 
 static void
-write_float4(Codec *codec, Datum value, Sink sink)
+write_float4(Codec *codec, Datum value, Output output)
 {
-	put_float(sink, DatumGetFloat4(value));
+	put_float(output, DatumGetFloat4(value));
 }
 
 static void
-write_float8(Codec *codec, Datum value, Sink sink)
+write_float8(Codec *codec, Datum value, Output output)
 {
-	put_double(sink, DatumGetFloat8(value));
+	put_double(output, DatumGetFloat8(value));
 }
 
 /* Appends the plain text of a numeric or money value, and returns whether it is finite. */
@@ -87,31 +87,31 @@ stage_decimal(const Codec *codec, Datum value)
 }
 
 static void
-write_decimal_readable(Codec *codec, Datum value, Sink sink)
+write_decimal_readable(Codec *codec, Datum value, Output output)
 {
-	put_char(sink, '"');
-	append_decimal(codec, value, sink.out);
-	put_char(sink, '"');
+	put_char(output, '"');
+	append_decimal(codec, value, output.out);
+	put_char(output, '"');
 }
 
 static void
-write_decimal_string(Codec *codec, Datum value, Sink sink)
+write_decimal_string(Codec *codec, Datum value, Output output)
 {
 	StringInfo text = codec->scratch;
 
 	if (stage_decimal(codec, value))
-		put_string(sink, text->data, text->len);
+		put_string(output, text->data, text->len);
 	else if (text->data[0] == 'N')
-		put_cstring(sink, "NAN");
+		put_cstring(output, "NAN");
 	else
-		put_cstring(sink, text->data[0] == '-' ? "NEGATIVE_INFINITY" : "POSITIVE_INFINITY");
+		put_cstring(output, text->data[0] == '-' ? "NEGATIVE_INFINITY" : "POSITIVE_INFINITY");
 }
 
 static void
-write_decimal_double(Codec *codec, Datum value, Sink sink)
+write_decimal_double(Codec *codec, Datum value, Output output)
 {
 	stage_decimal(codec, value);
-	put_double(sink, strtod(codec->scratch->data, NULL));
+	put_double(output, strtod(codec->scratch->data, NULL));
 }
 
 /*
@@ -141,25 +141,25 @@ stage_scaled(const Codec *codec, Datum value)
 }
 
 static void
-write_fixed_decimal(Codec *codec, Datum value, Sink sink)
+write_fixed_decimal(Codec *codec, Datum value, Output output)
 {
-	if (sink.syntax == SYNTAX_CONNECT_HEADER)
+	if (output.syntax == SYNTAX_CONNECT_HEADER)
 	{
-		append_decimal(codec, value, sink.out);
+		append_decimal(codec, value, output.out);
 		return;
 	}
 	stage_scaled(codec, value);
-	put_unscaled(sink, codec->scratch->data, codec->scratch->len);
+	put_unscaled(output, codec->scratch->data, codec->scratch->len);
 }
 
 static void
-write_variable_decimal(Codec *codec, Datum value, Sink sink)
+write_variable_decimal(Codec *codec, Datum value, Output output)
 {
-	put_punctuation(sink, "{\"scale\":");
-	put_int(sink, stage_scaled(codec, value));
-	put_punctuation(sink, ",\"value\":");
-	put_unscaled(sink, codec->scratch->data, codec->scratch->len);
-	put_punctuation(sink, "}");
+	put_punctuation(output, "{\"scale\":");
+	put_int(output, stage_scaled(codec, value));
+	put_punctuation(output, ",\"value\":");
+	put_unscaled(output, codec->scratch->data, codec->scratch->len);
+	put_punctuation(output, "}");
 }
 
 static ConnectSchema *

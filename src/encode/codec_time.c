@@ -95,17 +95,17 @@ write_clock(char *to, int64 micros, int scale)
 
 /* "text" has room for the suffixes. */
 static void
-put_time_text(Sink sink, char *text, char *end, const TimeStyle *style, bool is_bc)
+put_time_text(Output output, char *text, char *end, const TimeStyle *style, bool is_bc)
 {
 	if (style->utc_suffix)
 		*end++ = 'Z';
 	if (is_bc)
 		end += strlcpy(end, " BC", sizeof(" BC"));
-	put_word(sink, text, (int) (end - text));
+	put_word(output, text, (int) (end - text));
 }
 
 static void
-write_date_text(Codec *codec, Datum value, Sink sink)
+write_date_text(Codec *codec, Datum value, Output output)
 {
 	DateADT date = DatumGetDateADT(value);
 	char text[MAXDATELEN];
@@ -114,32 +114,32 @@ write_date_text(Codec *codec, Datum value, Sink sink)
 
 	if (DATE_NOT_FINITE(date))
 	{
-		put_cstring(sink, DATE_IS_NOEND(date) ? LATE : EARLY);
+		put_cstring(output, DATE_IS_NOEND(date) ? LATE : EARLY);
 		return;
 	}
 	end = write_date(text, date, codec->state, &is_bc);
-	put_time_text(sink, text, end, codec->state, is_bc);
+	put_time_text(output, text, end, codec->state, is_bc);
 }
 
 static void
-write_time_text(Codec *codec, Datum value, Sink sink)
+write_time_text(Codec *codec, Datum value, Output output)
 {
 	char text[MAXDATELEN];
 
-	put_time_text(sink, text, write_clock(text, DatumGetTimeADT(value), -1), codec->state, false);
+	put_time_text(output, text, write_clock(text, DatumGetTimeADT(value), -1), codec->state, false);
 }
 
 static void
-write_timetz_utc(Codec *codec, Datum value, Sink sink)
+write_timetz_utc(Codec *codec, Datum value, Output output)
 {
 	const TimeTzADT *time = DatumGetTimeTzADTP(value);
 	int64 micros = time->time + time->zone * USECS_PER_SEC;
 
-	write_time_text(codec, TimeADTGetDatum((micros + USECS_PER_DAY) % USECS_PER_DAY), sink);
+	write_time_text(codec, TimeADTGetDatum((micros + USECS_PER_DAY) % USECS_PER_DAY), output);
 }
 
 static void
-write_timetz_readable(Codec *codec, Datum value, Sink sink)
+write_timetz_readable(Codec *codec, Datum value, Output output)
 {
 	TimeTzADT *time = DatumGetTimeTzADTP(value);
 	char text[MAXDATELEN + 1];
@@ -149,11 +149,11 @@ write_timetz_readable(Codec *codec, Datum value, Sink sink)
 
 	timetz2tm(time, &tm, &fraction, &zone);
 	EncodeTimeOnly(&tm, fraction, true, zone, USE_XSD_DATES, text);
-	put_cstring(sink, text);
+	put_cstring(output, text);
 }
 
 static void
-write_timestamp_text(Codec *codec, Datum value, Sink sink)
+write_timestamp_text(Codec *codec, Datum value, Output output)
 {
 	Timestamp timestamp = DatumGetTimestamp(value);
 	int64 days = floor_divide(timestamp, USECS_PER_DAY);
@@ -163,35 +163,35 @@ write_timestamp_text(Codec *codec, Datum value, Sink sink)
 
 	if (TIMESTAMP_NOT_FINITE(timestamp))
 	{
-		put_cstring(sink, TIMESTAMP_IS_NOEND(timestamp) ? LATE : EARLY);
+		put_cstring(output, TIMESTAMP_IS_NOEND(timestamp) ? LATE : EARLY);
 		return;
 	}
 	end = write_date(text, (int) days, codec->state, &is_bc);
 	*end++ = 'T';
 	end = write_clock(end, timestamp - days * USECS_PER_DAY, codec->scale);
-	put_time_text(sink, text, end, codec->state, is_bc);
+	put_time_text(output, text, end, codec->state, is_bc);
 }
 
 static void
-write_date_number(Codec *codec, Datum value, Sink sink)
+write_date_number(Codec *codec, Datum value, Output output)
 {
 	DateADT date = DatumGetDateADT(value);
 
 	if (DATE_NOT_FINITE(date))
-		put_int(sink, DATE_IS_NOEND(date) ? INFINITE_DATE : MINUS_INFINITE_DATE);
+		put_int(output, DATE_IS_NOEND(date) ? INFINITE_DATE : MINUS_INFINITE_DATE);
 	else
-		put_int(sink, (int64) date + UNIX_EPOCH_DAYS);
+		put_int(output, (int64) date + UNIX_EPOCH_DAYS);
 }
 
 static void
-write_time_number(Codec *codec, Datum value, Sink sink)
+write_time_number(Codec *codec, Datum value, Output output)
 {
 	int64 micros = DatumGetTimeADT(value);
 
 	if (codec->scale == MILLIS)
-		put_int(sink, micros / 1000);
+		put_int(output, micros / 1000);
 	else
-		put_int(sink, codec->scale == NANOS ? micros * 1000 : micros);
+		put_int(output, codec->scale == NANOS ? micros * 1000 : micros);
 }
 
 static int64
@@ -205,7 +205,7 @@ infinite_timestamp(bool is_late, int scale)
 }
 
 static void
-write_timestamp_number(Codec *codec, Datum value, Sink sink)
+write_timestamp_number(Codec *codec, Datum value, Output output)
 {
 	const int64 epoch = UNIX_EPOCH_DAYS * USECS_PER_DAY;
 	Timestamp timestamp = DatumGetTimestamp(value);
@@ -218,12 +218,12 @@ write_timestamp_number(Codec *codec, Datum value, Sink sink)
 	else if (pg_add_s64_overflow(timestamp, epoch, &number) ||
 			 (codec->scale == NANOS && pg_mul_s64_overflow(number, 1000, &number)))
 		codec_refuse(codec, "a timestamp beyond 64 bits", "time.precision.mode", "isostring");
-	put_int(sink, number);
+	put_int(output, number);
 }
 
 /* From PostgreSQL 17, all fields at one extreme stand for an infinity. */
 static bool
-put_infinite_interval(Codec *codec, Datum value, Sink sink)
+put_infinite_interval(Codec *codec, Datum value, Output output)
 {
 	const Interval *interval = DatumGetIntervalP(value);
 	const char *text;
@@ -234,32 +234,32 @@ put_infinite_interval(Codec *codec, Datum value, Sink sink)
 	text = codec_text(codec, value, &len);
 	if (strcmp(text, LATE) != 0 && strcmp(text, EARLY) != 0)
 		return false;
-	put_string(sink, text, len);
+	put_string(output, text, len);
 	return true;
 }
 
 static void
-write_interval_readable(Codec *codec, Datum value, Sink sink)
+write_interval_readable(Codec *codec, Datum value, Output output)
 {
 	char text[MAXDATELEN + 1];
 	struct pg_itm parts;
 
-	if (put_infinite_interval(codec, value, sink))
+	if (put_infinite_interval(codec, value, output))
 		return;
 	interval2itm(*DatumGetIntervalP(value), &parts);
 	EncodeInterval(&parts, INTSTYLE_ISO_8601, text);
-	put_cstring(sink, text);
+	put_cstring(output, text);
 }
 
 /* Debezium names every part, also those that are zero. */
 static void
-write_interval_string(Codec *codec, Datum value, Sink sink)
+write_interval_string(Codec *codec, Datum value, Output output)
 {
 	char text[MAXDATELEN + 1];
 	struct pg_itm parts;
 	char *to = text;
 
-	if (put_infinite_interval(codec, value, sink))
+	if (put_infinite_interval(codec, value, output))
 		return;
 	interval2itm(*DatumGetIntervalP(value), &parts);
 	to += snprintf(text, sizeof(text), "P%dY%dM%dDT%lldH%dM%s%d", parts.tm_year, parts.tm_mon,
@@ -267,11 +267,11 @@ write_interval_string(Codec *codec, Datum value, Sink sink)
 				   parts.tm_sec < 0 || parts.tm_usec < 0 ? "-" : "", abs(parts.tm_sec));
 	to = write_fraction(to, abs(parts.tm_usec), -1);
 	*to++ = 'S';
-	put_string(sink, text, (int) (to - text));
+	put_string(output, text, (int) (to - text));
 }
 
 static void
-write_interval_number(Codec *codec, Datum value, Sink sink)
+write_interval_number(Codec *codec, Datum value, Output output)
 {
 	const Interval *interval = DatumGetIntervalP(value);
 	int64 months;
@@ -283,7 +283,7 @@ write_interval_number(Codec *codec, Datum value, Sink sink)
 		pg_add_s64_overflow(months, days, &micros) ||
 		pg_add_s64_overflow(micros, interval->time, &micros))
 		codec_refuse(codec, "an interval beyond 64 bits", "interval.handling.mode", "string");
-	put_int(sink, micros);
+	put_int(output, micros);
 }
 
 static void

@@ -111,7 +111,7 @@ multiply_add(uint8 *bytes, int size, int *first, uint64 factor, uint64 addend)
 }
 
 void
-put_unscaled(Sink sink, const char *text, int len)
+put_unscaled(Output output, const char *text, int len)
 {
 	/* The most that leaves a byte free in 64 bits. */
 	const uint64 max_factor = UINT64CONST(10000000000000000);
@@ -149,5 +149,5 @@ put_unscaled(Sink sink, const char *text, int len)
 	/* The byte for the sign goes if the next one shows the same. */
 	if (first + 1 < size && (bytes[first] ^ bytes[first + 1]) < 0x80)
 		first++;
-	put_bytes(sink, (char *) bytes + first, size - first);
+	put_bytes(output, (char *) bytes + first, size - first);
 }

@@ -5,7 +5,7 @@
 #ifndef CDC_DECIMAL_H
 #define CDC_DECIMAL_H
 
-#include "encode/sink.h"
+#include "encode/output.h"
 
 /*
  * Appends what numeric_out() gives. "stored" is what follows the varlena header,
@@ -17,6 +17,6 @@ extern bool append_numeric_text(StringInfo out, const char *stored, int len);
  * Puts the digits of a decimal text, without its point, as the bytes of a Java
  * BigInteger: the shortest big-endian two's complement.
  */
-extern void put_unscaled(Sink sink, const char *text, int len);
+extern void put_unscaled(Output output, const char *text, int len);
 
 #endif

@@ -127,21 +127,21 @@ int64
 encoder_key_signature(const Encoder *encoder)
 {
 	const Layout *layout = encoder->layout;
-	Sink sink = sink_create(SYNTAX_JSON);
+	Output output = output_create(SYNTAX_JSON);
 	Fragment description;
 	const ListCell *cell;
 
-	put_frame_begin(sink, &encoder->key_frame);
+	put_frame_begin(output, &encoder->key_frame);
 	foreach (cell, layout->key_columns)
 	{
 		const LayoutColumn *column = lfirst(cell);
 
 		if (layout->syntax != SYNTAX_CSV)
-			put_fragment(sink, column->label);
+			put_fragment(output, column->label);
 		for (const Codec *codec = column->codec; codec != NULL; codec = codec->inner)
-			appendStringInfo(sink.out, "%s %d;", codec->form, codec->scale);
+			appendStringInfo(output.out, "%s %d;", codec->form, codec->scale);
 	}
-	description = sink_finish(sink);
+	description = output_finish(output);
 	return (int64) hash_bytes_extended((const unsigned char *) description.data, description.len,
 									   0);
 }

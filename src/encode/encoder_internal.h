@@ -32,16 +32,16 @@ struct Encoder
 };
 
 /* One thing that happened to one key. A change gives none, one or two. */
-typedef struct Event
+typedef struct OutputEvent
 {
 	char op;
 	const RowView *before; /* or NULL */
 	const RowView *after;  /* or NULL */
 	const RowView *other;  /* in a key change, the row with the other key */
-} Event;
+} OutputEvent;
 
 /* Appends its record and tombstone, unless its operation is skipped. Returns 1 or 0. */
-extern int emit_event(Encoder *encoder, const Change *change, const Event *event, int earlier,
+extern int emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
 					  Batch *out);
 
 #endif

@@ -16,14 +16,14 @@
 /* A JSON array of two LSNs as strings, with room for the escapes of its quotes. */
 #define MAX_SEQUENCE_LEN (2 * MAX_INT64_CHARS + 12)
 
-typedef enum Piece
+typedef enum EnvelopePiece
 {
 	UP_TO_SEQUENCE,
 	UP_TO_LSN,
 	UP_TO_TRANSACTION,
 	AFTER_OP,
 	PIECE_COUNT
-} Piece;
+} EnvelopePiece;
 
 struct Envelope
 {
@@ -96,117 +96,117 @@ envelope_schema(const char *topic, ConnectSchema *row)
 }
 
 static void
-put_name(Sink sink, const char *name)
+put_name(Output output, const char *name)
 {
-	put_server_string(sink, name, (int) strlen(name));
+	put_server_string(output, name, (int) strlen(name));
 }
 
 Envelope *
 envelope_create(Relation table, const char *server_name, Syntax syntax, bool with_transaction)
 {
 	Envelope *envelope = palloc0(sizeof(Envelope));
-	Sink sink = sink_create(syntax);
+	Output output = output_create(syntax);
 
 	envelope->syntax = syntax;
 	envelope->with_transaction = with_transaction;
 	initStringInfo(&envelope->pieces);
 
-	put_punctuation(sink, ",\"source\":{\"version\":");
-	put_cstring(sink, syntax == SYNTAX_JSON ? JSON_SOURCE_VERSION : SOURCE_VERSION);
-	put_punctuation(sink, ",\"connector\":");
-	put_cstring(sink, "postgresql");
-	put_punctuation(sink, ",\"name\":");
-	put_name(sink, server_name);
-	envelope->server_names = sink_finish(sink);
+	put_punctuation(output, ",\"source\":{\"version\":");
+	put_cstring(output, syntax == SYNTAX_JSON ? JSON_SOURCE_VERSION : SOURCE_VERSION);
+	put_punctuation(output, ",\"connector\":");
+	put_cstring(output, "postgresql");
+	put_punctuation(output, ",\"name\":");
+	put_name(output, server_name);
+	envelope->server_names = output_finish(output);
 
-	sink = sink_create(syntax);
-	put_punctuation(sink, ",\"db\":");
-	put_name(sink, get_database_name(MyDatabaseId));
-	envelope->database_name = sink_finish(sink);
+	output = output_create(syntax);
+	put_punctuation(output, ",\"db\":");
+	put_name(output, get_database_name(MyDatabaseId));
+	envelope->database_name = output_finish(output);
 
-	sink = sink_create(syntax);
-	put_punctuation(sink, ",\"schema\":");
-	put_name(sink, get_namespace_name(RelationGetNamespace(table)));
-	put_punctuation(sink, ",\"table\":");
-	put_name(sink, RelationGetRelationName(table));
-	envelope->table_names = sink_finish(sink);
+	output = output_create(syntax);
+	put_punctuation(output, ",\"schema\":");
+	put_name(output, get_namespace_name(RelationGetNamespace(table)));
+	put_punctuation(output, ",\"table\":");
+	put_name(output, RelationGetRelationName(table));
+	envelope->table_names = output_finish(output);
 	return envelope;
 }
 
 static void
-put_optional_int(Sink sink, int64 value, bool is_known)
+put_optional_int(Output output, int64 value, bool is_known)
 {
 	if (is_known)
 	{
-		put_present(sink, false);
-		put_int(sink, value);
+		put_present(output, false);
+		put_int(output, value);
 	}
 	else
-		put_null(sink, false);
+		put_null(output, false);
 }
 
 static void
-put_fine_times(Sink sink, TimestampTz time)
+put_fine_times(Output output, TimestampTz time)
 {
 	uint64 micros = time + UNIX_EPOCH_OFFSET_MS * 1000;
 
-	put_punctuation(sink, ",\"ts_us\":");
-	put_optional_int(sink, (int64) micros, true);
-	put_punctuation(sink, ",\"ts_ns\":");
-	put_optional_int(sink, (int64) (micros * 1000), true);
+	put_punctuation(output, ",\"ts_us\":");
+	put_optional_int(output, (int64) micros, true);
+	put_punctuation(output, ",\"ts_ns\":");
+	put_optional_int(output, (int64) (micros * 1000), true);
 }
 
 static void
-put_origin(Sink sink, const ChangeSource *source)
+put_origin(Output output, const ChangeSource *source)
 {
-	put_punctuation(sink, ",\"origin\":");
+	put_punctuation(output, ",\"origin\":");
 	if (source->origin)
 	{
-		put_present(sink, false);
-		put_name(sink, source->origin);
+		put_present(output, false);
+		put_name(output, source->origin);
 	}
 	else
-		put_null(sink, false);
-	put_punctuation(sink, ",\"origin_lsn\":");
-	put_optional_int(sink, (int64) source->origin_lsn, source->origin != NULL);
+		put_null(output, false);
+	put_punctuation(output, ",\"origin_lsn\":");
+	put_optional_int(output, (int64) source->origin_lsn, source->origin != NULL);
 }
 
 static void
 prepare_pieces(Envelope *envelope, const ChangeSource *source, const char *snapshot)
 {
-	Sink sink = {&envelope->pieces, envelope->syntax};
+	Output output = {&envelope->pieces, envelope->syntax};
 
-	resetStringInfo(sink.out);
-	put_fragment(sink, envelope->server_names);
-	put_punctuation(sink, ",\"ts_ms\":");
-	put_int(sink, record_time(source->commit_time));
-	put_punctuation(sink, ",\"snapshot\":");
-	put_present(sink, true);
-	put_word(sink, snapshot, (int) strlen(snapshot));
-	put_fragment(sink, envelope->database_name);
-	put_punctuation(sink, ",\"sequence\":");
-	put_present(sink, false);
-	envelope->bounds[UP_TO_SEQUENCE + 1] = sink.out->len;
+	resetStringInfo(output.out);
+	put_fragment(output, envelope->server_names);
+	put_punctuation(output, ",\"ts_ms\":");
+	put_int(output, record_time(source->commit_time));
+	put_punctuation(output, ",\"snapshot\":");
+	put_present(output, true);
+	put_word(output, snapshot, (int) strlen(snapshot));
+	put_fragment(output, envelope->database_name);
+	put_punctuation(output, ",\"sequence\":");
+	put_present(output, false);
+	envelope->bounds[UP_TO_SEQUENCE + 1] = output.out->len;
 
-	put_fine_times(sink, source->commit_time);
-	put_fragment(sink, envelope->table_names);
-	put_punctuation(sink, ",\"txId\":");
-	put_optional_int(sink, source->xid, TransactionIdIsValid(source->xid));
-	put_punctuation(sink, ",\"lsn\":");
-	put_present(sink, false);
-	envelope->bounds[UP_TO_LSN + 1] = sink.out->len;
+	put_fine_times(output, source->commit_time);
+	put_fragment(output, envelope->table_names);
+	put_punctuation(output, ",\"txId\":");
+	put_optional_int(output, source->xid, TransactionIdIsValid(source->xid));
+	put_punctuation(output, ",\"lsn\":");
+	put_present(output, false);
+	envelope->bounds[UP_TO_LSN + 1] = output.out->len;
 
-	put_punctuation(sink, ",\"xmin\":");
-	put_null(sink, false);
-	put_origin(sink, source);
-	put_punctuation(sink, "},\"transaction\":");
-	envelope->bounds[UP_TO_TRANSACTION + 1] = sink.out->len;
+	put_punctuation(output, ",\"xmin\":");
+	put_null(output, false);
+	put_origin(output, source);
+	put_punctuation(output, "},\"transaction\":");
+	envelope->bounds[UP_TO_TRANSACTION + 1] = output.out->len;
 
-	put_punctuation(sink, ",\"ts_ms\":");
-	put_optional_int(sink, record_time(source->now), true);
-	put_fine_times(sink, source->now);
-	put_punctuation(sink, "}");
-	envelope->bounds[AFTER_OP + 1] = sink.out->len;
+	put_punctuation(output, ",\"ts_ms\":");
+	put_optional_int(output, record_time(source->now), true);
+	put_fine_times(output, source->now);
+	put_punctuation(output, "}");
+	envelope->bounds[AFTER_OP + 1] = output.out->len;
 }
 
 /* A quote inside the string of the sequence. */
@@ -235,55 +235,55 @@ prepare_sequence(Envelope *envelope, const ChangeSource *source)
 }
 
 static inline void
-put_piece(Sink sink, const Envelope *envelope, Piece piece)
+put_piece(Output output, const Envelope *envelope, EnvelopePiece piece)
 {
-	put_raw(sink, envelope->pieces.data + envelope->bounds[piece],
+	put_raw(output, envelope->pieces.data + envelope->bounds[piece],
 			envelope->bounds[piece + 1] - envelope->bounds[piece]);
 }
 
 static inline void
-put_source(Sink sink, Envelope *envelope, XLogRecPtr lsn)
+put_source(Output output, Envelope *envelope, XLogRecPtr lsn)
 {
 	char *digits = envelope->sequence + envelope->sequence_start;
 	char *digits_end = write_uint(digits, lsn);
-	char *end = write_quote(digits_end, sink.syntax);
+	char *end = write_quote(digits_end, output.syntax);
 
 	*end++ = ']';
-	put_piece(sink, envelope, UP_TO_SEQUENCE);
-	put_word(sink, envelope->sequence, (int) (end - envelope->sequence));
-	put_piece(sink, envelope, UP_TO_LSN);
-	if (sink.syntax == SYNTAX_AVRO)
-		put_int(sink, (int64) lsn);
+	put_piece(output, envelope, UP_TO_SEQUENCE);
+	put_word(output, envelope->sequence, (int) (end - envelope->sequence));
+	put_piece(output, envelope, UP_TO_LSN);
+	if (output.syntax == SYNTAX_AVRO)
+		put_int(output, (int64) lsn);
 	else
-		put_raw(sink, digits, (int) (digits_end - digits));
-	put_piece(sink, envelope, UP_TO_TRANSACTION);
+		put_raw(output, digits, (int) (digits_end - digits));
+	put_piece(output, envelope, UP_TO_TRANSACTION);
 }
 
 void
-put_transaction_id(Sink sink, const ChangeSource *source)
+put_transaction_id(Output output, const ChangeSource *source)
 {
 	char id[2 * MAX_INT64_CHARS + 1];
 	char *to = write_uint(id, source->xid);
 
 	*to++ = ':';
-	put_word(sink, id, (int) (write_uint(to, source->commit_lsn) - id));
+	put_word(output, id, (int) (write_uint(to, source->commit_lsn) - id));
 }
 
 static void
-put_transaction(Sink sink, const Change *change, int earlier)
+put_transaction(Output output, const Change *change, int earlier)
 {
-	put_present(sink, false);
-	put_punctuation(sink, "{\"id\":");
-	put_transaction_id(sink, change->source);
-	put_punctuation(sink, ",\"total_order\":");
-	put_int(sink, change->total_order + earlier + 1);
-	put_punctuation(sink, ",\"data_collection_order\":");
-	put_int(sink, change->collection_order + earlier + 1);
-	put_punctuation(sink, "}");
+	put_present(output, false);
+	put_punctuation(output, "{\"id\":");
+	put_transaction_id(output, change->source);
+	put_punctuation(output, ",\"total_order\":");
+	put_int(output, change->total_order + earlier + 1);
+	put_punctuation(output, ",\"data_collection_order\":");
+	put_int(output, change->collection_order + earlier + 1);
+	put_punctuation(output, "}");
 }
 
 void
-put_envelope_rest(Sink sink, Envelope *envelope, const Change *change, char op, int earlier)
+put_envelope_rest(Output output, Envelope *envelope, const Change *change, char op, int earlier)
 {
 	static const char *const markers[] = {
 		[COPY_MIDDLE] = "true", [COPY_FIRST] = "first", [COPY_LAST] = "last"};
@@ -300,12 +300,12 @@ put_envelope_rest(Sink sink, Envelope *envelope, const Change *change, char op, 
 		envelope->snapshot = snapshot;
 	}
 
-	put_source(sink, envelope, change->lsn);
+	put_source(output, envelope, change->lsn);
 	if (envelope->with_transaction && op != 'r' && !change->forced)
-		put_transaction(sink, change, earlier);
+		put_transaction(output, change, earlier);
 	else
-		put_null(sink, false);
-	put_punctuation(sink, ",\"op\":");
-	put_word(sink, &op, 1);
-	put_piece(sink, envelope, AFTER_OP);
+		put_null(output, false);
+	put_punctuation(output, ",\"op\":");
+	put_word(output, &op, 1);
+	put_piece(output, envelope, AFTER_OP);
 }

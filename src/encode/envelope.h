@@ -18,10 +18,10 @@ extern Envelope *envelope_create(Relation table, const char *server_name, Syntax
 extern ConnectSchema *envelope_schema(const char *topic, ConnectSchema *row);
 
 /* From "source" to the end. "earlier" counts the events that this change has already given. */
-extern void put_envelope_rest(Sink sink, Envelope *envelope, const Change *change, char op,
+extern void put_envelope_rest(Output output, Envelope *envelope, const Change *change, char op,
 							  int earlier);
 
 /* The same in BEGIN, END and every event between them. */
-extern void put_transaction_id(Sink sink, const ChangeSource *source);
+extern void put_transaction_id(Output output, const ChangeSource *source);
 
 #endif

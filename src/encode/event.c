@@ -7,51 +7,51 @@
 #include "encode/encoder_internal.h"
 
 static void
-put_truncate_key(const Encoder *encoder, Sink sink)
+put_truncate_key(const Encoder *encoder, Output output)
 {
 	if (encoder->options->schema_block)
-		put_literal(sink, "{\"schema\":null,\"payload\":" TRUNCATE_KEY "}");
+		put_literal(output, "{\"schema\":null,\"payload\":" TRUNCATE_KEY "}");
 	else
-		put_literal(sink, TRUNCATE_KEY);
+		put_literal(output, TRUNCATE_KEY);
 }
 
 /* The key stays null if the table has none, or if WAL does not hold it. */
 static inline int
-begin_with_key(const Encoder *encoder, const Event *event, Sink sink)
+begin_with_key(const Encoder *encoder, const OutputEvent *event, Output output)
 {
 	const List *columns = encoder->layout->key_columns;
 	const RowView *row = event->after ? event->after : event->before;
-	int start = record_begin(sink.out);
+	int start = record_begin(output.out);
 
 	if (columns != NIL && row != NULL && row_has_columns(row, columns))
 	{
-		put_frame_begin(sink, &encoder->key_frame);
-		put_row(sink, columns, row, NULL);
-		put_frame_end(sink, &encoder->key_frame);
-		record_end_key(sink.out, start);
+		put_frame_begin(output, &encoder->key_frame);
+		put_row(output, columns, row, NULL);
+		put_frame_end(output, &encoder->key_frame);
+		record_end_key(output.out, start);
 	}
 	else if (event->op == 't' && encoder->compact)
 	{
-		put_truncate_key(encoder, sink);
-		record_end_key(sink.out, start);
+		put_truncate_key(encoder, output);
+		record_end_key(output.out, start);
 	}
 	return start;
 }
 
 static inline void
-put_optional_row(const Encoder *encoder, Sink sink, const RowView *row, RowNotes *notes)
+put_optional_row(const Encoder *encoder, Output output, const RowView *row, RowNotes *notes)
 {
 	if (row == NULL)
-		put_null(sink, false);
+		put_null(output, false);
 	else
 	{
-		put_present(sink, false);
-		put_row(sink, encoder->layout->columns, row, notes);
+		put_present(output, false);
+		put_row(output, encoder->layout->columns, row, notes);
 	}
 }
 
 static void
-add_header(Batch *out, int start, const char *name, Sink value)
+add_header(Batch *out, int start, const char *name, Output value)
 {
 	record_add_header(out, start, name, (int) strlen(name), value.out->data, value.out->len);
 }
@@ -59,7 +59,7 @@ add_header(Batch *out, int start, const char *name, Sink value)
 static void
 add_fields_header(Batch *out, int start, const char *name, const List *columns)
 {
-	Sink fields = sink_create(SYNTAX_JSON);
+	Output fields = output_create(SYNTAX_JSON);
 	const ListCell *cell;
 
 	foreach (cell, columns)
@@ -72,27 +72,28 @@ add_fields_header(Batch *out, int start, const char *name, const List *columns)
 }
 
 static void
-add_other_key_header(const Encoder *encoder, const Event *event, Batch *out, int start)
+add_other_key_header(const Encoder *encoder, const OutputEvent *event, Batch *out, int start)
 {
 	const Layout *layout = encoder->layout;
-	Sink key = sink_create(encoder->options->has_schemas ? SYNTAX_CONNECT_HEADER : layout->syntax);
+	Output key =
+		output_create(encoder->options->has_schemas ? SYNTAX_CONNECT_HEADER : layout->syntax);
 
 	put_row(key, layout->key_columns, event->other, NULL);
 	add_header(out, start, event->op == 'd' ? NEW_KEY_HEADER : OLD_KEY_HEADER, key);
 }
 
 static inline void
-end_with_headers(const Encoder *encoder, const Event *event, const RowNotes *notes, Sink sink,
-				 int start)
+end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNotes *notes,
+				 Output output, int start)
 {
-	Batch *out = sink.out;
+	Batch *out = output.out;
 	Record *record;
 
 	if (event->other)
 		add_other_key_header(encoder, event, out, start);
 	if (encoder->context_headers.len > 0)
 	{
-		put_fragment(sink, encoder->context_headers);
+		put_fragment(output, encoder->context_headers);
 		record_at(out, start)->headers_len += encoder->context_headers.len;
 	}
 	if (notes->unchanged != NIL)
@@ -103,7 +104,7 @@ end_with_headers(const Encoder *encoder, const Event *event, const RowNotes *not
 	record = record_end(out, start);
 	record->table_version = encoder->table_version;
 	record->flags = (event->op == 't' ? RECORD_ALL_PARTITIONS : 0) |
-					(sink.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0) |
+					(output.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0) |
 					(notes->unchanged != NIL ? RECORD_INCOMPLETE : 0);
 
 	if (unlikely(record_payload_size(record) > RECORD_MAX_BYTES))
@@ -114,39 +115,41 @@ end_with_headers(const Encoder *encoder, const Event *event, const RowNotes *not
 }
 
 static void
-emit_tombstone(const Encoder *encoder, const Event *event, Sink sink)
+emit_tombstone(const Encoder *encoder, const OutputEvent *event, Output output)
 {
 	const RowNotes none = {NIL, NIL};
 
-	end_with_headers(encoder, event, &none, sink, begin_with_key(encoder, event, sink));
+	end_with_headers(encoder, event, &none, output, begin_with_key(encoder, event, output));
 }
 
 static inline void
-emit_record(Encoder *encoder, const Change *change, const Event *event, int earlier, Sink sink)
+emit_record(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
+			Output output)
 {
 	RowNotes notes = {NIL, NIL};
-	int start = begin_with_key(encoder, event, sink);
+	int start = begin_with_key(encoder, event, output);
 
-	put_frame_begin(sink, &encoder->value_frame);
+	put_frame_begin(output, &encoder->value_frame);
 	if (encoder->envelope)
 	{
-		put_punctuation(sink, "{\"before\":");
-		put_optional_row(encoder, sink, event->before, NULL);
-		put_punctuation(sink, ",\"after\":");
-		put_optional_row(encoder, sink, event->after, &notes);
-		put_envelope_rest(sink, encoder->envelope, change, event->op, earlier);
+		put_punctuation(output, "{\"before\":");
+		put_optional_row(encoder, output, event->before, NULL);
+		put_punctuation(output, ",\"after\":");
+		put_optional_row(encoder, output, event->after, &notes);
+		put_envelope_rest(output, encoder->envelope, change, event->op, earlier);
 	}
 	else
-		put_row(sink, encoder->layout->columns, event->after, &notes);
-	put_frame_end(sink, &encoder->value_frame);
-	record_end_value(sink.out, start);
-	end_with_headers(encoder, event, &notes, sink, start);
+		put_row(output, encoder->layout->columns, event->after, &notes);
+	put_frame_end(output, &encoder->value_frame);
+	record_end_value(output.out, start);
+	end_with_headers(encoder, event, &notes, output, start);
 }
 
 int
-emit_event(Encoder *encoder, const Change *change, const Event *event, int earlier, Batch *out)
+emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
+		   Batch *out)
 {
-	Sink sink = {out, encoder->layout->syntax};
+	Output output = {out, encoder->layout->syntax};
 	bool has_envelope = encoder->envelope != NULL;
 
 	if ((operation_is_skipped(encoder->options, event->op) && !change->forced) ||
@@ -154,8 +157,8 @@ emit_event(Encoder *encoder, const Change *change, const Event *event, int earli
 		return 0;
 
 	if (has_envelope || event->op != 'd')
-		emit_record(encoder, change, event, earlier, sink);
+		emit_record(encoder, change, event, earlier, output);
 	if (event->op == 'd' && (encoder->options->tombstones || !has_envelope))
-		emit_tombstone(encoder, event, sink);
+		emit_tombstone(encoder, event, output);
 	return 1;
 }

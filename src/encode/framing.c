@@ -25,7 +25,7 @@ Framing
 framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
 {
 	Framing framing = {0};
-	Sink prefix = sink_create(SYNTAX_CONNECT_JSON);
+	Output prefix = output_create(SYNTAX_CONNECT_JSON);
 
 	if (options->format == RECORD_FORMAT_AVRO)
 	{
@@ -44,7 +44,7 @@ framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
 		put_literal(prefix, ",\"payload\":");
 		framing.suffix = (Fragment){"}", 1};
 	}
-	framing.prefix = sink_finish(prefix);
+	framing.prefix = output_finish(prefix);
 	return framing;
 }
 

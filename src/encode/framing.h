@@ -24,17 +24,17 @@ extern Framing framing_create(const ChangelogOptions *options, const ConnectSche
 extern void framing_append_schema(const Framing *framing, bool is_key, Batch *out);
 
 static inline void
-put_frame_begin(Sink sink, const Framing *framing)
+put_frame_begin(Output output, const Framing *framing)
 {
 	if (framing->prefix.len > 0)
-		put_fragment(sink, framing->prefix);
+		put_fragment(output, framing->prefix);
 }
 
 static inline void
-put_frame_end(Sink sink, const Framing *framing)
+put_frame_end(Output output, const Framing *framing)
 {
 	if (framing->suffix.len > 0)
-		put_fragment(sink, framing->suffix);
+		put_fragment(output, framing->suffix);
 }
 
 #endif

@@ -26,14 +26,14 @@ typedef struct Shortfall
 	const char *first;
 } Shortfall;
 
-typedef struct Survey
+typedef struct IdentityCheck
 {
 	Shortfall key;
 	Shortfall filter;
 	Shortfall whole_row;
 	const char *filter_column; /* one that is not logged */
 	bool has_toast;			   /* among those that lack the whole row */
-} Survey;
+} IdentityCheck;
 
 static char *
 qualified_name(Form_pg_class table)
@@ -126,7 +126,7 @@ sends_toastable_column(const Layout *layout, Relation root)
 }
 
 static void
-survey_leaf(Survey *survey, const Encoder *encoder, Relation root, Form_pg_class leaf)
+survey_leaf(IdentityCheck *survey, const Encoder *encoder, Relation root, Form_pg_class leaf)
 {
 	const Bitmapset *logged;
 	const char *column;
@@ -148,10 +148,10 @@ survey_leaf(Survey *survey, const Encoder *encoder, Relation root, Form_pg_class
 }
 
 /* Reads only catalogs, so that DDL on one partition waits for no other. */
-static Survey
+static IdentityCheck
 survey_table(const Encoder *encoder, Relation root)
 {
-	Survey survey = {0};
+	IdentityCheck survey = {0};
 	List *members = list_make1_oid(RelationGetRelid(root));
 	ListCell *cell;
 
@@ -179,7 +179,7 @@ report_keyless(const Encoder *encoder, Relation table, int elevel)
 }
 
 static void
-report_missing_old_rows(const Encoder *encoder, Relation table, const Survey *survey)
+report_missing_old_rows(const Encoder *encoder, Relation table, const IdentityCheck *survey)
 {
 	const Shortfall *lacking = &survey->whole_row;
 
@@ -210,7 +210,7 @@ encoder_check_table(const Encoder *encoder, Relation table, int elevel)
 {
 	bool sends_updates = !operation_is_skipped(encoder->options, 'u');
 	bool needs_old_rows = sends_updates || !operation_is_skipped(encoder->options, 'd');
-	Survey survey;
+	IdentityCheck survey;
 
 	if (encoder->layout->key.count == 0 && (needs_old_rows || encoder->compact))
 		report_keyless(encoder, table, elevel);

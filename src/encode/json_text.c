@@ -59,7 +59,7 @@ copy_plain(char *to, const uint8 *text, int len)
 
 /* Writes the character that copy_plain() stopped at, and returns its length. */
 static int
-put_special(Sink sink, const uint8 *text)
+put_special(Output output, const uint8 *text)
 {
 	static const char shorthands[] = {
 		['\b'] = 'b', ['\t'] = 't', ['\n'] = 'n', ['\f'] = 'f', ['\r'] = 'r', [0x1F] = 0};
@@ -69,43 +69,43 @@ put_special(Sink sink, const uint8 *text)
 	{
 		pg_wchar code = utf8_to_unicode(text) - 0x10000;
 
-		if (sink.syntax == SYNTAX_CONNECT_JSON)
-			appendStringInfo(sink.out, "\\u%04X\\u%04X", 0xD800 + (code >> 10),
+		if (output.syntax == SYNTAX_CONNECT_JSON)
+			appendStringInfo(output.out, "\\u%04X\\u%04X", 0xD800 + (code >> 10),
 							 0xDC00 + (code & 0x3FF));
 		else
-			put_raw(sink, (const char *) text, 4);
+			put_raw(output, (const char *) text, 4);
 		return 4;
 	}
 
 	if (c == '"' || c == '\\')
-		put_raw(sink, (char[]){'\\', c}, 2);
-	else if (sink.syntax == SYNTAX_CONNECT_HEADER)
-		put_char(sink, c);
+		put_raw(output, (char[]){'\\', c}, 2);
+	else if (output.syntax == SYNTAX_CONNECT_HEADER)
+		put_char(output, c);
 	else if (shorthands[text[0]])
-		put_raw(sink, (char[]){'\\', shorthands[text[0]]}, 2);
+		put_raw(output, (char[]){'\\', shorthands[text[0]]}, 2);
 	else
-		appendStringInfo(sink.out, sink.syntax == SYNTAX_JSON ? "\\u%04x" : "\\u%04X", c);
+		appendStringInfo(output.out, output.syntax == SYNTAX_JSON ? "\\u%04x" : "\\u%04X", c);
 	return 1;
 }
 
 void
-put_json_string(Sink sink, const char *text, int len)
+put_json_string(Output output, const char *text, int len)
 {
 	const uint8 *next = (const uint8 *) text;
 	const uint8 *end = next + len;
 
-	put_char(sink, '"');
+	put_char(output, '"');
 	while (next < end)
 	{
 		int rest = (int) (end - next);
-		int plain = copy_plain(buffer_reserve(sink.out, rest), next, rest);
+		int plain = copy_plain(buffer_reserve(output.out, rest), next, rest);
 
-		sink.out->len += plain;
+		output.out->len += plain;
 		next += plain;
 		if (next < end)
-			next += put_special(sink, next);
+			next += put_special(output, next);
 	}
-	put_char(sink, '"');
+	put_char(output, '"');
 }
 
 /*
@@ -120,7 +120,7 @@ typedef struct ChildCursor
 	uint32 offset;
 } ChildCursor;
 
-static void put_container(Sink sink, const char *container, bool spaced);
+static void put_container(Output output, const char *container, bool spaced);
 
 static inline JEntry
 next_child(ChildCursor *cursor)
@@ -134,7 +134,7 @@ next_child(ChildCursor *cursor)
 }
 
 static void
-put_child(Sink sink, ChildCursor *cursor, bool spaced)
+put_child(Output output, ChildCursor *cursor, bool spaced)
 {
 	uint32 start = cursor->offset;
 	JEntry entry = next_child(cursor);
@@ -145,27 +145,27 @@ put_child(Sink sink, ChildCursor *cursor, bool spaced)
 		int len = (int) (cursor->offset - start);
 		const char *text = convert_to_utf8(cursor->data + start, &len);
 
-		put_json_string(sink, text, len);
+		put_json_string(output, text, len);
 	}
 	else if (JBE_ISNUMERIC(entry))
 	{
 		const char *number = padded + (VARATT_IS_1B(padded) ? VARHDRSZ_SHORT : VARHDRSZ);
 
-		append_numeric_text(sink.out, number, (int) (cursor->data + cursor->offset - number));
+		append_numeric_text(output.out, number, (int) (cursor->data + cursor->offset - number));
 	}
 	else if (JBE_ISCONTAINER(entry))
 	{
 		check_stack_depth();
-		put_container(sink, padded, spaced);
+		put_container(output, padded, spaced);
 	}
 	else if (JBE_ISNULL(entry))
-		put_null(sink, false);
+		put_null(output, false);
 	else
-		put_bool(sink, JBE_ISBOOL_TRUE(entry));
+		put_bool(output, JBE_ISBOOL_TRUE(entry));
 }
 
 static void
-put_container(Sink sink, const char *container, bool spaced)
+put_container(Output output, const char *container, bool spaced)
 {
 	uint32 header;
 	size_t count;
@@ -185,28 +185,28 @@ put_container(Sink sink, const char *container, bool spaced)
 
 	if (header & JB_FSCALAR)
 	{
-		put_child(sink, &values, spaced);
+		put_child(output, &values, spaced);
 		return;
 	}
 
-	put_char(sink, is_object ? '{' : '[');
+	put_char(output, is_object ? '{' : '[');
 	for (size_t i = 0; i < count; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (i > 0)
-			spaced ? put_literal(sink, ", ") : put_char(sink, ',');
+			spaced ? put_literal(output, ", ") : put_char(output, ',');
 		if (is_object)
 		{
-			put_child(sink, &keys, spaced);
-			spaced ? put_literal(sink, ": ") : put_char(sink, ':');
+			put_child(output, &keys, spaced);
+			spaced ? put_literal(output, ": ") : put_char(output, ':');
 		}
-		put_child(sink, &values, spaced);
+		put_child(output, &values, spaced);
 	}
-	put_char(sink, is_object ? '}' : ']');
+	put_char(output, is_object ? '}' : ']');
 }
 
 void
 append_jsonb_text(StringInfo out, const struct varlena *jsonb, bool spaced)
 {
-	put_container((Sink){out, SYNTAX_JSON}, VARDATA_ANY(jsonb), spaced);
+	put_container((Output){out, SYNTAX_JSON}, VARDATA_ANY(jsonb), spaced);
 }

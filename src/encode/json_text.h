@@ -5,9 +5,9 @@
 #ifndef CDC_JSON_TEXT_H
 #define CDC_JSON_TEXT_H
 
-#include "encode/sink.h"
+#include "encode/output.h"
 
-extern void put_json_string(Sink sink, const char *text, int len);
+extern void put_json_string(Output output, const char *text, int len);
 
 /*
  * Appends the text of a detoasted jsonb, which need not be aligned. With

@@ -19,12 +19,12 @@ typedef enum IndexRank
 	RANK_PRIMARY
 } IndexRank;
 
-typedef struct Candidate
+typedef struct KeyCandidate
 {
 	IndexRank rank;
 	const char *name;
 	TableKey key;
-} Candidate;
+} KeyCandidate;
 
 bool
 column_is_stored(Form_pg_attribute column)
@@ -70,11 +70,11 @@ add_to_key(TableKey *key, AttrNumber number)
 	key->set = bms_add_member(key->set, number);
 }
 
-static Candidate
+static KeyCandidate
 read_index(Relation table, Oid index_id)
 {
 	HeapTuple tuple = SearchSysCache1(INDEXRELID, ObjectIdGetDatum(index_id));
-	Candidate candidate = {.rank = RANK_UNFIT};
+	KeyCandidate candidate = {.rank = RANK_UNFIT};
 	Form_pg_index index;
 
 	if (!HeapTupleIsValid(tuple))
@@ -132,12 +132,12 @@ choose_key(Relation table, const List *names)
 {
 	TableKey named = named_key(table, names);
 	List *indexes = RelationGetIndexList(table);
-	Candidate best = {.rank = RANK_UNFIT};
+	KeyCandidate best = {.rank = RANK_UNFIT};
 	ListCell *cell;
 
 	foreach (cell, indexes)
 	{
-		Candidate candidate = read_index(table, lfirst_oid(cell));
+		KeyCandidate candidate = read_index(table, lfirst_oid(cell));
 
 		if (candidate.rank == RANK_UNFIT)
 			continue;

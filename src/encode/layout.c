@@ -12,9 +12,9 @@
 #include "utils/syscache.h"
 
 #include "catalog/names.h"
+#include "encode/debezium_defaults.h"
 #include "encode/layout.h"
 #include "encode/mask.h"
-#include "encode/standin.h"
 
 typedef struct LayoutBuilder
 {
@@ -69,12 +69,12 @@ read_mask_rules(Relation table, Jsonb *mask)
 static const char *
 default_json(Syntax syntax, Codec *codec, Datum value)
 {
-	Sink sink = sink_create(syntax == SYNTAX_AVRO ? SYNTAX_AVRO_DEFAULT : syntax);
+	Output output = output_create(syntax == SYNTAX_AVRO ? SYNTAX_AVRO_DEFAULT : syntax);
 	ConnectType type = codec->schema->type;
 	const char *json;
 
-	codec->write(codec, value, sink);
-	json = sink_finish(sink).data;
+	codec->write(codec, value, output);
+	json = output_finish(output).data;
 
 	/* Avro has no way to write a default of NaN or an infinity. */
 	if (syntax == SYNTAX_AVRO && (type == CONNECT_FLOAT || type == CONNECT_DOUBLE) && *json == '"')
@@ -88,11 +88,11 @@ default_json(Syntax syntax, Codec *codec, Datum value)
 
 /* Gives the schema its default if it has one, and the column its filler. */
 static void
-prepare_standins(const LayoutBuilder *builder, LayoutColumn *column, bool is_masked)
+prepare_substitutes(const LayoutBuilder *builder, LayoutColumn *column, bool is_masked)
 {
 	const Layout *layout = builder->layout;
 	Codec *codec = column->codec;
-	Sink filler = sink_create(layout->syntax);
+	Output filler = output_create(layout->syntax);
 	Form_pg_attribute attribute =
 		TupleDescAttr(RelationGetDescr(builder->table), column->number - 1);
 	Datum value = 0;
@@ -103,10 +103,10 @@ prepare_standins(const LayoutBuilder *builder, LayoutColumn *column, bool is_mas
 
 	if (layout->syntax == SYNTAX_AVRO && !bms_is_member(column->number, layout->key.set))
 	{
-		Sink zero = sink_create(SYNTAX_AVRO_DEFAULT);
+		Output zero = output_create(SYNTAX_AVRO_DEFAULT);
 
 		put_zero(zero, codec->schema);
-		codec->schema->fallback_json = sink_finish(zero).data;
+		codec->schema->fallback_json = output_finish(zero).data;
 	}
 
 	if (column->has_default)
@@ -121,26 +121,26 @@ prepare_standins(const LayoutBuilder *builder, LayoutColumn *column, bool is_mas
 		put_zero(filler, codec->schema);
 	else
 		put_filler(filler, codec);
-	column->filler = sink_finish(filler);
+	column->filler = output_finish(filler);
 }
 
 static void
 prepare_placeholder(const Layout *layout, LayoutColumn *column)
 {
 	const char *placeholder = utf8_copy(layout->options->placeholder);
-	Sink sink = sink_create(layout->syntax);
+	Output output = output_create(layout->syntax);
 
 	if (layout->options->has_schemas)
-		put_placeholder(sink, column->codec->schema, placeholder);
+		put_placeholder(output, column->codec->schema, placeholder);
 	else
-		put_cstring(sink, placeholder);
-	column->placeholder = sink_finish(sink);
+		put_cstring(output, placeholder);
+	column->placeholder = output_finish(output);
 }
 
 static void
 prepare_label(const Layout *layout, LayoutColumn *column, const char *name)
 {
-	Sink label = sink_create(layout->options->has_schemas ? SYNTAX_CONNECT_JSON : SYNTAX_JSON);
+	Output label = output_create(layout->options->has_schemas ? SYNTAX_CONNECT_JSON : SYNTAX_JSON);
 
 	column->field = utf8_copy(name);
 	if (layout->syntax == SYNTAX_AVRO)
@@ -148,7 +148,7 @@ prepare_label(const Layout *layout, LayoutColumn *column, const char *name)
 	put_char(label, ',');
 	put_cstring(label, column->field);
 	put_char(label, ':');
-	column->label = sink_finish(label);
+	column->label = output_finish(label);
 }
 
 static bool
@@ -197,7 +197,7 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 
 	prepare_label(layout, column, name);
 	if (options->has_schemas)
-		prepare_standins(builder, column, rule != NULL);
+		prepare_substitutes(builder, column, rule != NULL);
 	if (column->length == -1)
 		prepare_placeholder(layout, column);
 	return column;

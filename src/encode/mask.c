@@ -14,7 +14,7 @@
 #define TRUNCATE_PREFIX "truncate:"
 
 static void
-write_sha256(Codec *codec, Datum value, Sink sink)
+write_sha256(Codec *codec, Datum value, Output output)
 {
 	const char *salt = codec->state;
 	int len;
@@ -30,17 +30,17 @@ write_sha256(Codec *codec, Datum value, Sink sink)
 		elog(ERROR, "could not compute SHA-256: %s", pg_cryptohash_error(hash));
 	pg_cryptohash_free(hash);
 
-	put_string(sink, hex, (int) hex_encode((char *) digest, sizeof(digest), hex));
+	put_string(output, hex, (int) hex_encode((char *) digest, sizeof(digest), hex));
 }
 
 static void
-write_redacted(Codec *codec, Datum value, Sink sink)
+write_redacted(Codec *codec, Datum value, Output output)
 {
-	put_cstring(sink, REDACTED);
+	put_cstring(output, REDACTED);
 }
 
 static void
-write_truncated(Codec *codec, Datum value, Sink sink)
+write_truncated(Codec *codec, Datum value, Output output)
 {
 	int len;
 	const char *text = codec_text(codec, value, &len);
@@ -48,7 +48,7 @@ write_truncated(Codec *codec, Datum value, Sink sink)
 
 	for (int characters = 0; characters < codec->scale && kept < len; characters++)
 		kept += pg_utf_mblen((const unsigned char *) text + kept);
-	put_string(sink, text, kept);
+	put_string(output, text, kept);
 }
 
 /* The N of "truncate:N", or -1 for any other rule. */

@@ -25,21 +25,21 @@ is_unavailable(const RowView *row, const LayoutColumn *column)
 }
 
 static inline void
-put_label(Sink sink, const LayoutColumn *column, bool is_first)
+put_label(Output output, const LayoutColumn *column, bool is_first)
 {
-	if (sink.syntax == SYNTAX_CSV)
-		put_raw(sink, ",", !is_first);
-	else if (sink.syntax != SYNTAX_AVRO)
-		put_raw(sink, column->label.data + is_first, column->label.len - is_first);
+	if (output.syntax == SYNTAX_CSV)
+		put_raw(output, ",", !is_first);
+	else if (output.syntax != SYNTAX_AVRO)
+		put_raw(output, column->label.data + is_first, column->label.len - is_first);
 }
 
 static void
-put_null_value(Sink sink, const LayoutColumn *column)
+put_null_value(Output output, const LayoutColumn *column)
 {
 	/* A NOT NULL constraint that is NOT VALID lets old rows keep theirs. */
 	if (column->required)
 		codec_refuse(column->codec, "NULL", "optional.columns", "true");
-	put_null(sink, column->has_default);
+	put_null(output, column->has_default);
 }
 
 /* Of all the JSON texts, only null starts with an n. */
@@ -52,49 +52,49 @@ is_json_null(const char *text)
 }
 
 static inline void
-put_value(Sink sink, LayoutColumn *column, const RowView *row, RowNotes *notes)
+put_value(Output output, LayoutColumn *column, const RowView *row, RowNotes *notes)
 {
 	Datum value = row->image->values[column->number - 1];
 	Codec *codec = column->codec;
 
 	if (row->image->nulls[column->number - 1])
 	{
-		put_null_value(sink, column);
+		put_null_value(output, column);
 		return;
 	}
 	if (column->is_union)
-		put_present(sink, column->has_default);
+		put_present(output, column->has_default);
 
 	if (unlikely(is_unavailable(row, column)))
 	{
-		put_fragment(sink, column->placeholder);
+		put_fragment(output, column->placeholder);
 		if (notes)
 			notes->unchanged = lappend(notes->unchanged, column);
 		return;
 	}
 
 	column_in_hand = codec->column;
-	if (column->may_be_json_null && notes && sink.syntax == SYNTAX_JSON)
+	if (column->may_be_json_null && notes && output.syntax == SYNTAX_JSON)
 	{
-		int start = sink.out->len;
+		int start = output.out->len;
 
-		codec->write(codec, value, sink);
-		if (is_json_null(sink.out->data + start))
+		codec->write(codec, value, output);
+		if (is_json_null(output.out->data + start))
 			notes->json_nulls = lappend(notes->json_nulls, column);
 	}
 	else
-		codec->write(codec, value, sink);
+		codec->write(codec, value, output);
 }
 
 void
-put_row(Sink sink, const List *columns, const RowView *row, RowNotes *notes)
+put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
 {
-	bool is_object = sink.syntax != SYNTAX_AVRO && sink.syntax != SYNTAX_CSV;
+	bool is_object = output.syntax != SYNTAX_AVRO && output.syntax != SYNTAX_CSV;
 	bool is_first = true;
 	const ListCell *cell;
 
 	if (is_object)
-		put_char(sink, '{');
+		put_char(output, '{');
 	foreach (cell, columns)
 	{
 		LayoutColumn *column = lfirst(cell);
@@ -103,16 +103,16 @@ put_row(Sink sink, const List *columns, const RowView *row, RowNotes *notes)
 		/* Without a schema, what is not known can simply be left out. */
 		if (!logged && column->filler.data == NULL)
 			continue;
-		put_label(sink, column, is_first);
+		put_label(output, column, is_first);
 		is_first = false;
 		if (logged)
-			put_value(sink, column, row, notes);
+			put_value(output, column, row, notes);
 		else
-			put_fragment(sink, column->filler);
+			put_fragment(output, column->filler);
 	}
 	column_in_hand = NULL;
 	if (is_object)
-		put_char(sink, '}');
+		put_char(output, '}');
 }
 
 bool
@@ -149,10 +149,10 @@ values_are_identical(const List *columns, const RowImage *a, const RowImage *b)
 static StringInfo
 written_row(const List *columns, Syntax syntax, const RowView *row)
 {
-	Sink sink = sink_create(syntax);
+	Output output = output_create(syntax);
 
-	put_row(sink, columns, row, NULL);
-	return sink.out;
+	put_row(output, columns, row, NULL);
+	return output.out;
 }
 
 bool

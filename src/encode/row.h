@@ -37,7 +37,7 @@ is_unchanged_toast(const RowImage *row, AttrNumber number)
 }
 
 /* An object, an Avro record or a CSV line. "notes" may be NULL. */
-extern void put_row(Sink sink, const List *columns, const RowView *row, RowNotes *notes);
+extern void put_row(Output output, const List *columns, const RowView *row, RowNotes *notes);
 
 /* Whether the row holds the values of all these columns. */
 extern bool row_has_columns(const RowView *row, const List *columns);

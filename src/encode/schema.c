@@ -76,7 +76,7 @@ schema_is(const ConnectSchema *schema, const char *name)
 }
 
 void
-put_schema_parameters(Sink sink, const ConnectSchema *schema)
+put_schema_parameters(Output output, const ConnectSchema *schema)
 {
 	ListCell *cell;
 
@@ -84,62 +84,62 @@ put_schema_parameters(Sink sink, const ConnectSchema *schema)
 	{
 		int i = foreach_current_index(cell);
 
-		put_char(sink, (char) (i == 0 ? '{' : i % 2 == 1 ? ':' : ','));
-		put_cstring(sink, lfirst(cell));
+		put_char(output, (char) (i == 0 ? '{' : i % 2 == 1 ? ':' : ','));
+		put_cstring(output, lfirst(cell));
 	}
-	put_char(sink, '}');
+	put_char(output, '}');
 }
 
 static void
-put_text_member(Sink sink, const char *name, const char *value)
+put_text_member(Output output, const char *name, const char *value)
 {
 	if (value == NULL)
 		return;
-	appendStringInfo(sink.out, ",\"%s\":", name);
-	put_cstring(sink, value);
+	appendStringInfo(output.out, ",\"%s\":", name);
+	put_cstring(output, value);
 }
 
 /* The order of the members is Connect's, on which the bytes of a key depend. */
 static void
-put_schema(Sink sink, const ConnectSchema *schema, const char *field)
+put_schema(Output output, const ConnectSchema *schema, const char *field)
 {
-	appendStringInfo(sink.out, "{\"type\":\"%s\"", type_words[schema->type]);
+	appendStringInfo(output.out, "{\"type\":\"%s\"", type_words[schema->type]);
 	if (schema->type == CONNECT_ARRAY)
 	{
-		put_literal(sink, ",\"items\":");
-		put_schema(sink, schema->items, NULL);
+		put_literal(output, ",\"items\":");
+		put_schema(output, schema->items, NULL);
 	}
 	if (schema->type == CONNECT_STRUCT)
 	{
-		put_literal(sink, ",\"fields\":[");
+		put_literal(output, ",\"fields\":[");
 		for (int i = 0; i < list_length(schema->fields); i++)
 		{
 			if (i > 0)
-				put_char(sink, ',');
-			put_schema(sink, list_nth(schema->fields, i), list_nth(schema->field_names, i));
+				put_char(output, ',');
+			put_schema(output, list_nth(schema->fields, i), list_nth(schema->field_names, i));
 		}
-		put_char(sink, ']');
+		put_char(output, ']');
 	}
 
-	put_literal(sink, ",\"optional\":");
-	put_bool(sink, schema->optional);
-	put_text_member(sink, "name", schema->name);
+	put_literal(output, ",\"optional\":");
+	put_bool(output, schema->optional);
+	put_text_member(output, "name", schema->name);
 	if (schema->version != 0)
-		appendStringInfo(sink.out, ",\"version\":%d", schema->version);
-	put_text_member(sink, "doc", schema->doc);
+		appendStringInfo(output.out, ",\"version\":%d", schema->version);
+	put_text_member(output, "doc", schema->doc);
 	if (schema->parameters != NIL)
 	{
-		put_literal(sink, ",\"parameters\":");
-		put_schema_parameters(sink, schema);
+		put_literal(output, ",\"parameters\":");
+		put_schema_parameters(output, schema);
 	}
 	if (schema->default_json)
-		appendStringInfo(sink.out, ",\"default\":%s", schema->default_json);
-	put_text_member(sink, "field", field);
-	put_char(sink, '}');
+		appendStringInfo(output.out, ",\"default\":%s", schema->default_json);
+	put_text_member(output, "field", field);
+	put_char(output, '}');
 }
 
 void
-put_schema_block(Sink sink, const ConnectSchema *schema)
+put_schema_block(Output output, const ConnectSchema *schema)
 {
-	put_schema(sink, schema, NULL);
+	put_schema(output, schema, NULL);
 }

@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "encode/sink.h"
+#include "encode/output.h"
 
 #define CONNECT_TYPE(name) "org.apache.kafka.connect.data." name
 #define DEBEZIUM_DATA(name) "io.debezium.data." name
@@ -60,10 +60,10 @@ extern void schema_add_parameter(ConnectSchema *schema, const char *name, const 
 extern bool schema_is(const ConnectSchema *schema, const char *name);
 
 /* The JSON object of a schema's parameters. */
-extern void put_schema_parameters(Sink sink, const ConnectSchema *schema);
+extern void put_schema_parameters(Output output, const ConnectSchema *schema);
 
 /* The schema block of Connect's JSON converter. */
-extern void put_schema_block(Sink sink, const ConnectSchema *schema);
+extern void put_schema_block(Output output, const ConnectSchema *schema);
 
 /* The schema that Confluent's Avro converter makes of it. */
 extern Fragment avro_schema_text(const ConnectSchema *schema);

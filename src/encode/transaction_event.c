@@ -68,54 +68,54 @@ frames_of(const Changelog *changelog)
 }
 
 static void
-put_counts(Sink sink, const List *counts)
+put_counts(Output output, const List *counts)
 {
 	int64 total = 0;
 	const ListCell *cell;
 
 	foreach (cell, counts)
 		total += ((CollectionCount *) lfirst(cell))->events;
-	put_present(sink, false);
-	put_int(sink, total);
+	put_present(output, false);
+	put_int(output, total);
 
-	put_punctuation(sink, ",\"data_collections\":");
-	put_present(sink, false);
-	put_array_begin(sink, list_length(counts));
+	put_punctuation(output, ",\"data_collections\":");
+	put_present(output, false);
+	put_array_begin(output, list_length(counts));
 	foreach (cell, counts)
 	{
 		const CollectionCount *count = lfirst(cell);
 
 		if (foreach_current_index(cell) > 0)
-			put_punctuation(sink, ",");
-		put_present(sink, false);
-		put_punctuation(sink, "{\"data_collection\":");
-		put_server_string(sink, count->name, (int) strlen(count->name));
-		put_punctuation(sink, ",\"event_count\":");
-		put_int(sink, count->events);
-		put_punctuation(sink, "}");
+			put_punctuation(output, ",");
+		put_present(output, false);
+		put_punctuation(output, "{\"data_collection\":");
+		put_server_string(output, count->name, (int) strlen(count->name));
+		put_punctuation(output, ",\"event_count\":");
+		put_int(output, count->events);
+		put_punctuation(output, "}");
 	}
-	put_array_end(sink);
+	put_array_end(output);
 }
 
 static void
-put_event(Sink sink, const ChangeSource *source, const List *counts)
+put_event(Output output, const ChangeSource *source, const List *counts)
 {
-	put_punctuation(sink, "{\"status\":");
-	put_cstring(sink, counts != NIL ? "END" : "BEGIN");
-	put_punctuation(sink, ",\"id\":");
-	put_transaction_id(sink, source);
-	put_punctuation(sink, ",\"event_count\":");
+	put_punctuation(output, "{\"status\":");
+	put_cstring(output, counts != NIL ? "END" : "BEGIN");
+	put_punctuation(output, ",\"id\":");
+	put_transaction_id(output, source);
+	put_punctuation(output, ",\"event_count\":");
 	if (counts != NIL)
-		put_counts(sink, counts);
+		put_counts(output, counts);
 	else
 	{
-		put_null(sink, false);
-		put_punctuation(sink, ",\"data_collections\":");
-		put_null(sink, false);
+		put_null(output, false);
+		put_punctuation(output, ",\"data_collections\":");
+		put_null(output, false);
 	}
-	put_punctuation(sink, ",\"ts_ms\":");
-	put_int(sink, record_time(source->commit_time));
-	put_punctuation(sink, "}");
+	put_punctuation(output, ",\"ts_ms\":");
+	put_int(output, record_time(source->commit_time));
+	put_punctuation(output, "}");
 }
 
 void
@@ -123,22 +123,22 @@ encode_transaction_event(const Changelog *changelog, const ChangeSource *source,
 						 Batch *out)
 {
 	const EventFrames *frames = frames_of(changelog);
-	Sink sink = {out, frames->syntax};
+	Output output = {out, frames->syntax};
 	int start = record_begin(out);
 
-	put_frame_begin(sink, &frames->key);
-	put_punctuation(sink, "{\"id\":");
-	put_transaction_id(sink, source);
-	put_punctuation(sink, "}");
-	put_frame_end(sink, &frames->key);
+	put_frame_begin(output, &frames->key);
+	put_punctuation(output, "{\"id\":");
+	put_transaction_id(output, source);
+	put_punctuation(output, "}");
+	put_frame_end(output, &frames->key);
 	record_end_key(out, start);
 
-	put_frame_begin(sink, &frames->value);
-	put_event(sink, source, counts);
-	put_frame_end(sink, &frames->value);
+	put_frame_begin(output, &frames->value);
+	put_event(output, source, counts);
+	put_frame_end(output, &frames->value);
 	record_end_value(out, start);
 
-	record_end(out, start)->flags = sink.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0;
+	record_end(out, start)->flags = output.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0;
 }
 
 void

@@ -12,7 +12,7 @@
 
 #include "ipc/crashes.h"
 #include "publish/blame.h"
-#include "publish/roster.h"
+#include "publish/sender_table.h"
 
 /* A keyed copy goes on from where it was delivered, so it soon reaches a row that crashed us. */
 #define COPY_CARE_MS 60000
@@ -21,39 +21,40 @@
 static XLogRecPtr care_lsn;
 static TimestampTz copy_care_end;
 
-/* As feed_set_trouble(), for a publisher whose predecessor logged it but could not store it. */
+/* As sender_set_error_state(), for a publisher whose predecessor logged it but could not store it.
+ */
 static void
-lose_quietly(Feed *feed, const char *reason)
+lose_quietly(Sender *sender, const char *reason)
 {
-	feed->trouble = feed->state.trouble = TROUBLE_LOST;
-	feed->state.last_error = MemoryContextStrdup(feed->context, reason);
-	feed->state_dirty = true;
-	feed_drop_queue(feed);
+	sender->error_state = sender->state.error_state = ERROR_STATE_LOST;
+	sender->state.last_error = MemoryContextStrdup(sender->context, reason);
+	sender->state_dirty = true;
+	sender_drop_queue(sender);
 }
 
 static void
-park_if_culprit(Feed *feed, WorkerKind kind)
+park_if_culprit(Sender *sender, WorkerKind kind)
 {
 	const char *reason;
 	Killer killer;
 
-	if (!is_culprit(kind, feed->topic_id, &killer))
+	if (!is_culprit(kind, sender->topic_id, &killer))
 		return;
 	reason = psprintf("a worker died again and again while %s; see the server's log",
 					  kind == WORKER_PUBLISHER ? "delivering or bucketing its records" :
 												 "encoding one of its rows");
-	if (kind == WORKER_PUBLISHER && feed->bucket.bytes > 0)
+	if (kind == WORKER_PUBLISHER && sender->bucket.bytes > 0)
 		reason = psprintf("%s. A resync sends its bucket again; to give that up, %s", reason,
-						  feed->changelog && feed->changelog->kind == CHANGELOG_TABLE ?
+						  sender->changelog && sender->changelog->kind == CHANGELOG_TABLE ?
 							  "remove the changelog with force => true and add it again" :
 							  "delete the topic");
 	if (killer.was_announced)
-		lose_quietly(feed, reason);
+		lose_quietly(sender, reason);
 	else
-		feed_set_trouble(feed, TROUBLE_LOST, reason);
-	culprit_was_announced(kind, feed->topic_id);
-	roster_store_states(false);
-	culprit_forget(kind, feed->topic_id);
+		sender_set_error_state(sender, ERROR_STATE_LOST, reason);
+	culprit_was_announced(kind, sender->topic_id);
+	sender_table_store_states(false);
+	culprit_forget(kind, sender->topic_id);
 }
 
 /* No culprit appears while we run: a crash ends us too, and so does an error in capture. */
@@ -65,7 +66,7 @@ park_culprits(void)
 
 	if (done)
 		return;
-	foreach (cell, all_feeds)
+	foreach (cell, all_senders)
 	{
 		for (int kind = 0; kind < WORKER_KINDS; kind++)
 			park_if_culprit(lfirst(cell), kind);
@@ -90,22 +91,22 @@ care_begin(void)
 
 /* A keyless one starts from its first row. */
 static bool
-copy_may_yet_crash_us(const Feed *feed)
+copy_may_yet_crash_us(const Sender *sender)
 {
-	return feed->seam && (feed->state.keyless_begun_id == feed->changelog->copy_id ||
-						  GetCurrentTimestamp() < copy_care_end);
+	return sender->copy_merge && (sender->state.keyless_begun_id == sender->changelog->copy_id ||
+								  GetCurrentTimestamp() < copy_care_end);
 }
 
 /* One whose topic was tried and could not be opened is not waited for. */
 static bool
-may_yet_crash_us(const Feed *feed)
+may_yet_crash_us(const Sender *sender)
 {
-	if (!feed_may_deliver(feed))
+	if (!sender_may_deliver(sender))
 		return false;
-	if (feed->stage != FEED_OPEN)
-		return feed->retry_at == 0 && (!feed->changelog->removed || feed_has_records(feed));
-	return (feed->bucket.bytes > 0 && feed->bucket.first.lsn < care_lsn) ||
-		   copy_may_yet_crash_us(feed);
+	if (sender->stage != SENDER_OPEN)
+		return sender->retry_at == 0 && (!sender->changelog->removed || sender_has_records(sender));
+	return (sender->bucket.bytes > 0 && sender->bucket.first.lsn < care_lsn) ||
+		   copy_may_yet_crash_us(sender);
 }
 
 static bool
@@ -113,7 +114,7 @@ needs_care(const Destination *destination)
 {
 	ListCell *cell;
 
-	foreach (cell, destination->feeds)
+	foreach (cell, destination->senders)
 	{
 		if (may_yet_crash_us(lfirst(cell)))
 			return true;

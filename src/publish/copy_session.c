@@ -71,7 +71,7 @@ copy_session_take_chunk(CopySession *session, int64 chunk)
 
 	while (session->pieces != NIL)
 	{
-		Piece *piece = linitial(session->pieces);
+		ChunkPiece *piece = linitial(session->pieces);
 
 		if (piece->chunk != chunk)
 			break;
@@ -96,7 +96,7 @@ hang_up(void)
 static void
 drop_pieces_of(CopySession *session, int64 chunk)
 {
-	while (session->pieces != NIL && ((Piece *) llast(session->pieces))->chunk == chunk)
+	while (session->pieces != NIL && ((ChunkPiece *) llast(session->pieces))->chunk == chunk)
 	{
 		pfree(llast(session->pieces));
 		session->pieces = list_delete_last(session->pieces);
@@ -107,15 +107,16 @@ static void
 keep_piece(CopySession *session, const PieceHead *head, const Batch *records)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
-	Piece *piece = palloc(MAXALIGN(sizeof(Piece)) + records->len);
-	int64 last = session->pieces ? ((Piece *) llast(session->pieces))->chunk : head->chunk;
+	ChunkPiece *piece = palloc(MAXALIGN(sizeof(ChunkPiece)) + records->len);
+	int64 last = session->pieces ? ((ChunkPiece *) llast(session->pieces))->chunk : head->chunk;
 
 	/* A chunk that is neither this one nor the last one marked has failed half way. */
 	if (last != head->chunk && last != head->previous)
 		drop_pieces_of(session, last);
 
 	piece->chunk = head->chunk;
-	piece->records = (Batch){.data = (char *) piece + MAXALIGN(sizeof(Piece)), .len = records->len};
+	piece->records =
+		(Batch){.data = (char *) piece + MAXALIGN(sizeof(ChunkPiece)), .len = records->len};
 	memcpy(piece->records.data, records->data, records->len);
 	session->pieces = lappend(session->pieces, piece);
 	MemoryContextSwitchTo(caller);

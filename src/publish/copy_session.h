@@ -15,11 +15,11 @@ typedef struct CopySession
 	List *pieces; /* received, and waiting for their marks */
 } CopySession;
 
-typedef struct Piece
+typedef struct ChunkPiece
 {
 	int64 chunk;
 	Batch records;
-} Piece;
+} ChunkPiece;
 
 /* Offers the copy to the task worker, which is started if need be. */
 extern void copy_session_open(CopySession *session, const CopyNotice *offer);

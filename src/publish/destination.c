@@ -14,7 +14,7 @@
 #include "base/settings.h"
 #include "publish/destination.h"
 #include "publish/opening.h"
-#include "publish/shipment.h"
+#include "publish/topic_write.h"
 
 #define FIRST_RETRY_MS 100
 #define MAX_RETRY_DOUBLINGS 5
@@ -49,10 +49,10 @@ end_job(Destination *destination)
 {
 	ListCell *cell;
 
-	foreach (cell, destination->job_feeds)
-		feed_land(lfirst(cell));
+	foreach (cell, destination->job_senders)
+		sender_requeue(lfirst(cell));
 	destination->job = JOB_NONE;
-	destination->job_feeds = NIL;
+	destination->job_senders = NIL;
 	MemoryContextReset(destination->job_context);
 }
 
@@ -67,12 +67,12 @@ destination_reset(Destination *destination)
 	destination->retry_at = 0;
 	end_job(destination);
 
-	foreach (cell, destination->feeds)
+	foreach (cell, destination->senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
-		feed->stage = FEED_CLOSED;
-		feed->retry_at = 0;
+		sender->stage = SENDER_CLOSED;
+		sender->retry_at = 0;
 	}
 }
 
@@ -82,30 +82,30 @@ report_outage(Destination *destination, const char *reason, bool news_only)
 {
 	ListCell *cell;
 
-	foreach (cell, destination->feeds)
+	foreach (cell, destination->senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
-		if (news_only && feed->trouble != TROUBLE_NONE)
+		if (news_only && sender->error_state != ERROR_STATE_NONE)
 			continue;
-		if (feed->stage == FEED_OPEN ? feed->changelog != NULL : feed_needs_opening(feed))
-			feed_set_trouble(feed, TROUBLE_BUFFERING, reason);
+		if (sender->stage == SENDER_OPEN ? sender->changelog != NULL : sender_needs_opening(sender))
+			sender_set_error_state(sender, ERROR_STATE_BUFFERING, reason);
 	}
 }
 
-/* A feed with something to send has recovered only once that is written. */
+/* A sender with something to send has recovered only once that is written. */
 static void
 report_recovery(Destination *destination)
 {
 	ListCell *cell;
 
-	foreach (cell, destination->feeds)
+	foreach (cell, destination->senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
-		if (feed->trouble == TROUBLE_BUFFERING && feed->stage == FEED_OPEN &&
-			!(feed_may_deliver(feed) && feed_has_records(feed)))
-			feed_set_trouble(feed, TROUBLE_NONE, NULL);
+		if (sender->error_state == ERROR_STATE_BUFFERING && sender->stage == SENDER_OPEN &&
+			!(sender_may_deliver(sender) && sender_has_records(sender)))
+			sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
 	}
 }
 
@@ -122,28 +122,28 @@ take_failure(Destination *destination, LogStatus status)
 }
 
 static void
-take_write(List *feeds)
+take_write(List *senders)
 {
 	bool written = true;
 	ListCell *cell;
 
-	foreach (cell, feeds)
+	foreach (cell, senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
-		written &= feed->log.status == LOG_OK;
-		if (feed->log.status == LOG_REFUSED)
-			shipment_rejected(feed);
-		else if (feed->log.status != LOG_OK)
-			opening_take_fault(feed);
+		written &= sender->log.status == LOG_OK;
+		if (sender->log.status == LOG_REFUSED)
+			topic_write_rejected(sender);
+		else if (sender->log.status != LOG_OK)
+			opening_take_fault(sender);
 	}
 	if (!written)
 		return;
-	foreach (cell, feeds)
-		shipment_delivered(lfirst(cell));
+	foreach (cell, senders)
+		topic_write_delivered(lfirst(cell));
 }
 
-/* A feed that began a new epoch during the job is back at the start, and stays there. */
+/* A sender that began a new epoch during the job is back at the start, and stays there. */
 static void
 take_success(Destination *destination)
 {
@@ -151,17 +151,17 @@ take_success(Destination *destination)
 
 	if (destination->job == JOB_WRITE)
 	{
-		take_write(destination->job_feeds);
+		take_write(destination->job_senders);
 		destination->failures = 0;
 	}
-	foreach (cell, destination->job_feeds)
+	foreach (cell, destination->job_senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
 		if (destination->job == JOB_PEEK)
-			opening_take_peek(feed);
-		else if (destination->job == JOB_OPEN && feed->stage == FEED_PEEKED)
-			opening_take_open(feed);
+			opening_take_peek(sender);
+		else if (destination->job == JOB_OPEN && sender->stage == SENDER_PEEKED)
+			opening_take_open(sender);
 	}
 	end_job(destination);
 	report_recovery(destination);
@@ -208,14 +208,14 @@ poll_job(Destination *destination, Waiter *waiter)
 
 /* Differs once anything more has been delivered to these. */
 static uint64
-place_of(const List *feeds)
+place_of(const List *senders)
 {
 	uint64 place = 0;
 	ListCell *cell;
 
-	foreach (cell, feeds)
+	foreach (cell, senders)
 	{
-		Position delivered = ((const Feed *) lfirst(cell))->delivered.position;
+		Position delivered = ((const Sender *) lfirst(cell))->delivered.position;
 
 		place = hash_combine64(hash_combine64(place, delivered.lsn), delivered.ordinal);
 	}
@@ -224,43 +224,43 @@ place_of(const List *feeds)
 
 /* Opening has no place: it comes with each start, and lasts while a destination is down. */
 static void
-suspect_job(Destination *destination, const Feed *feed, uint64 place)
+suspect_job(Destination *destination, const Sender *sender, uint64 place)
 {
-	destination->suspect = (Suspect){destination->is_careful ? feed->topic_id : 0, place};
+	destination->suspect = (Suspect){destination->is_careful ? sender->topic_id : 0, place};
 	trail_note(destination->suspect.id, place);
 }
 
-/* The LogTopic of each feed at this stage that is due to be opened. */
+/* The LogTopic of each sender at this stage that is due to be opened. */
 static List *
-gather_topics(Destination *destination, List *feeds, FeedStage stage, TimestampTz now,
+gather_topics(Destination *destination, List *senders, SenderStage stage, TimestampTz now,
 			  Waiter *waiter)
 {
 	List *topics = NIL;
 	ListCell *cell;
 
-	foreach (cell, feeds)
+	foreach (cell, senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 
-		if (feed->stage != stage || !feed_needs_opening(feed))
+		if (sender->stage != stage || !sender_needs_opening(sender))
 			continue;
-		if (feed->retry_at > now)
+		if (sender->retry_at > now)
 		{
-			waiter_wake_at(waiter, feed->retry_at);
+			waiter_wake_at(waiter, sender->retry_at);
 			continue;
 		}
-		suspect_job(destination, feed, PLACE_NOWHERE);
-		opening_prepare(feed);
-		topics = lappend(topics, &feed->log);
-		destination->job_feeds = lappend(destination->job_feeds, feed);
+		suspect_job(destination, sender, PLACE_NOWHERE);
+		opening_prepare(sender);
+		topics = lappend(topics, &sender->log);
+		destination->job_senders = lappend(destination->job_senders, sender);
 	}
 	return topics;
 }
 
 static bool
-is_ready_to_write(const Feed *feed)
+is_ready_to_write(const Sender *sender)
 {
-	return feed_has_records(feed) && feed->stage == FEED_OPEN && feed_may_deliver(feed);
+	return sender_has_records(sender) && sender->stage == SENDER_OPEN && sender_may_deliver(sender);
 }
 
 static bool
@@ -271,12 +271,12 @@ write_is_due(const Destination *destination, WriteDemand demand, TimestampTz now
 
 	if (demand != WRITE_WHEN_DUE || now >= destination->next_write)
 		return demand != WRITE_NOT_NOW;
-	foreach (cell, destination->feeds)
+	foreach (cell, destination->senders)
 	{
-		const Feed *feed = lfirst(cell);
+		const Sender *sender = lfirst(cell);
 
-		if (is_ready_to_write(feed))
-			bytes += feed->queued_bytes + feed->bucket.bytes;
+		if (is_ready_to_write(sender))
+			bytes += sender->queued_bytes + sender->bucket.bytes;
 	}
 	if (bytes > 0)
 		waiter_wake_at(waiter, destination->next_write);
@@ -290,74 +290,74 @@ schedule_next_write(Destination *destination, TimestampTz now)
 	int delay_ms;
 	ListCell *cell;
 
-	foreach (cell, destination->job_feeds)
-		records += ((Feed *) lfirst(cell))->shipped_records;
+	foreach (cell, destination->job_senders)
+		records += ((Sender *) lfirst(cell))->written_records;
 	delay_ms = pace_delay_after(&destination->pace, records, now);
 	destination->next_write =
 		TimestampTzPlusMilliseconds(now, Max(delay_ms, destination->writer->min_interval_ms));
 }
 
 static List *
-gather_parts(Destination *destination, List *feeds)
+gather_parts(Destination *destination, List *senders)
 {
 	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
 	uint64 place = PLACE_NOWHERE;
 	List *parts = NIL;
 	ListCell *cell;
 
-	foreach (cell, feeds)
+	foreach (cell, senders)
 	{
-		Feed *feed = lfirst(cell);
+		Sender *sender = lfirst(cell);
 		LogPart *part;
 
-		if (!is_ready_to_write(feed))
+		if (!is_ready_to_write(sender))
 			continue;
 		if (place == PLACE_NOWHERE)
-			place = place_of(feeds);
-		suspect_job(destination, feed, place);
-		if ((part = shipment_pack(feed, &room)) != NULL)
+			place = place_of(senders);
+		suspect_job(destination, sender, place);
+		if ((part = topic_write_build(sender, &room)) != NULL)
 		{
 			parts = lappend(parts, part);
-			destination->job_feeds = lappend(destination->job_feeds, feed);
+			destination->job_senders = lappend(destination->job_senders, sender);
 		}
-		else if (!feed_has_records(feed))
-			feed_set_trouble(feed, TROUBLE_NONE, NULL);
+		else if (!sender_has_records(sender))
+			sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
 	}
 	return parts;
 }
 
 /* Opening comes first, so that a transaction reaches all of its topics in one write. */
 static List *
-gather_from(Destination *destination, List *feeds, WriteDemand demand, TimestampTz now,
+gather_from(Destination *destination, List *senders, WriteDemand demand, TimestampTz now,
 			Waiter *waiter)
 {
 	List *items;
 
-	if ((items = gather_topics(destination, feeds, FEED_CLOSED, now, waiter)) != NIL)
+	if ((items = gather_topics(destination, senders, SENDER_CLOSED, now, waiter)) != NIL)
 		destination->job = JOB_PEEK;
-	else if ((items = gather_topics(destination, feeds, FEED_PEEKED, now, waiter)) != NIL)
+	else if ((items = gather_topics(destination, senders, SENDER_PEEKED, now, waiter)) != NIL)
 		destination->job = JOB_OPEN;
 	else if (write_is_due(destination, demand, now, waiter) &&
-			 (items = gather_parts(destination, feeds)) != NIL)
+			 (items = gather_parts(destination, senders)) != NIL)
 		destination->job = JOB_WRITE;
 	return items;
 }
 
-/* The feeds take turns, and unpaced, since each has to wait for all the others. */
+/* The senders take turns, and unpaced, since each has to wait for all the others. */
 static List *
 gather_from_one(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
 {
-	int count = list_length(destination->feeds);
+	int count = list_length(destination->senders);
 	List *items = NIL;
 
 	if (demand == WRITE_WHEN_DUE)
 		demand = WRITE_AT_ONCE;
 	for (int i = 0; i < count && items == NIL; i++)
 	{
-		Feed *feed = list_nth(destination->feeds, destination->next_feed % count);
+		Sender *sender = list_nth(destination->senders, destination->next_sender % count);
 
-		destination->next_feed = (destination->next_feed + 1) % count;
-		items = gather_from(destination, list_make1(feed), demand, now, waiter);
+		destination->next_sender = (destination->next_sender + 1) % count;
+		items = gather_from(destination, list_make1(sender), demand, now, waiter);
 	}
 	return items;
 }
@@ -368,7 +368,7 @@ gather_job(Destination *destination, WriteDemand demand, TimestampTz now, Waiter
 	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
 	List *items = destination->is_careful ?
 					  gather_from_one(destination, demand, now, waiter) :
-					  gather_from(destination, destination->feeds, demand, now, waiter);
+					  gather_from(destination, destination->senders, demand, now, waiter);
 
 	MemoryContextSwitchTo(caller);
 	return items;

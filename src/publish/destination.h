@@ -7,15 +7,15 @@
 
 #include "base/pace.h"
 #include "ipc/trail.h"
-#include "publish/feed.h"
+#include "publish/sender.h"
 
-typedef enum Job
+typedef enum DestinationJob
 {
 	JOB_NONE,
 	JOB_PEEK,
 	JOB_OPEN,
 	JOB_WRITE
-} Job;
+} DestinationJob;
 
 typedef struct Destination
 {
@@ -23,7 +23,7 @@ typedef struct Destination
 
 	/* Replaced whenever the configuration is read. */
 	const Gateway *gateway; /* NULL for the local streams */
-	List *feeds;
+	List *senders;
 
 	LogWriter *writer;
 	int failures; /* in a row */
@@ -31,15 +31,15 @@ typedef struct Destination
 	Pace pace;
 	TimestampTz next_write; /* unless it would be large or is urgent */
 
-	Job job;
+	DestinationJob job;
 	MemoryContext job_context;
-	List *job_feeds;
+	List *job_senders;
 	TimestampTz job_start;
 	bool job_overdue;
 	Suspect suspect; /* if the job should crash us */
 
-	bool is_careful; /* each job is for one feed; see blame.c */
-	int next_feed;	 /* the index at which the search for that one begins */
+	bool is_careful; /* each job is for one sender; see blame.c */
+	int next_sender; /* the index at which the search for that one begins */
 } Destination;
 
 typedef enum WriteDemand

@@ -5,22 +5,22 @@
 #ifndef CDC_OPENING_H
 #define CDC_OPENING_H
 
-#include "publish/feed.h"
+#include "publish/sender.h"
 
 /* Whether the topic is to be opened, now or once its retry_at has passed. */
-extern bool feed_needs_opening(const Feed *feed);
+extern bool sender_needs_opening(const Sender *sender);
 
 /* Readies the topic for a job that peeks or opens. */
-extern void opening_prepare(Feed *feed);
+extern void opening_prepare(Sender *sender);
 
 /* Take in the result of such a job. */
-extern void opening_take_peek(Feed *feed);
-extern void opening_take_open(Feed *feed);
+extern void opening_take_peek(Sender *sender);
+extern void opening_take_open(Sender *sender);
 
 /* The topic's own status is not LOG_OK: has it buffer and try again, fail, or be lost. */
-extern void opening_take_fault(Feed *feed);
+extern void opening_take_fault(Sender *sender);
 
-/* Fails a feed that has nothing left to send if its present definition was refused. */
-extern void opening_check_schemas(Feed *feed);
+/* Fails a sender that has nothing left to send if its present definition was refused. */
+extern void opening_check_schemas(Sender *sender);
 
 #endif

@@ -11,7 +11,7 @@
 #include "base/settings.h"
 #include "catalog/outbox.h"
 #include "ipc/trail.h"
-#include "publish/roster.h"
+#include "publish/sender_table.h"
 #include "publish/spill.h"
 
 /* Small batches cost several times the WAL of full ones. */
@@ -21,61 +21,63 @@
 #define KEPT_LSN 1
 
 static bool
-must_spill(const Feed *feed)
+must_spill(const Sender *sender)
 {
-	if (feed_oldest_unsafe(feed) == NULL)
+	if (sender_oldest_unsafe(sender) == NULL)
 		return false;
 
 	/* A search for a rejected record delivers in pieces, which a copied chunk must survive. */
-	if (!feed_may_deliver(feed) || feed->trouble != TROUBLE_NONE || feed->record_limit > 0)
+	if (!sender_may_deliver(sender) || sender->error_state != ERROR_STATE_NONE ||
+		sender->record_limit > 0)
 		return true;
 
 	/* Once the bucket's end is in flight, the queue waits, or the bucket would never empty. */
-	return feed->bucket.bytes > 0 &&
-		   (feed->flight == NIL ||
-			position_cmp(((Parcel *) llast(feed->flight))->last, feed->bucket.last) < 0);
+	return sender->bucket.bytes > 0 &&
+		   (sender->in_flight == NIL ||
+			position_cmp(((QueuedBatch *) llast(sender->in_flight))->last, sender->bucket.last) <
+				0);
 }
 
 static void
-store_parcels(const Feed *feed, List *parcels)
+store_batches(const Sender *sender, List *batches)
 {
 	ListCell *cell;
 
-	foreach (cell, parcels)
+	foreach (cell, batches)
 	{
-		Parcel *parcel = lfirst(cell);
+		QueuedBatch *queued = lfirst(cell);
 
-		if (!parcel->in_bucket)
-			(void) bucket_append(feed->topic_id, &parcel->batch);
-		parcel->in_bucket = true;
+		if (!queued->in_bucket)
+			(void) bucket_append(sender->topic_id, &queued->batch);
+		queued->in_bucket = true;
 		CHECK_FOR_INTERRUPTS();
 	}
 }
 
 /* What is in flight may yet arrive. If it does, the floor rises past it. */
 static void
-spill_feed(Feed *feed)
+spill_sender(Sender *sender)
 {
-	Position stored = position_max(feed->bucket.last, feed->delivered.position);
+	Position stored = position_max(sender->bucket.last, sender->delivered.position);
 
-	trail_note(feed->topic_id, hash_combine64(stored.lsn, stored.ordinal));
-	store_parcels(feed, feed->flight);
-	store_parcels(feed, feed->queue);
-	feed_drop_queue(feed);
-	feed->bucket = bucket_summary(feed->topic_id);
-	feed_release_bucket(feed, feed_floor(feed));
+	trail_note(sender->topic_id, hash_combine64(stored.lsn, stored.ordinal));
+	store_batches(sender, sender->in_flight);
+	store_batches(sender, sender->queue);
+	sender_drop_queue(sender);
+	sender->bucket = bucket_summary(sender->topic_id);
+	sender_release_bucket(sender, sender_floor(sender));
 	trail_clear_suspect();
 }
 
 static void
-give_up_bucket(Feed *feed)
+give_up_bucket(Sender *sender)
 {
-	feed_set_trouble(feed, TROUBLE_LOST,
-					 "its bucket was the largest when cdc.max_bucket_size was reached");
-	feed_release_bucket(feed, feed->bucket.last);
+	sender_set_error_state(sender, ERROR_STATE_LOST,
+						   "its bucket was the largest when cdc.max_bucket_size was reached");
+	sender_release_bucket(sender, sender->bucket.last);
 
 	/* In this transaction, or a crash could leave the gap unmarked. */
-	feed_store_state(feed);
+	sender_store_state(sender);
 }
 
 static void
@@ -86,24 +88,24 @@ enforce_bucket_limit(void)
 
 	while (limit >= 0)
 	{
-		Feed *largest = NULL;
+		Sender *largest = NULL;
 		int64 total = 0;
 		ListCell *cell;
 
-		foreach (cell, all_feeds)
+		foreach (cell, all_senders)
 		{
-			Feed *feed = lfirst(cell);
+			Sender *sender = lfirst(cell);
 
-			total += feed->bucket.bytes;
-			if (largest == NULL || feed->bucket.bytes > largest->bucket.bytes)
-				largest = feed;
+			total += sender->bucket.bytes;
+			if (largest == NULL || sender->bucket.bytes > largest->bucket.bytes)
+				largest = sender;
 		}
 		if (total > limit / 2 && !warned)
 			ereport(
 				WARNING, errcode(ERRCODE_CONFIGURATION_LIMIT_EXCEEDED),
 				errmsg("buckets hold more than half of cdc.max_bucket_size"),
 				errdetail("The largest is that of changelog \"%s\", which is lost at the limit.",
-						  feed_address(largest)),
+						  sender_address(largest)),
 				errhint("Resume or mend it, or raise cdc.max_bucket_size."));
 		warned = total > limit / 2;
 		if (total <= limit)
@@ -116,16 +118,16 @@ bool
 spill_turn(bool urgent, Waiter *waiter)
 {
 	static TimestampTz next_spill;
-	List *feeds = NIL;
+	List *senders = NIL;
 	TimestampTz now;
 	ListCell *cell;
 
-	foreach (cell, all_feeds)
+	foreach (cell, all_senders)
 	{
 		if (must_spill(lfirst(cell)))
-			feeds = lappend(feeds, lfirst(cell));
+			senders = lappend(senders, lfirst(cell));
 	}
-	if (feeds == NIL)
+	if (senders == NIL)
 		return false;
 	now = GetCurrentTimestamp();
 	if (!urgent && now < next_spill)
@@ -136,8 +138,8 @@ spill_turn(bool urgent, Waiter *waiter)
 	next_spill = TimestampTzPlusMilliseconds(now, SPILL_INTERVAL_MS);
 
 	transaction_begin();
-	foreach (cell, feeds)
-		spill_feed(lfirst(cell));
+	foreach (cell, senders)
+		spill_sender(lfirst(cell));
 	enforce_bucket_limit();
 	transaction_commit();
 	trail_note(0, PLACE_NOWHERE);
@@ -146,26 +148,26 @@ spill_turn(bool urgent, Waiter *waiter)
 
 /* A transaction a batch, since there may be gigabytes. Returns false at the end. */
 static bool
-spill_kept_batch(Feed *feed, int64 *after)
+spill_kept_batch(Sender *sender, int64 *after)
 {
 	Position position =
-		position_max(feed->accepted, (Position){feed->changelog->epoch, KEPT_LSN, 0});
+		position_max(sender->accepted, (Position){sender->changelog->epoch, KEPT_LSN, 0});
 	int64 now = record_time(GetCurrentTimestamp());
 	Batch records;
 	bool found;
 
 	transaction_begin();
 	initStringInfo(&records);
-	found = outbox_take_kept(feed->topic_id, after, &records);
+	found = outbox_take_kept(sender->topic_id, after, &records);
 	foreach_record (record, &records)
 	{
 		position.ordinal++;
-		record->topic_id = feed->topic_id;
+		record->topic_id = sender->topic_id;
 		record->position = position;
 		record->timestamp = now;
-		feed_accept(feed, record);
+		sender_accept(sender, record);
 	}
-	spill_feed(feed);
+	spill_sender(sender);
 	enforce_bucket_limit();
 	transaction_commit();
 	return found;
@@ -173,14 +175,14 @@ spill_kept_batch(Feed *feed, int64 *after)
 
 /* A lost topic keeps its rows until it is resynced. */
 static void
-spill_kept_of(Feed *feed)
+spill_kept_of(Sender *sender)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc kept records", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(context);
 	int64 after = 0;
 
-	while (feed->trouble != TROUBLE_LOST && spill_kept_batch(feed, &after))
+	while (sender->error_state != ERROR_STATE_LOST && spill_kept_batch(sender, &after))
 		MemoryContextReset(context);
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
@@ -197,9 +199,9 @@ spill_kept_records(void)
 	transaction_commit();
 	foreach (cell, topic_ids)
 	{
-		Feed *feed = roster_find(lfirst_int(cell));
+		Sender *sender = sender_table_find(lfirst_int(cell));
 
-		if (feed && feed->changelog)
-			spill_kept_of(feed);
+		if (sender && sender->changelog)
+			spill_kept_of(sender);
 	}
 }

@@ -32,16 +32,16 @@ typedef struct TargetTopic
 	const char *refusal; /* for a record whose schema has no id there */
 } TargetTopic;
 
-typedef enum Job
+typedef enum TargetJob
 {
 	JOB_NONE,
 	JOB_PEEK,
 	JOB_OPEN,
 	JOB_PUBLISH, /* opening again, for new schemas */
 	JOB_WRITE
-} Job;
+} TargetJob;
 
-typedef struct KafkaTarget
+typedef struct KafkaReplicaTarget
 {
 	Peer base;
 	MemoryContext context;
@@ -53,21 +53,21 @@ typedef struct KafkaTarget
 	LogWriter *writer;
 	HTAB *topics;
 
-	Job job;
+	TargetJob job;
 	Message *reply;
-} KafkaTarget;
+} KafkaReplicaTarget;
 
 static void
 close_writer(void *arg)
 {
-	KafkaTarget *target = arg;
+	KafkaReplicaTarget *target = arg;
 
 	if (target->writer)
 		target->writer->methods->close(target->writer);
 }
 
 static void
-create_writer(KafkaTarget *target, const Message *request)
+create_writer(KafkaReplicaTarget *target, const Message *request)
 {
 	MemoryContext caller = MemoryContextSwitchTo(target->context);
 
@@ -86,13 +86,13 @@ create_writer(KafkaTarget *target, const Message *request)
 }
 
 static TargetTopic *
-find_topic(KafkaTarget *target, const MessageItem *item)
+find_topic(KafkaReplicaTarget *target, const MessageItem *item)
 {
 	return hash_search(target->topics, item->name, HASH_FIND, NULL);
 }
 
 static void
-define_topic(KafkaTarget *target, const MessageItem *item, MessageItem *answer)
+define_topic(KafkaReplicaTarget *target, const MessageItem *item, MessageItem *answer)
 {
 	bool found;
 	TargetTopic *topic = hash_search(target->topics, item->name, HASH_ENTER, &found);
@@ -121,7 +121,7 @@ define_topic(KafkaTarget *target, const MessageItem *item, MessageItem *answer)
 
 /* Takes where the copy ends from its progress. Returns why it is not ours to write, or NULL. */
 static const char *
-read_progress(KafkaTarget *target, TargetTopic *topic, const Provenance *offered)
+read_progress(KafkaReplicaTarget *target, TargetTopic *topic, const Provenance *offered)
 {
 	const bytea *bytes = topic->log.progress;
 	const char *name = topic->topic.external_name;
@@ -158,7 +158,7 @@ read_progress(KafkaTarget *target, TargetTopic *topic, const Provenance *offered
 }
 
 static void
-judge_topic(KafkaTarget *target, const MessageItem *item, MessageItem *answer)
+judge_topic(KafkaReplicaTarget *target, const MessageItem *item, MessageItem *answer)
 {
 	TargetTopic *topic = find_topic(target, item);
 	const char *refusal;
@@ -175,7 +175,7 @@ judge_topic(KafkaTarget *target, const MessageItem *item, MessageItem *answer)
 
 /* Takes the result of the job that has ended, and returns the topics that are still well. */
 static List *
-remaining_topics(KafkaTarget *target, const Message *request)
+remaining_topics(KafkaReplicaTarget *target, const Message *request)
 {
 	List *topics = NIL;
 	ListCell *cell;
@@ -203,8 +203,8 @@ marks_of(TargetTopic *topic)
 }
 
 /* Each of the next two starts the following job and returns it, or JOB_NONE at the end. */
-static Job
-go_on_joining(KafkaTarget *target, const Message *request)
+static TargetJob
+go_on_joining(KafkaReplicaTarget *target, const Message *request)
 {
 	List *topics;
 	ListCell *cell;
@@ -339,8 +339,8 @@ gather_records(TargetTopic *topic, const List *chunks, Batch *out)
 	return NULL;
 }
 
-static Job
-start_write(KafkaTarget *target, const Message *request, TargetTopic *topic)
+static TargetJob
+start_write(KafkaReplicaTarget *target, const Message *request, TargetTopic *topic)
 {
 	const MessageItem *item = linitial(request->items);
 	Message *progress = message_create(VERB_APPEND);
@@ -378,8 +378,8 @@ keep_refusal(TargetTopic *topic)
 				MemoryContextStrdup(topic->context, ((TopicSchema *) lfirst(cell))->refusal);
 }
 
-static Job
-go_on_appending(KafkaTarget *target, const Message *request)
+static TargetJob
+go_on_appending(KafkaReplicaTarget *target, const Message *request)
 {
 	const MessageItem *item = linitial(request->items);
 	MessageItem *answer = linitial(target->reply->items);
@@ -412,7 +412,7 @@ go_on_appending(KafkaTarget *target, const Message *request)
 static LogStatus
 target_call(Peer *peer, const Message *request, Waiter *waiter, Message **reply)
 {
-	KafkaTarget *target = (KafkaTarget *) peer;
+	KafkaReplicaTarget *target = (KafkaReplicaTarget *) peer;
 	ListCell *cell;
 
 	if (target->writer == NULL)
@@ -442,7 +442,7 @@ target_call(Peer *peer, const Message *request, Waiter *waiter, Message **reply)
 Peer *
 kafka_target_create(const Gateway *gateway, const Stream *stream)
 {
-	KafkaTarget *target = palloc0(sizeof(KafkaTarget));
+	KafkaReplicaTarget *target = palloc0(sizeof(KafkaReplicaTarget));
 
 	target->base.call = target_call;
 	target->context = CurrentMemoryContext;

@@ -343,7 +343,7 @@ finish_round(Link *link, bool level)
 			level = false;
 		else if (route->joined && route_lag(route) == 0)
 			route_mend(route);
-		waits |= route->trouble == LINK_BUFFERING;
+		waits |= route->error_state == LINK_BUFFERING;
 	}
 	waits |= !level;
 	link->copied |= !waits && !link->replica->paused;

@@ -40,7 +40,7 @@ typedef struct Route
 	int32 known_schemas;
 	uint32 cursors_hash; /* of those that were sent last */
 
-	LinkState trouble; /* LINK_REPLICATING for none */
+	LinkState error_state; /* LINK_REPLICATING for none */
 	char *error;
 	TimestampTz retry_at;
 
@@ -119,7 +119,7 @@ extern void link_run(Link *link, uint64 generation, Waiter *waiter);
 
 /* Brings the routes in line with link->listing. */
 extern void routes_follow_listing(Link *link);
-extern void route_fail(Link *link, Route *route, LinkState trouble, const char *error);
+extern void route_fail(Link *link, Route *route, LinkState error_state, const char *error);
 extern void route_mend(Route *route);
 extern void route_take_marks(Route *route, const List *marks);
 

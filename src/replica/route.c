@@ -39,16 +39,16 @@ route_mend(Route *route)
 	if (route->error)
 		pfree(route->error);
 	route->error = NULL;
-	route->trouble = LINK_REPLICATING;
+	route->error_state = LINK_REPLICATING;
 }
 
 void
-route_fail(Link *link, Route *route, LinkState trouble, const char *error)
+route_fail(Link *link, Route *route, LinkState error_state, const char *error)
 {
 	route->failed_in_round = true;
 	route_mend(route);
 	route->error = MemoryContextStrdup(link->context, error);
-	route->trouble = trouble;
+	route->error_state = error_state;
 	route->joined = false;
 	route->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ROUTE_RETRY_MS);
 }
@@ -253,21 +253,21 @@ route_check_gaps(Link *link, Route *route, const List *chunks)
 	return true;
 }
 
-/* The gravest trouble speaks for the link. */
+/* The gravest error state speaks for the link. */
 static void
 sum_up(Link *link)
 {
 	LinkStatus *status = &link->status;
 	const Route *worst = NULL;
-	int troubled = 0;
+	int in_error = 0;
 	int64 lag = 0;
 	HASH_SEQ_STATUS scan;
 
 	foreach_route (route, link, scan)
 	{
 		lag += route_lag(route);
-		troubled += route->error != NULL;
-		if (route->error && (worst == NULL || route->trouble > worst->trouble))
+		in_error += route->error != NULL;
+		if (route->error && (worst == NULL || route->error_state > worst->error_state))
 			worst = route;
 	}
 	if (link->listing)
@@ -281,10 +281,10 @@ sum_up(Link *link)
 	}
 	else if (worst)
 	{
-		status->state = worst->trouble;
+		status->state = worst->error_state;
 		status->last_error =
 			psprintf("topic \"%s\"%s: %s", worst->name,
-					 troubled > 1 ? psprintf(" (and %d more)", troubled - 1) : "", worst->error);
+					 in_error > 1 ? psprintf(" (and %d more)", in_error - 1) : "", worst->error);
 	}
 	else if (link->copied)
 		status->state = LINK_REPLICATING;

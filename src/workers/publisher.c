@@ -15,12 +15,12 @@
 
 #include "base/allocator.h"
 #include "publish/blame.h"
-#include "publish/intake.h"
-#include "publish/roster.h"
-#include "publish/seam.h"
+#include "publish/copy_merge.h"
+#include "publish/receive.h"
+#include "publish/sender_table.h"
 #include "publish/slot_keeper.h"
 #include "publish/spill.h"
-#include "workers/departures.h"
+#include "workers/unseen_truncates.h"
 #include "workers/worker.h"
 
 /* How stale the counts of records may be after a restart of the server. */
@@ -51,13 +51,13 @@ load_configuration(void)
 {
 	worker_accept_request();
 	(void) config_has_changed(&generation);
-	roster_load();
+	sender_table_load();
 	if (!has_slot(publisher_instance) || strcmp(publisher_instance->slot_name, slot_name) != 0)
 		restart();
 	park_culprits();
 	if (publisher_instance->status == INSTANCE_READY)
 		spill_kept_records();
-	roster_store_states(false);
+	sender_table_store_states(false);
 	worker_request(WORKER_TASK, GetCurrentTimestamp());
 }
 
@@ -72,20 +72,20 @@ follow_configuration(void)
 static bool
 take_frames(void)
 {
-	bool capture_has_begun = !XLogRecPtrIsInvalid(intake.decoded_lsn);
+	bool capture_has_begun = !XLogRecPtrIsInvalid(received.decoded_lsn);
 	bool any = false;
 
 	do
 	{
-		IntakeResult result = intake_frame(follow_configuration);
+		ReceiveResult result = receive_frame(follow_configuration);
 
-		if (result == INTAKE_ENDED)
+		if (result == RECEIVE_ENDED)
 			proc_exit(0);
-		if (result == INTAKE_NOTHING)
+		if (result == RECEIVE_NOTHING)
 			break;
 		any = true;
 		CHECK_FOR_INTERRUPTS();
-	} while (intake.mid_transaction);
+	} while (received.mid_transaction);
 
 	/* Anyone may drop or read the slot until capture holds it, as its first frame shows. */
 	if (!capture_has_begun && !slot_keeper_is_sound(publisher_instance))
@@ -97,18 +97,18 @@ take_frames(void)
 static XLogRecPtr
 find_safe_lsn(void)
 {
-	XLogRecPtr safe_lsn = intake_safe_lsn();
+	XLogRecPtr safe_lsn = receive_safe_lsn();
 	int64 oldest = 0;
 	ListCell *cell;
 
-	foreach (cell, all_feeds)
+	foreach (cell, all_senders)
 	{
-		const Parcel *parcel = feed_oldest_unsafe(lfirst(cell));
+		const QueuedBatch *queued = sender_oldest_unsafe(lfirst(cell));
 
-		if (parcel == NULL)
+		if (queued == NULL)
 			continue;
-		safe_lsn = Min(safe_lsn, parcel->first.lsn);
-		oldest = oldest == 0 ? parcel->timestamp : Min(oldest, parcel->timestamp);
+		safe_lsn = Min(safe_lsn, queued->first.lsn);
+		oldest = oldest == 0 ? queued->timestamp : Min(oldest, queued->timestamp);
 	}
 	pg_atomic_write_u64(&state->oldest_unhandled, oldest ? record_time_to_timestamptz(oldest) : 0);
 	return safe_lsn;
@@ -122,7 +122,7 @@ report_progress(bool jobs_ended, Waiter *waiter)
 	XLogRecPtr safe_lsn = find_safe_lsn();
 	bool advanced;
 
-	roster_store_states(false);
+	sender_table_store_states(false);
 	advanced = advance_lsn(&state->handled_lsn, safe_lsn);
 	advanced |= advance_lsn(&state->config_applied, generation);
 	if (advanced || jobs_ended)
@@ -131,10 +131,10 @@ report_progress(bool jobs_ended, Waiter *waiter)
 		worker_wake(WORKER_TASK);
 
 	/* Counts ride with a write that is made anyway, so that an idle database stays idle. */
-	if (slot_keeper_release(safe_lsn, intake.confirm_wanted, waiter) &&
+	if (slot_keeper_release(safe_lsn, received.confirm_wanted, waiter) &&
 		GetCurrentTimestamp() >= next_counts)
 	{
-		roster_store_states(true);
+		sender_table_store_states(true);
 		next_counts = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), COUNTS_INTERVAL_MS);
 	}
 }
@@ -162,14 +162,14 @@ report_wait(void)
 static bool
 is_urgent(void)
 {
-	return intake_is_stalled() ||
+	return receive_is_stalled() ||
 		   pg_atomic_read_u64(&state->flush_lsn) > pg_atomic_read_u64(&state->handled_lsn);
 }
 
 static WriteDemand
 write_demand(void)
 {
-	if (!intake_allows_write())
+	if (!receive_allows_write())
 		return WRITE_NOT_NOW;
 	return is_urgent() ? WRITE_AT_ONCE : WRITE_WHEN_DUE;
 }
@@ -189,14 +189,14 @@ publish_round(Waiter *waiter)
 	else
 		slot_keeper_await_slot(publisher_instance, waiter);
 
-	departures_turn(waiter);
-	seams_before_writes();
+	unseen_truncates_turn(waiter);
+	copy_merges_before_writes();
 	foreach (cell, all_destinations)
 		ended |= destination_turn(lfirst(cell), write_demand(), waiter);
 	note_running_write();
 
 	ended |= spill_turn(is_urgent(), waiter);
-	ended |= seams_turn(waiter);
+	ended |= copy_merges_turn(waiter);
 	report_progress(ended, waiter);
 	care_review();
 	return took || ended;
@@ -224,7 +224,7 @@ publish_for_ever(MemoryContext round)
 			waiter_wake_at(&waiter, trim_at);
 		else if (trim_at != 0)
 		{
-			parcels_trim();
+			queued_batches_trim();
 			malloc_give_back();
 			trim_at = 0;
 		}
@@ -254,7 +254,7 @@ run_publisher(void)
 	if (!has_slot(instance))
 	{
 		/* Consumers and stored topics need no slot. */
-		roster_load();
+		sender_table_load();
 		(void) advance_lsn(&state->config_applied, generation);
 		worker_request(WORKER_TASK, GetCurrentTimestamp());
 		return;

@@ -64,13 +64,13 @@ struct Compaction
 };
 
 /* Neighbouring batches that become one. */
-typedef struct Merge
+typedef struct CompactionPass
 {
 	List *entries;
 	Batch records;
 	int32 count;
 	bool dropped_any;
-} Merge;
+} CompactionPass;
 
 static uint32
 hash_key(const void *key, Size size)
@@ -218,7 +218,7 @@ survives(Round *round, const Record *record, TimestampTz written_at)
 
 /* An empty result is kept only if asked, since it may be what tells the partition's end. */
 static void
-finish_merge(Ring *ring, Merge *merge, bool keep_empty)
+finish_merge(Ring *ring, CompactionPass *merge, bool keep_empty)
 {
 	if (merge->dropped_any || list_length(merge->entries) > 1)
 	{
@@ -234,11 +234,12 @@ finish_merge(Ring *ring, Merge *merge, bool keep_empty)
 			ring_insert(ring, &merged);
 	}
 	resetStringInfo(&merge->records);
-	*merge = (Merge){.records = merge->records};
+	*merge = (CompactionPass){.records = merge->records};
 }
 
 static void
-sift_batch(Compaction *compaction, Ring *ring, Merge *merge, Entry *entry, const Batch *batch)
+sift_batch(Compaction *compaction, Ring *ring, CompactionPass *merge, Entry *entry,
+		   const Batch *batch)
 {
 	Round *round = compaction->round;
 	int64 window = compaction->merge_window_us;
@@ -274,7 +275,7 @@ advance_round(Compaction *compaction, Ring *ring)
 	Series batches = compaction->batches;
 	int64 floor = partition_floor(ring, batches.topic_id, batches.partition);
 	SeriesScan *scan = series_scan(ring, batches, Max(round->cursor, floor));
-	Merge merge = {0};
+	CompactionPass merge = {0};
 	Batch batch;
 	int64 bytes = 0;
 

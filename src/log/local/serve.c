@@ -18,11 +18,11 @@
 /* The year 9999, either side of 1970: far from where the conversion to a timestamp overflows. */
 #define MAX_RECORD_TIME INT64CONST(253402300799999)
 
-typedef struct Attempt
+typedef struct ServeAttempt
 {
 	void (*answer)(const Task *);
 	Task task;
-} Attempt;
+} ServeAttempt;
 
 Stream *
 serve_find_stream(const char *name, Right right)
@@ -128,7 +128,7 @@ serve_record_hash(const Record *record)
 static void
 run_attempt(void *arg)
 {
-	Attempt *attempt = arg;
+	ServeAttempt *attempt = arg;
 
 	attempt->answer(&attempt->task);
 }
@@ -145,7 +145,8 @@ answer_items(const Message *request, const Stream *stream, void (*answer)(const 
 	foreach (cell, request->items)
 	{
 		const MessageItem *item = lfirst(cell);
-		Attempt attempt = {answer, {request, stream, item, message_add_item(reply, item->name)}};
+		ServeAttempt attempt = {answer,
+								{request, stream, item, message_add_item(reply, item->name)}};
 		ErrorData *error = transaction_try(run_attempt, &attempt);
 
 		if (error)

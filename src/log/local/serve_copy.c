@@ -50,12 +50,12 @@ static bool
 is_copy_of_item(const Task *task, const Provenance *copy)
 {
 	const Provenance *offered = &task->item->provenance;
-	bool same_origin = strcmp(copy->origin_uid, offered->origin_uid) == 0;
+	bool same_topic = strcmp(copy->origin_uid, offered->origin_uid) == 0;
 
 	if (strcmp(copy->lineage, offered->lineage) != 0 ||
-		(!same_origin && offered->generation <= copy->generation))
+		(!same_topic && offered->generation <= copy->generation))
 		refuse_second_origin(task, copy);
-	return same_origin;
+	return same_topic;
 }
 
 /* Takes no lock unless something is to change, since a refused topic is offered again and again. */

@@ -1,0 +1,504 @@
+/*
+ * partition_deletes.c
+ *		Sending the rows that leave a table with a partition as deletes.
+ *
+ * The statement holds ACCESS EXCLUSIVE on the leaves, so SnapshotSelf shows
+ * exactly the rows that the topic has been or will be told of. It also takes no
+ * predicate locks, which could fail a serializable transaction.
+ */
+#include "postgres.h"
+
+#include "access/sysattr.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "access/xlog.h"
+#include "catalog/namespace.h"
+#include "catalog/objectaddress.h"
+#include "catalog/pg_inherits.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
+#include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
+#include "pgstat.h"
+#include "storage/lmgr.h"
+#include "utils/acl.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "base/compat.h"
+#include "base/settings.h"
+#include "catalog/outbox.h"
+#include "ddl/adapt.h"
+#include "ddl/ancestors.h"
+#include "ddl/follow.h"
+#include "ddl/partition_deletes.h"
+#include "ddl/transaction.h"
+#include "definition/composite.h"
+#include "definition/locks.h"
+#include "definition/partition_tree.h"
+#include "definition/type_shapes.h"
+#include "encode/encoder.h"
+#include "format/options.h"
+
+typedef struct Leaving
+{
+	Affected *affected;
+	const List *partitions;
+} Leaving;
+
+/* The deletes of one changelog. */
+typedef struct Deletes
+{
+	const Changelog *changelog;
+	Relation table;
+	const List *leaves;
+	Encoder *encoder;
+	ChangeSource source;
+	int64 sent;
+	Batch batch;
+} Deletes;
+
+static List *
+leaves_of(const List *partitions)
+{
+	List *leaves = NIL;
+	const ListCell *partition;
+	ListCell *cell;
+
+	foreach (partition, partitions)
+	{
+		List *tree = find_all_inheritors(lfirst_oid(partition), AccessShareLock, NULL);
+
+		foreach (cell, tree)
+			if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
+				leaves = list_append_unique_oid(leaves, lfirst_oid(cell));
+	}
+	return leaves;
+}
+
+/* Stops counting at "enough". */
+static int64
+count_rows(const List *leaves, int64 enough)
+{
+	int64 rows = 0;
+	const ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+		TableScanDesc scan = table_beginscan(leaf, SnapshotSelf, 0, NULL);
+		TupleTableSlot *slot = table_slot_create(leaf, NULL);
+
+		while (rows < enough && table_scan_getnextslot(scan, ForwardScanDirection, slot))
+		{
+			CHECK_FOR_INTERRUPTS();
+			rows++;
+		}
+		ExecDropSingleTupleTableSlot(slot);
+		table_endscan(scan);
+		table_close(leaf, NoLock);
+	}
+	return rows;
+}
+
+/* The transaction's own counts are exact, and only grow until a truncate. -1 if it keeps none. */
+static int64
+count_writes(const List *leaves)
+{
+	int64 writes = 0;
+	const ListCell *cell;
+
+	foreach (cell, leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+		const PgStat_TableStatus *status =
+			pgstat_should_count_relation(leaf) ? leaf->pgstat_info : NULL;
+
+		table_close(leaf, NoLock);
+		if (status == NULL)
+			return -1;
+		for (const PgStat_TableXactStatus *level = status->trans; level; level = level->upper)
+			writes += level->tuples_inserted + level->tuples_updated + level->tuples_deleted;
+	}
+	return writes;
+}
+
+bool
+partitions_have_rows(const List *partitions)
+{
+	return count_rows(leaves_of(partitions), 1) > 0;
+}
+
+/* The numbers of the table's columns that the leaf's identity index has. */
+static Bitmapset *
+identity_of(Relation table, Relation leaf)
+{
+	Bitmapset *in_leaf = RelationGetIndexAttrBitmap(leaf, INDEX_ATTR_BITMAP_IDENTITY_KEY);
+	Bitmapset *identity = NULL;
+
+	for (int bit = -1; (bit = bms_next_member(in_leaf, bit)) >= 0;)
+	{
+		AttrNumber number = (AttrNumber) (bit + FirstLowInvalidHeapAttributeNumber);
+		const char *name = get_attname(RelationGetRelid(leaf), number, false);
+
+		identity = bms_add_member(identity, get_attnum(RelationGetRelid(table), name));
+	}
+	return identity;
+}
+
+/* The old row is what a DELETE would log, or the whole row if that would lack the key. */
+static void
+choose_identity(const Deletes *deletes, Relation leaf, Change *change)
+{
+	const AttrNumber *key;
+	int nkeys = encoder_key_columns(deletes->encoder, &key);
+
+	change->identity_is_full = leaf->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
+	if (nkeys == 0 && !change->identity_is_full)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the rows of \"%s\" have no identity", RelationGetRelationName(leaf)));
+
+	change->identity = identity_of(deletes->table, leaf);
+	for (int i = 0; i < nkeys; i++)
+		change->identity_is_full |= !bms_is_member(key[i], change->identity);
+	if (change->identity_is_full)
+		change->identity = NULL;
+}
+
+/* For each column of the table, its number in the leaf, or 0 if the old row lacks it. */
+static AttrNumber *
+map_old_row(TupleDesc desc, Relation leaf, const Change *change)
+{
+	AttrNumber *map = palloc0(sizeof(AttrNumber) * desc->natts);
+
+	for (int i = 0; i < desc->natts; i++)
+		if (change->identity_is_full || bms_is_member(i + 1, change->identity))
+			map[i] = get_attnum(RelationGetRelid(leaf), NameStr(TupleDescAttr(desc, i)->attname));
+	return map;
+}
+
+/* As in a logged old row, TOAST values are in line. */
+static void
+read_old_row(TupleTableSlot *slot, const AttrNumber *map, TupleDesc desc, const RowImage *row)
+{
+	for (int i = 0; i < desc->natts; i++)
+	{
+		row->nulls[i] = true;
+		if (map[i] != 0)
+			row->values[i] = slot_getattr(slot, map[i], &row->nulls[i]);
+		if (!row->nulls[i] && TupleDescAttr(desc, i)->attlen == -1)
+			row->values[i] = PointerGetDatum(PG_DETOAST_DATUM(row->values[i]));
+	}
+}
+
+static void
+send_batch(Deletes *deletes)
+{
+	if (deletes->batch.len > 0)
+		outbox_send(deletes->changelog->topic_id, &deletes->batch);
+	resetStringInfo(&deletes->batch);
+}
+
+static void
+delete_rows_of(Deletes *deletes, Relation leaf)
+{
+	TupleDesc desc = RelationGetDescr(deletes->table);
+	RowImage row = {palloc0(sizeof(Datum) * desc->natts), palloc0(sizeof(bool) * desc->natts)};
+	Change change = {
+		.op = 'd', .before = &row, .source = &deletes->source, .lsn = deletes->source.commit_lsn};
+	const AttrNumber *map;
+	TableScanDesc scan = table_beginscan(leaf, SnapshotSelf, 0, NULL);
+	TupleTableSlot *slot = table_slot_create(leaf, NULL);
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext per_row = AllocSetContextCreate(caller, "cdc row", ALLOCSET_DEFAULT_SIZES);
+
+	choose_identity(deletes, leaf, &change);
+	map = map_old_row(desc, leaf, &change);
+	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
+	{
+		CHECK_FOR_INTERRUPTS();
+		MemoryContextSwitchTo(per_row);
+		read_old_row(slot, map, desc, &row);
+		change.total_order = change.collection_order = deletes->sent;
+		deletes->sent += encoder_encode(deletes->encoder, &change, &deletes->batch);
+		if (deletes->batch.len >= BATCH_BYTES)
+			send_batch(deletes);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(per_row);
+	}
+	MemoryContextDelete(per_row);
+	ExecDropSingleTupleTableSlot(slot);
+	table_endscan(scan);
+}
+
+static void
+send_deletes(void *argument)
+{
+	Deletes *deletes = argument;
+	int guc_level = encoder_pin_settings(false);
+	TimestampTz now = GetCurrentTimestamp();
+	const ListCell *cell;
+
+	composites_preload(add_types_within(NIL, RelationGetForm(deletes->table)->reltype));
+	deletes->encoder = encoder_create(deletes->table, deletes->changelog);
+	if (encoder_key_signature(deletes->encoder) != deletes->changelog->key_signature)
+		ereport(
+			ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("the key of table \"%s\" has changed", RelationGetRelationName(deletes->table)));
+
+	/* The commit has no place or time yet, so these are the statement's. */
+	deletes->source = (ChangeSource){.serial = 1,
+									 .xid = GetTopTransactionId(),
+									 .commit_lsn = GetXLogInsertRecPtr(),
+									 .commit_time = now,
+									 .now = now};
+	deletes->sent = 0;
+	initStringInfo(&deletes->batch);
+	encoder_append_schemas(deletes->encoder, &deletes->batch);
+
+	foreach (cell, deletes->leaves)
+	{
+		Relation leaf = table_open(lfirst_oid(cell), NoLock);
+
+		delete_rows_of(deletes, leaf);
+		table_close(leaf, NoLock);
+	}
+	send_batch(deletes);
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* Writing a composite value would wait for whoever is altering its type. */
+static void
+send_deletes_preloaded(void *deletes)
+{
+	run_with_preloading(send_deletes, deletes);
+}
+
+static void
+send_to_changelogs(Affected *affected, Relation table)
+{
+	PartitionDeletes *partition_deletes = &affected->partition_deletes;
+	const ListCell *cell;
+
+	foreach (cell, changelogs_of_table(affected->table))
+	{
+		const Changelog *changelog = lfirst(cell);
+		Deletes deletes = {
+			.changelog = changelog, .table = table, .leaves = partition_deletes->leaves};
+
+		if (changelog->removed || awaits_resync(changelog) ||
+			!changelog_options(changelog)->copy_on_rewrite)
+			continue;
+		if (try_for_ddl(send_deletes_preloaded, &deletes) == NULL)
+			partition_deletes->topic_ids =
+				lappend_int(partition_deletes->topic_ids, changelog->topic_id);
+	}
+}
+
+static void
+send_without_waiting(Affected *affected)
+{
+	bool is_locked = table_lock_definition(affected->table);
+	Relation table = RelationIdGetRelation(affected->table);
+
+	if (table)
+		send_to_changelogs(affected, table);
+	if (table)
+		RelationClose(table);
+	table_unlock_definition(affected->table, is_locked);
+}
+
+static int64
+present_stamp(Oid table)
+{
+	table_versions_refresh(table);
+	return table_stamp(table, table_shapes(table));
+}
+
+/* ALTER TYPE does not wait for us. The error rolls the deletes back, for another try. */
+static void
+send_under_one_version(Affected *affected)
+{
+	int64 stamp = present_stamp(affected->table);
+
+	transaction_catch_up(affected->table);
+	send_without_waiting(affected);
+	if (present_stamp(affected->table) != stamp)
+		elog(ERROR, "the table was altered while its deletes were written");
+}
+
+static void
+examine(void *argument)
+{
+	const Leaving *leaving = argument;
+	PartitionDeletes *partition_deletes = &leaving->affected->partition_deletes;
+
+	if (changelogs_of_table(leaving->affected->table) == NIL)
+		return;
+	*partition_deletes = (PartitionDeletes){.leaves = leaves_of(leaving->partitions)};
+	partition_deletes->writes = count_writes(partition_deletes->leaves);
+	partition_deletes->rows =
+		count_rows(partition_deletes->leaves, (int64) cdc_max_partition_deletes + 1);
+	if (partition_deletes->rows > 0 && partition_deletes->rows <= cdc_max_partition_deletes)
+		send_under_one_version(leaving->affected);
+}
+
+static void
+leave_to_copy(Affected *affected)
+{
+	affected->partition_deletes = (PartitionDeletes){.rows = PG_INT64_MAX};
+}
+
+static void
+depart(Affected *affected, const List *partitions)
+{
+	Leaving leaving = {affected, partitions};
+
+	if (try_for_ddl(examine, &leaving) != NULL)
+		leave_to_copy(affected);
+}
+
+void
+partition_deletes_after_detach(Affected *affected)
+{
+	depart(affected, affected->detached);
+	affected->emptied = affected->partition_deletes.leaves;
+}
+
+/* "tables" are the OIDs of all that the statement names, locked. */
+static void
+depart_before(Statement *statement, const List *tables)
+{
+	MemoryContext caller = MemoryContextSwitchTo(statement_context(statement));
+	List *followed = followed_above(tables);
+	ListCell *root;
+
+	foreach (root, followed)
+	{
+		List *partitions = NIL;
+		const ListCell *cell;
+
+		foreach (cell, tables)
+			if (list_member_oid(table_and_ancestors(lfirst_oid(cell)), lfirst_oid(root)))
+				partitions = lappend_oid(partitions, lfirst_oid(cell));
+		depart(statement_affected(statement, lfirst_oid(root)), partitions);
+	}
+	MemoryContextSwitchTo(caller);
+}
+
+void
+partition_deletes_before_drop(Statement *statement)
+{
+	depart_before(statement, tables_named_by(statement->tree));
+}
+
+/* The error is the one that TRUNCATE would raise. */
+static void
+check_may_truncate(const RangeVar *name, Oid table, Oid former, void *unused)
+{
+	AclResult result =
+		OidIsValid(table) ? pg_class_aclcheck(table, GetUserId(), ACL_TRUNCATE) : ACLCHECK_OK;
+
+	if (result != ACLCHECK_OK)
+		aclcheck_error(result, get_relkind_objtype(get_rel_relkind(table)), name->relname);
+}
+
+void
+partition_deletes_before_truncate(Statement *statement)
+{
+	const TruncateStmt *truncate = (const TruncateStmt *) statement->tree;
+	List *tables = NIL;
+	ListCell *cell;
+
+	if (followed_above(tables_named_by(statement->tree)) == NIL)
+		return;
+
+	/* All of them and in its order, lest this cause a deadlock that TRUNCATE would not. */
+	foreach (cell, truncate->relations)
+	{
+		const RangeVar *name = lfirst(cell);
+		Oid table =
+			RangeVarGetRelidExtended(name, AccessExclusiveLock, 0, check_may_truncate, NULL);
+
+		if (name->inh)
+			(void) find_all_inheritors(table, AccessExclusiveLock, NULL);
+		tables = lappend_oid(tables, table);
+	}
+	depart_before(statement, tables);
+}
+
+void
+partition_deletes_after_trigger(Statement *statement)
+{
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+		int64 writes = count_writes(affected->partition_deletes.leaves);
+
+		if (writes < 0 || writes != affected->partition_deletes.writes)
+			leave_to_copy(affected);
+	}
+}
+
+/* A stable function can call a volatile one, so only the server's own are taken at their word. */
+static bool
+function_may_write(Oid function, void *context)
+{
+	return function >= FirstNormalObjectId || func_volatile(function) == PROVOLATILE_VOLATILE;
+}
+
+static bool
+expression_may_write(Node *node, void *context)
+{
+	return node != NULL && (check_functions_in_node(node, function_may_write, context) ||
+							expression_tree_walker(node, expression_may_write, context));
+}
+
+static bool
+is_enabled(const Trigger *trigger)
+{
+	bool is_replica = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
+
+	return trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
+		   trigger->tgenabled == (is_replica ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ON_ORIGIN);
+}
+
+/* A condition may write too, and if it is false no trigger is called to tell us so. */
+static bool
+has_condition_that_may_write(Oid table)
+{
+	Relation relation = table_open(table, AccessShareLock);
+	const TriggerDesc *triggers = relation->trigdesc;
+	bool may_write = false;
+
+	for (int i = 0; triggers && i < triggers->numtriggers; i++)
+	{
+		const Trigger *trigger = &triggers->triggers[i];
+
+		if (TRIGGER_FOR_TRUNCATE(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype) &&
+			trigger->tgqual && is_enabled(trigger))
+			may_write |= expression_may_write(stringToNode(trigger->tgqual), NULL);
+	}
+	table_close(relation, AccessShareLock);
+	return may_write;
+}
+
+void
+partition_deletes_check_triggers(Statement *statement, Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, statement->affected)
+	{
+		Affected *affected = lfirst(cell);
+
+		if (affected->partition_deletes.leaves && has_condition_that_may_write(table))
+			leave_to_copy(affected);
+	}
+}

@@ -1,0 +1,31 @@
+/*
+ * partition_deletes.h
+ *		Sending the rows that leave a table with a partition as deletes.
+ *
+ * The functions partition_deletes_*() fill in Affected.departure. What they could not
+ * send is left to a copy that starts with a truncate record.
+ */
+#ifndef CDC_DDL_PARTITION_DELETES_H
+#define CDC_DDL_PARTITION_DELETES_H
+
+#include "ddl/statement.h"
+
+/* Before a TruncateStmt runs that names a partition of a followed table. Takes its locks. */
+extern void partition_deletes_before_truncate(Statement *statement);
+
+/* After each of its BEFORE triggers, which may have made those deletes incomplete. */
+extern void partition_deletes_after_trigger(Statement *statement);
+
+/* For each table that it truncates, before any trigger runs. */
+extern void partition_deletes_check_triggers(Statement *statement, Oid table);
+
+/* When a DropStmt has checked and locked what it names, and has dropped nothing yet. */
+extern void partition_deletes_before_drop(Statement *statement);
+
+/* After the partitions in affected->detached were detached. */
+extern void partition_deletes_after_detach(Affected *affected);
+
+/* Whether any of these partitions has a row. Locks them against DDL. */
+extern bool partitions_have_rows(const List *partitions);
+
+#endif
