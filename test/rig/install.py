@@ -25,6 +25,7 @@ BUILD_INPUTS = [
     "src/**/*.[ch]",
     "src/*.map",
     "cdc--*.sql",
+    "upgrade/*.sql",
     "test/rig/sanitize.h",
 ]
 SANITIZER_FLAGS = (
