@@ -1,7 +1,7 @@
 # Goals for developers.  Each installs the packages that it lacks; docs/testing.md has the details.
 # Variables such as PG, BENCH and FAULTS reach the programs through the environment.
 
-DEVELOPER_GOALS = demo demo-kafka test test-asan interop chaos bench lint dist deb
+DEVELOPER_GOALS = demo demo-kafka test test-all test-asan test-cassert interop chaos bench lint dist deb
 .PHONY: $(DEVELOPER_GOALS)
 
 demo:
@@ -10,11 +10,22 @@ demo:
 demo-kafka:
 	@test/with-tools --java python test/demo.py --kafka
 
+# Tests mostly wait for their servers, so more run side by side than there are cores.
+JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
+SUITE = test/run test --ignore=test/interop -q -n $(JOBS) --dist=worksteal
+
 test:
-	test/run test --ignore=test/interop
+	$(SUITE) -m 'not slow'
+
+test-all: test
+	$(SUITE) -m slow
 
 test-asan:
-	SANITIZE=1 test/run test --ignore=test/interop
+	SANITIZE=1 $(SUITE)
+
+test-cassert:
+	CASSERT=1 $(SUITE) -m 'not slow'
+	CASSERT=1 DISCARD_CACHES=1 $(SUITE) -m 'not slow' -k test_ddl
 
 interop:
 	test/run test/interop

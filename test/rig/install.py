@@ -1,7 +1,8 @@
 """Builds the extension and installs it in a private copy of PostgreSQL.
 
 The environment chooses which: PG is a major version (by default that of PG_CONFIG, or of the
-pg_config on the path), and SANITIZE=1 builds with AddressSanitizer and UBSan.
+pg_config on the path), SANITIZE=1 builds with AddressSanitizer and UBSan, and CASSERT=1 takes a
+server that is built with assertions.
 """
 
 import filecmp
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .cache import CACHE, CHECKOUT, cached, locked
+from .cassert import build_with_assertions
 from .process import run
 
 MAJOR_VERSIONS = range(15, 19)
@@ -72,6 +74,15 @@ def find_postgresql(major: int | None = None) -> PostgreSQL:
     packages = [f"postgresql={major}", *CONDA_LIBRARIES, *CONDA_COMPILER]
     prefix = cached(f"postgresql-{major}", lambda prefix: create_environment(prefix, packages))
     return PostgreSQL(prefix / "bin/pg_config", from_conda=True)
+
+
+def with_assertions(postgresql: PostgreSQL) -> PostgreSQL:
+    """The same major release, built with --enable-cassert."""
+    major = postgresql.major
+    if postgresql.from_conda:
+        sys.exit(f"CASSERT=1 needs the distribution's source, which has no PostgreSQL {major}")
+    prefix = cached(f"postgresql-{major}-cassert", functools.partial(build_with_assertions, major))
+    return PostgreSQL(prefix / "bin/pg_config")
 
 
 def create_environment(prefix: Path, packages: list[str]) -> None:
@@ -169,6 +180,8 @@ def installation(major: int | None = None) -> Installation:
     postgresql = find_postgresql(major)
     sanitize = bool(os.environ.get("SANITIZE"))
     kind = f"{postgresql.major}-asan" if sanitize else str(postgresql.major)
+    if os.environ.get("CASSERT"):
+        postgresql, kind = with_assertions(postgresql), f"{kind}-cassert"
     identity = f"{CHECKOUT} {postgresql.config('bindir')} {postgresql.config('version')}"
     name = f"install-{kind}-{zlib.crc32(identity.encode()):08x}"
 

@@ -180,6 +180,9 @@ class Server(Service):
         database = Database(self, name)
         if extension:
             database.sql("CREATE EXTENSION cdc")
+        if os.environ.get("DISCARD_CACHES"):
+            self.admin.sql(f'ALTER DATABASE "{quoted}" SET debug_discard_caches = 1')
+            database.close()
         return database
 
     def database(self, name: str) -> Database:
