@@ -7,6 +7,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "base/clock.h"
 #include "base/settings.h"
 #include "ddl/hooks.h"
 #include "ddl/stop_workers.h"
@@ -21,6 +22,7 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	clock_init();
 	settings_init();
 	ddl_init();
 

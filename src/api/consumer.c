@@ -56,7 +56,7 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 		const Consumer *consumer = lfirst(cell);
 		bool blames_record = consumer->failed && consumer->failed_partition >= 0;
 		TopicExtents topic = {0};
-		TimestampTz asked_at = GetCurrentTimestamp();
+		Instant asked_at = monotonic_now();
 		TopicRef ref;
 
 		if (!is_monitor() && !source_is_owned(consumer->target))
@@ -67,7 +67,7 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 		if (ref.gateway == NULL || !list_member_int(silent_gateways, ref.gateway->id))
 			topic = topic_extents(&ref);
 		if (ref.gateway &&
-			TimestampDifferenceExceeds(asked_at, GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS))
+			TimestampDifferenceExceeds(asked_at, monotonic_now(), SCAN_BRIEF_TIMEOUT_MS))
 			silent_gateways = lappend_int(silent_gateways, ref.gateway->id);
 
 		result_add(

@@ -7,6 +7,7 @@
 
 #include "api/scan.h"
 #include "api/spec.h"
+#include "base/clock.h"
 #include "consume/event_row.h"
 
 /* consume.c */
@@ -51,6 +52,6 @@ extern void prepare_target(Consumer *consumer, const Spec *spec, TopicExtents to
 extern int captured_consumer_count(void);
 
 /* Waits until every consumer that is not paused has applied what its topic holds now. */
-extern void flush_consumers(TimestampTz deadline);
+extern void flush_consumers(Instant deadline);
 
 #endif

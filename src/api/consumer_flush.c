@@ -52,7 +52,7 @@ has_reached(const Consumer *consumer, TopicExtents goal)
 
 /* A topic that could not be reached for its goal is asked again. */
 static void
-await_consumer(int32 id, TopicExtents goal, TimestampTz deadline)
+await_consumer(int32 id, TopicExtents goal, Instant deadline)
 {
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc flush", ALLOCSET_DEFAULT_SIZES);
@@ -88,7 +88,7 @@ await_consumer(int32 id, TopicExtents goal, TimestampTz deadline)
 }
 
 void
-flush_consumers(TimestampTz deadline)
+flush_consumers(Instant deadline)
 {
 	ListCell *cell;
 

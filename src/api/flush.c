@@ -20,13 +20,13 @@
 
 typedef struct Flush
 {
-	TimestampTz deadline;
+	Instant deadline;
 	XLogRecPtr lsn;	   /* the end of WAL at the request; invalid until it is made */
 	uint64 generation; /* of the configuration then */
 	bool handled;	   /* all before "lsn" is delivered or bucketed */
 
 	List *topic_ids; /* of those not yet seen to be done */
-	TimestampTz next_survey;
+	Instant next_survey;
 
 	TimestampTz replica_request;
 } Flush;
@@ -80,7 +80,7 @@ workers_stage(Flush *flush)
 const char *
 await_workers(long timeout_ms)
 {
-	Flush flush = {.deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms)};
+	Flush flush = {.deadline = monotonic_after(timeout_ms)};
 
 	if (server_obstacle() || !cdc_enabled)
 		return obstacle_of(instance_get());
@@ -163,7 +163,7 @@ static const char *
 topics_stage(Flush *flush)
 {
 	const Instance *instance = instance_get();
-	bool survey = GetCurrentTimestamp() >= flush->next_survey;
+	bool survey = monotonic_now() >= flush->next_survey;
 	const char *first = NULL;
 	ListCell *cell;
 
@@ -179,7 +179,7 @@ topics_stage(Flush *flush)
 			break;
 	}
 	if (survey)
-		flush->next_survey = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SURVEY_MS);
+		flush->next_survey = monotonic_after(SURVEY_MS);
 	return first;
 }
 
@@ -195,7 +195,7 @@ finish_stage(Flush *flush, FlushStage stage)
 }
 
 static void
-flush_changelogs(TimestampTz deadline)
+flush_changelogs(Instant deadline)
 {
 	Flush flush = {.deadline = deadline};
 	ListCell *cell;
@@ -213,7 +213,7 @@ replicas_stage(Flush *flush)
 }
 
 static void
-flush_replicas(TimestampTz deadline)
+flush_replicas(Instant deadline)
 {
 	for (int hops = replica_hops(); hops > 0; hops--)
 		finish_stage(&(Flush){.deadline = deadline, .replica_request = request_replica_flush()},
@@ -245,7 +245,7 @@ check_can_flush(void)
 void
 flush_everything(int64 timeout_ms)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	Instant deadline = monotonic_after(timeout_ms);
 
 	check_can_flush();
 

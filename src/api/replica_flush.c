@@ -35,7 +35,7 @@ request_replica_flush(void)
 	do
 		request = Max((uint64) GetCurrentTimestamp(), previous + 1);
 	while (!pg_atomic_compare_exchange_u64(latest, &previous, request));
-	worker_request(WORKER_TASK, GetCurrentTimestamp());
+	worker_request(WORKER_TASK, monotonic_now());
 	worker_wake(WORKER_TASK);
 	return (TimestampTz) request;
 }

@@ -15,7 +15,7 @@
 typedef struct Deadline
 {
 	Waiter waiter;
-	TimestampTz deadline;
+	Instant deadline;
 } Deadline;
 
 static void
@@ -29,7 +29,7 @@ fail(const TopicScan *scan, int sqlstate, const char *cause)
 static bool
 wait_or_fail(const TopicScan *scan, LogStatus status, Deadline *deadline)
 {
-	TimestampTz now;
+	Instant now;
 
 	if (status == LOG_OK)
 		return false;
@@ -39,7 +39,7 @@ wait_or_fail(const TopicScan *scan, LogStatus status, Deadline *deadline)
 									 ERRCODE_CONNECTION_FAILURE,
 			 scan->reader->error);
 
-	now = GetCurrentTimestamp();
+	now = monotonic_now();
 	if (deadline->deadline == 0)
 		deadline->deadline = TimestampTzPlusMilliseconds(now, SILENCE_TIMEOUT_MS);
 	if (now >= deadline->deadline)
@@ -153,15 +153,14 @@ int
 scan_try_extents(const TopicRef *ref, LogExtent **extents)
 {
 	LogReader *reader = log_reader_create(ref->gateway, ref->stream, ref->topic);
-	TimestampTz deadline =
-		TimestampTzPlusMilliseconds(GetCurrentTimestamp(), SCAN_BRIEF_TIMEOUT_MS);
+	Instant deadline = monotonic_after(SCAN_BRIEF_TIMEOUT_MS);
 	Waiter waiter = {0};
 	LogStatus status;
 	int partitions = 0;
 
 	while ((status = reader->methods->describe(reader, &waiter, extents, &partitions)) ==
 			   LOG_PENDING &&
-		   GetCurrentTimestamp() < deadline)
+		   monotonic_now() < deadline)
 	{
 		waiter_wake_at(&waiter, deadline);
 		waiter_sleep(&waiter, PG_WAIT_EXTENSION);

@@ -41,7 +41,7 @@ typedef struct LockTry
 {
 	const List *tables;
 	const List *newcomers; /* those of them whose ancestors are locked too */
-	TimestampTz deadline;
+	Instant deadline;
 	Oid waiting_for;
 	int locked;
 } LockTry;
@@ -130,7 +130,7 @@ lock_one(LockTry *try, Oid table)
 {
 	if (!ConditionalLockRelationOid(table, ShareRowExclusiveLock))
 	{
-		long ms = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), try->deadline);
+		long ms = TimestampDifferenceMilliseconds(monotonic_now(), try->deadline);
 
 		/* It is the deadlock check that makes autovacuum give way. */
 		set_timeout("deadlock_timeout", ms / 2);
@@ -195,14 +195,12 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 static void
 lock_in_tries(const List *tables, const List *newcomers)
 {
-	int patience = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
-	TimestampTz give_up = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), patience);
+	int timeout_ms = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
+	Instant give_up = monotonic_after(timeout_ms);
 
 	for (int ms = FIRST_TRY_MS;; ms = Min(2 * ms, LONGEST_TRY_MS))
 	{
-		LockTry try = {.tables = tables,
-					   .newcomers = newcomers,
-					   .deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms)};
+		LockTry try = {.tables = tables, .newcomers = newcomers, .deadline = monotonic_after(ms)};
 		ErrorData *error = transaction_try(try_locks, &try);
 		Waiter waiter = {0};
 
@@ -210,10 +208,10 @@ lock_in_tries(const List *tables, const List *newcomers)
 			return;
 		if (!is_worth_retrying(&try, error))
 			ReThrowError(error);
-		if (GetCurrentTimestamp() >= give_up)
+		if (monotonic_now() >= give_up)
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("could not lock table %s within %d ms",
-						   source_qualified_name(try.waiting_for), patience),
+						   source_qualified_name(try.waiting_for), timeout_ms),
 					errdetail("A transaction that has written to it or altered it is still open."),
 					errhint("Find it in pg_locks and let it end, or raise lock_timeout."));
 

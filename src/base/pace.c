@@ -14,7 +14,7 @@
 #define MEMORY_SECONDS 0.5
 
 int
-pace_delay_after(Pace *pace, int64 changes, TimestampTz now)
+pace_delay_after(Pace *pace, int64 changes, Instant now)
 {
 	double seconds = (double) Max(now - pace->as_of, 0) / USECS_PER_SEC;
 	double kept = Max(1 - seconds / MEMORY_SECONDS, 0);

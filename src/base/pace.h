@@ -9,16 +9,16 @@
 #ifndef CDC_PACE_H
 #define CDC_PACE_H
 
-#include "datatype/timestamp.h"
+#include "base/clock.h"
 
 /* Start from a zeroed one. */
 typedef struct Pace
 {
 	double per_second;
-	TimestampTz as_of;
+	Instant as_of;
 } Pace;
 
 /* Adds the changes since the last call. Returns 0 to cdc.max_batch_delay, in milliseconds. */
-extern int pace_delay_after(Pace *pace, int64 changes, TimestampTz now);
+extern int pace_delay_after(Pace *pace, int64 changes, Instant now);
 
 #endif

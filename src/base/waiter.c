@@ -30,7 +30,7 @@ waiter_add_socket(Waiter *waiter, pgsocket socket, int events)
 }
 
 void
-waiter_wake_at(Waiter *waiter, TimestampTz when)
+waiter_wake_at(Waiter *waiter, Instant when)
 {
 	if (waiter->deadline == 0 || when < waiter->deadline)
 		waiter->deadline = when;
@@ -39,7 +39,7 @@ waiter_wake_at(Waiter *waiter, TimestampTz when)
 void
 waiter_wake_in(Waiter *waiter, long ms)
 {
-	waiter_wake_at(waiter, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms));
+	waiter_wake_at(waiter, monotonic_after(ms));
 }
 
 static void
@@ -70,7 +70,7 @@ waiter_sleep(Waiter *waiter, uint32 wait_event)
 	long timeout = -1;
 
 	if (waiter->deadline != 0)
-		timeout = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), waiter->deadline);
+		timeout = TimestampDifferenceMilliseconds(monotonic_now(), waiter->deadline);
 
 	if (timeout != 0 && waiter->sockets != NIL)
 		sleep_on_sockets(waiter, timeout, wait_event);

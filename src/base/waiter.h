@@ -9,19 +9,20 @@
 #define CDC_WAITER_H
 
 #include "nodes/pg_list.h"
-#include "utils/timestamp.h"
+
+#include "base/clock.h"
 
 /* Start from a zeroed one. */
 typedef struct Waiter
 {
-	TimestampTz deadline; /* 0 for none */
+	Instant deadline; /* 0 for none */
 	List *sockets;
 	List *events;
 } Waiter;
 
 /* "events" is WL_SOCKET_READABLE, WL_SOCKET_WRITEABLE or both. */
 extern void waiter_add_socket(Waiter *waiter, pgsocket socket, int events);
-extern void waiter_wake_at(Waiter *waiter, TimestampTz when);
+extern void waiter_wake_at(Waiter *waiter, Instant when);
 extern void waiter_wake_in(Waiter *waiter, long ms);
 
 /* Sleeps, resets the latch and the waiter, and checks for interrupts. */

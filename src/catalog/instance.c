@@ -191,7 +191,7 @@ instance_new_epoch(int64 previous)
 bool
 instance_await_slot(long timeout_ms)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), timeout_ms);
+	Instant deadline = monotonic_after(timeout_ms);
 
 	/* Making a slot waits for every transaction that has written, so it would wait for us. */
 	bool can_wait = !TransactionIdIsValid(GetTopTransactionIdIfAny()) && shared_is_loaded() &&

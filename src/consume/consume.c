@@ -54,9 +54,9 @@ typedef struct ConsumerJob
 	bool knows_envelopes;
 
 	int64 limit; /* of changes in the next transaction, or 0 */
-	TimestampTz careful_until;
+	Instant careful_until;
 	bool has_reread_source; /* for the record that is next */
-	TimestampTz retry_at;
+	Instant retry_at;
 	long retry_ms;
 } ConsumerJob;
 
@@ -135,7 +135,7 @@ begin_applying(Step *step)
 	applier->has_envelopes =
 		job->knows_envelopes ? job->has_envelopes : !applier->builder.options->plain;
 	applier->may_guess =
-		job->limit == 0 && GetCurrentTimestamp() >= job->careful_until && !blame_is_sought();
+		job->limit == 0 && monotonic_now() >= job->careful_until && !blame_is_sought();
 	row_builder_open(&applier->builder);
 
 	/* A deferred trigger would run at the commit, with the worker's own rights. */
@@ -144,7 +144,7 @@ begin_applying(Step *step)
 }
 
 static bool
-has_done_enough(const Step *step, TimestampTz deadline)
+has_done_enough(const Step *step, Instant deadline)
 {
 	const ConsumerJob *job = step->job;
 
@@ -153,7 +153,7 @@ has_done_enough(const Step *step, TimestampTz deadline)
 	return step->changes == job->limit || merge_is_full(job->merge) ||
 		   ((step->changes % RECORDS_PER_CLOCK_CHECK == 0 ||
 			 !step->applier.builder.target->direct) &&
-			GetCurrentTimestamp() >= deadline);
+			monotonic_now() >= deadline);
 }
 
 static void
@@ -161,7 +161,7 @@ apply_events(Step *step)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "cdc record", SCRATCH_BYTES,
 												  SCRATCH_BYTES, ALLOCSET_DEFAULT_MAXSIZE);
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TRANSACTION_MS);
+	Instant deadline = monotonic_after(TRANSACTION_MS);
 	Merge *merge = step->job->merge;
 	const Event *event;
 	RecordOrder order;
@@ -324,7 +324,7 @@ static void
 retry_later(ConsumerJob *job)
 {
 	job->retry_ms = Min(Max(2 * job->retry_ms, FIRST_RETRY_MS), LAST_RETRY_MS);
-	job->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), job->retry_ms);
+	job->retry_at = monotonic_after(job->retry_ms);
 }
 
 static void
@@ -357,7 +357,7 @@ after_error(Step *step, const ErrorData *error)
 	int64 innocent = step->committing ? step->changes / 2 : step->changes;
 
 	if (step->applier.has_guessed)
-		job->careful_until = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), CAREFUL_MS);
+		job->careful_until = monotonic_after(CAREFUL_MS);
 	else if (innocent > 0)
 		job->limit = innocent;
 	else if (step->applier.builder.reading && job->source.table && !job->has_reread_source)
@@ -413,7 +413,7 @@ run_job(ConsumerJob *job, Waiter *waiter)
 {
 	Step step = {.job = job, .waiter = waiter};
 
-	if (job->retry_at <= GetCurrentTimestamp())
+	if (job->retry_at <= monotonic_now())
 	{
 		ErrorData *error = transaction_try(run_transaction, &step);
 

@@ -50,15 +50,15 @@ struct Merge
 	PartitionBuffer *by_partition[MAX_PARTITIONS];
 	int partitions; /* of the topic */
 	bool describing;
-	TimestampTz describe_at;
-	TimestampTz settle_at;
+	Instant describe_at;
+	Instant settle_at;
 
 	KeyRun run; /* what is left of it, with the current record */
 	bool is_amid_run;
 	PartitionBuffer *current;
 	PartitionBuffer *searching;		  /* for where to read again, or NULL */
 	const PartitionBuffer *lone_half; /* the buffer that waits with one, or NULL */
-	TimestampTz report_half_at;
+	Instant report_half_at;
 	Batch incoming;
 	int64 taken_bytes;
 };
@@ -134,7 +134,7 @@ add_buffer(Merge *merge, int32 partition, LogExtent extent)
 static void
 settle_buffers(Merge *merge)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	ListCell *cell;
 
 	if (now < merge->settle_at)
@@ -179,7 +179,7 @@ describe(Merge *merge, Waiter *waiter)
 	settle_buffers(merge);
 	merge->partitions = Max(merge->partitions, partitions);
 	merge->describing = false;
-	merge->describe_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), DESCRIBE_INTERVAL_MS);
+	merge->describe_at = monotonic_after(DESCRIBE_INTERVAL_MS);
 	return status;
 }
 
@@ -307,7 +307,7 @@ must_settle(const Merge *merge, const PartitionBuffer *buffer)
 static LogStatus
 settle(Merge *merge, Waiter *waiter)
 {
-	merge->describing = GetCurrentTimestamp() >= merge->settle_at;
+	merge->describing = monotonic_now() >= merge->settle_at;
 	if (merge->describing)
 		return LOG_OK;
 	waiter_wake_at(waiter, merge->settle_at);
@@ -372,8 +372,7 @@ plan_key_change(Merge *merge, PartitionBuffer *buffer, Waiter *waiter)
 	if (run.buffer == NULL)
 	{
 		if (merge->lone_half == NULL)
-			merge->report_half_at =
-				TimestampTzPlusMilliseconds(GetCurrentTimestamp(), QUIET_WAIT_MS);
+			merge->report_half_at = monotonic_after(QUIET_WAIT_MS);
 		merge->lone_half = buffer;
 		return fetch(merge, waiter);
 	}
@@ -437,7 +436,7 @@ step_in_run(Merge *merge, Waiter *waiter)
 static MergeStatus
 pause_merge(const Merge *merge, Waiter *waiter, bool idle)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 
 	if (idle)
 	{
@@ -599,7 +598,7 @@ merge_commit(Merge *merge)
 		shrink(&merge->incoming);
 	}
 	merge_rewind(merge);
-	if (GetCurrentTimestamp() >= merge->describe_at)
+	if (monotonic_now() >= merge->describe_at)
 		merge->describing = true;
 }
 

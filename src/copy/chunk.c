@@ -314,7 +314,7 @@ send_failure(void *arg)
 }
 
 static void
-show_progress(const CopyJob *job, double estimated_rows, TimestampTz now)
+show_progress(const CopyJob *job, double estimated_rows, Instant now)
 {
 	TopicCounters *counters = topic_counters(job->topic_id, false);
 	double done = (double) job->cursor.rows;
@@ -332,12 +332,12 @@ show_progress(const CopyJob *job, double estimated_rows, TimestampTz now)
 		double per_row =
 			(double) (Max(now, job->not_before) - job->started_at) / (double) job->rows_read;
 
-		counters->copy_expected_end = now + (TimestampTz) Min(left * per_row, 1e17);
+		counters->copy_expected_end = GetCurrentTimestamp() + (int64) Min(left * per_row, 1e17);
 	}
 }
 
 static void
-advance_job(CopyJob *job, const ChunkAttempt *attempt, TimestampTz began)
+advance_job(CopyJob *job, const ChunkAttempt *attempt, Instant began)
 {
 	const CopyChunk *chunk = &attempt->chunk;
 	CopyPhase phase = chunk->mark.state.complete ? PHASE_OVER : chunk->next_phase;
@@ -365,7 +365,7 @@ advance_job(CopyJob *job, const ChunkAttempt *attempt, TimestampTz began)
 	if (chunk->rows_per_second > 0)
 		job->not_before = Max(job->not_before, began - USECS_PER_SEC / 100) +
 						  chunk->rows * USECS_PER_SEC / chunk->rows_per_second;
-	show_progress(job, attempt->estimated_rows, GetCurrentTimestamp());
+	show_progress(job, attempt->estimated_rows, monotonic_now());
 }
 
 static bool
@@ -381,7 +381,7 @@ passes_by_itself(const ErrorData *error)
 static void
 try_later(CopyJob *job, const char *reason)
 {
-	job->not_before = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), retry_delay_ms(job));
+	job->not_before = monotonic_after(retry_delay_ms(job));
 	job->failures++;
 	strlcpy(job->obstacle, reason, sizeof(job->obstacle));
 }
@@ -389,7 +389,7 @@ try_later(CopyJob *job, const char *reason)
 static ErrorData *
 try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), ChunkAttempt *attempt)
 {
-	TimestampTz began = GetCurrentTimestamp();
+	Instant began = monotonic_now();
 	ErrorData *error;
 
 	attempt->chunk = (CopyChunk){

@@ -35,7 +35,7 @@ add_job(const CopyNotice *offer)
 		.source = offer->source,
 		.state = offer->state,
 		.chunks_to_lock = offer->contended ? CHUNKS_LOCKED_AFTER_CONTENTION : 0,
-		.started_at = GetCurrentTimestamp(),
+		.started_at = monotonic_now(),
 
 		/* A chunk was read before, so they had ended. Those who write now are no old ones. */
 		.old_writers.are_listed = offer->contended,
@@ -135,7 +135,7 @@ publisher_has_room(void)
 
 /* Moves the first job that can send a chunk to the back of the line, and returns it. */
 static CopyJob *
-pick_job(Waiter *waiter, TimestampTz now)
+pick_job(Waiter *waiter, Instant now)
 {
 	ListCell *cell;
 
@@ -199,8 +199,8 @@ sweep(void *arg)
 void
 copy_turn(Turn *turn)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	TimestampTz end = TimestampTzPlusMilliseconds(now, TURN_MS);
+	Instant now = monotonic_now();
+	Instant end = TimestampTzPlusMilliseconds(now, TURN_MS);
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc chunk", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = CurrentMemoryContext;
@@ -220,7 +220,7 @@ copy_turn(Turn *turn)
 		/* Another turn follows, which also makes up for a wake-up that a wait has used up. */
 		waiter_wake_in(&turn->waiter, 0);
 		read_notices();
-		now = GetCurrentTimestamp();
+		now = monotonic_now();
 	}
 
 	sweep_is_due |= turn->config_changed;

@@ -5,6 +5,7 @@
 #ifndef CDC_JOB_H
 #define CDC_JOB_H
 
+#include "base/clock.h"
 #include "copy/cursor.h"
 #include "copy/kept_snapshot.h"
 #include "copy/old_writers.h"
@@ -50,12 +51,12 @@ typedef struct CopyJob
 	Blockers blockers;
 	OldWriters old_writers;
 
-	TimestampTz not_before;
+	Instant not_before;
 	int failures;		/* in a row */
 	char obstacle[128]; /* why the last try failed */
 
 	/* For the expected end. */
-	TimestampTz started_at;
+	Instant started_at;
 	int64 rows_read;
 } CopyJob;
 

@@ -41,14 +41,14 @@ void
 chunk_send_piece(CopyChunk *chunk)
 {
 	PieceHead head = {chunk->mark.session, chunk->mark.chunk, chunk->job->last_chunk};
-	TimestampTz began = GetCurrentTimestamp();
+	Instant began = monotonic_now();
 	shm_mq_result result;
 
 	while ((result = copy_link_send(chunk->link, &head, sizeof(head), &chunk->piece)) !=
 		   SHM_MQ_SUCCESS)
 	{
 		if (result == SHM_MQ_DETACHED ||
-			TimestampDifferenceExceeds(began, GetCurrentTimestamp(),
+			TimestampDifferenceExceeds(began, monotonic_now(),
 									   SEND_TIMEOUT_MS + chunk->piece.len / 10000))
 			ereport(ERROR, errcode(ERRCODE_CONNECTION_FAILURE),
 					errmsg("the publisher takes no more copied rows"));

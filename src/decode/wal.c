@@ -69,13 +69,13 @@ wal_safe_end(void)
 static bool
 flush_asynchronous_commits(Waiter *waiter)
 {
-	static TimestampTz next_flush;
+	static Instant next_flush;
 	XLogRecPtr commit_lsn = pg_atomic_read_u64(&my_database_state()->commit_lsn);
-	TimestampTz now;
+	Instant now;
 
 	if (commit_lsn <= GetFlushRecPtr(NULL))
 		return false;
-	now = GetCurrentTimestamp();
+	now = monotonic_now();
 	if (now < next_flush)
 	{
 		waiter_wake_at(waiter, next_flush);
@@ -100,7 +100,7 @@ static void
 nap_under_load(void)
 {
 	static Pace pace;
-	int delay_ms = pace_delay_after(&pace, changes_since_sleep, GetCurrentTimestamp());
+	int delay_ms = pace_delay_after(&pace, changes_since_sleep, monotonic_now());
 
 	changes_since_sleep = 0;
 	if (delay_ms < NAPS_PER_DELAY)

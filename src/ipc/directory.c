@@ -121,7 +121,7 @@ take_entry(Oid database)
 bool
 directory_request(Oid database)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	DatabaseState *state;
 	Latch *publisher = NULL;
 
@@ -273,7 +273,7 @@ initialize_entry(DatabaseState *state, const CrashNote *note)
 			continue;
 		state->database = note->database;
 		state->crashes[kind] = note->crashes[kind];
-		state->workers[WORKER_PUBLISHER].due = GetCurrentTimestamp();
+		state->workers[WORKER_PUBLISHER].due = monotonic_now();
 	}
 }
 

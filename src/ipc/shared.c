@@ -49,7 +49,7 @@ worker_wake(WorkerKind kind)
 }
 
 void
-worker_request(WorkerKind kind, TimestampTz due)
+worker_request(WorkerKind kind, Instant due)
 {
 	DatabaseState *state = my_database_state();
 	WorkerState *worker;
@@ -139,10 +139,10 @@ announce_progress(void)
  * caller checks its condition is not missed. The transaction's end takes us off.
  */
 bool
-wait_for_progress(TimestampTz deadline)
+wait_for_progress(Instant deadline)
 {
 	DatabaseState *state = my_database_state();
-	long left = TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
+	long left = TimestampDifferenceMilliseconds(monotonic_now(), deadline);
 
 	CHECK_FOR_INTERRUPTS();
 	if (left <= 0)

@@ -11,8 +11,8 @@
 #include "storage/dsm.h"
 #include "storage/latch.h"
 #include "storage/spin.h"
-#include "utils/timestamp.h"
 
+#include "base/clock.h"
 #include "ipc/trail.h"
 
 typedef enum WorkerKind
@@ -30,8 +30,8 @@ typedef struct WorkerState
 {
 	pid_t pid; /* 0 while it is not running */
 	Latch *latch;
-	TimestampTz due;		/* when the launcher is to start it; 0 for never */
-	TimestampTz not_before; /* the back-off after a failure */
+	Instant due;		/* when the launcher is to start it; 0 for never */
+	Instant not_before; /* the back-off after a failure */
 	int failures;
 	dsm_handle queue;	  /* a queue that it has made, until the other end takes it */
 	char waiting_on[160]; /* "idle" when it has nothing to do, "" while it works */
@@ -102,7 +102,7 @@ extern WorkerState worker_state(DatabaseState *state, WorkerKind kind);
 extern void worker_wake(WorkerKind kind);
 
 /* Has the launcher start the current database's worker by then, if it does not run. */
-extern void worker_request(WorkerKind kind, TimestampTz due);
+extern void worker_request(WorkerKind kind, Instant due);
 
 /* For a worker: which one it is. */
 extern WorkerKind my_worker_kind;
@@ -126,7 +126,7 @@ extern void announce_progress(void);
  * Sleeps until a worker of this database gets further, or briefly. Returns
  * false once the deadline has passed. Recheck the condition after each call.
  */
-extern bool wait_for_progress(TimestampTz deadline);
+extern bool wait_for_progress(Instant deadline);
 
 /*
  * Makes the workers read the configuration again, and starts them if need be,

@@ -127,7 +127,7 @@ await_job(IoThread *thread)
 	int timed_out = 0;
 	IoJob job;
 
-	clock_gettime(CLOCK_REALTIME, &until);
+	clock_gettime(CLOCK_MONOTONIC, &until);
 	until.tv_sec += IDLE_SECONDS;
 
 	pthread_mutex_lock(&thread->lock);
@@ -236,6 +236,7 @@ static void
 start_thread(IoThread *thread)
 {
 	static bool exit_is_arranged = false;
+	pthread_condattr_t monotonic;
 	sigset_t all;
 	sigset_t former;
 	int failure;
@@ -248,7 +249,10 @@ start_thread(IoThread *thread)
 	wake_pipe_open(thread->pipe);
 	pthread_mutex_init(&thread->lock, NULL);
 	pthread_mutex_init(&thread->borrowing, NULL);
-	pthread_cond_init(&thread->has_work, NULL);
+	pthread_condattr_init(&monotonic);
+	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
+	pthread_cond_init(&thread->has_work, &monotonic);
+	pthread_condattr_destroy(&monotonic);
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &former);

@@ -19,7 +19,7 @@
 
 /* The end of WAL when care began; invalid while no destination is careful. */
 static XLogRecPtr care_lsn;
-static TimestampTz copy_care_end;
+static Instant copy_care_end;
 
 /* As sender_set_error_state(), for a publisher whose predecessor logged it but could not store it.
  */
@@ -84,7 +84,7 @@ care_begin(void)
 	ereport(LOG, errmsg("cdc publisher has crashed repeatedly, and writes one changelog at a time"),
 			errdetail("Meanwhile a transaction may reach its topics at different times."));
 	care_lsn = GetFlushRecPtr(NULL);
-	copy_care_end = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), COPY_CARE_MS);
+	copy_care_end = monotonic_after(COPY_CARE_MS);
 	foreach (cell, all_destinations)
 		((Destination *) lfirst(cell))->is_careful = true;
 }
@@ -94,7 +94,7 @@ static bool
 copy_may_yet_crash_us(const Sender *sender)
 {
 	return sender->copy_merge && (sender->state.keyless_begun_id == sender->changelog->copy_id ||
-								  GetCurrentTimestamp() < copy_care_end);
+								  monotonic_now() < copy_care_end);
 }
 
 /* One whose topic was tried and could not be opened is not waited for. */

@@ -18,7 +18,7 @@
 static CopyLink *task;
 static List *sessions;
 static List *notices; /* not sent yet */
-static TimestampTz next_request;
+static Instant next_request;
 
 static void
 queue_notice(const CopyNotice *notice)
@@ -145,7 +145,7 @@ copy_sessions_receive(void)
 static void
 summon_task_worker(Waiter *waiter)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 
 	if (!task)
 	{

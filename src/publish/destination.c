@@ -117,8 +117,7 @@ take_failure(Destination *destination, LogStatus status)
 	report_outage(destination, destination->writer->error, false);
 	destination_reset(destination);
 	destination->failures++;
-	destination->retry_at = TimestampTzPlusMilliseconds(
-		GetCurrentTimestamp(), status == LOG_FENCED ? FENCED_RETRY_MS : delay);
+	destination->retry_at = monotonic_after(status == LOG_FENCED ? FENCED_RETRY_MS : delay);
 }
 
 static void
@@ -174,10 +173,10 @@ take_success(Destination *destination)
 static void
 watch_job(Destination *destination, Waiter *waiter)
 {
-	TimestampTz due = TimestampTzPlusMilliseconds(destination->job_start, cdc_outage_timeout);
+	Instant due = TimestampTzPlusMilliseconds(destination->job_start, cdc_outage_timeout);
 	const char *cause = destination->writer->error;
 
-	if (GetCurrentTimestamp() < due)
+	if (monotonic_now() < due)
 	{
 		waiter_wake_at(waiter, due);
 		return;
@@ -232,7 +231,7 @@ suspect_job(Destination *destination, const Sender *sender, uint64 place)
 
 /* The LogTopic of each sender at this stage that is due to be opened. */
 static List *
-gather_topics(Destination *destination, List *senders, SenderStage stage, TimestampTz now,
+gather_topics(Destination *destination, List *senders, SenderStage stage, Instant now,
 			  Waiter *waiter)
 {
 	List *topics = NIL;
@@ -264,7 +263,7 @@ is_ready_to_write(const Sender *sender)
 }
 
 static bool
-write_is_due(const Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
+write_is_due(const Destination *destination, WriteDemand demand, Instant now, Waiter *waiter)
 {
 	int64 bytes = 0;
 	ListCell *cell;
@@ -284,7 +283,7 @@ write_is_due(const Destination *destination, WriteDemand demand, TimestampTz now
 }
 
 static void
-schedule_next_write(Destination *destination, TimestampTz now)
+schedule_next_write(Destination *destination, Instant now)
 {
 	int64 records = 0;
 	int delay_ms;
@@ -328,7 +327,7 @@ gather_parts(Destination *destination, List *senders)
 
 /* Opening comes first, so that a transaction reaches all of its topics in one write. */
 static List *
-gather_from(Destination *destination, List *senders, WriteDemand demand, TimestampTz now,
+gather_from(Destination *destination, List *senders, WriteDemand demand, Instant now,
 			Waiter *waiter)
 {
 	List *items;
@@ -345,7 +344,7 @@ gather_from(Destination *destination, List *senders, WriteDemand demand, Timesta
 
 /* The senders take turns, and unpaced, since each has to wait for all the others. */
 static List *
-gather_from_one(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
+gather_from_one(Destination *destination, WriteDemand demand, Instant now, Waiter *waiter)
 {
 	int count = list_length(destination->senders);
 	List *items = NIL;
@@ -363,7 +362,7 @@ gather_from_one(Destination *destination, WriteDemand demand, TimestampTz now, W
 }
 
 static List *
-gather_job(Destination *destination, WriteDemand demand, TimestampTz now, Waiter *waiter)
+gather_job(Destination *destination, WriteDemand demand, Instant now, Waiter *waiter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
 	List *items = destination->is_careful ?
@@ -377,7 +376,7 @@ gather_job(Destination *destination, WriteDemand demand, TimestampTz now, Waiter
 static void
 start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	LogWriter *writer;
 	List *items;
 

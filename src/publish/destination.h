@@ -27,14 +27,14 @@ typedef struct Destination
 
 	LogWriter *writer;
 	int failures; /* in a row */
-	TimestampTz retry_at;
+	Instant retry_at;
 	Pace pace;
-	TimestampTz next_write; /* unless it would be large or is urgent */
+	Instant next_write; /* unless it would be large or is urgent */
 
 	DestinationJob job;
 	MemoryContext job_context;
 	List *job_senders;
-	TimestampTz job_start;
+	Instant job_start;
 	bool job_overdue;
 	Suspect suspect; /* if the job should crash us */
 

@@ -83,7 +83,7 @@ opening_take_fault(Sender *sender)
 		return;
 	}
 	sender->stage = SENDER_CLOSED;
-	sender->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TOPIC_RETRY_MS);
+	sender->retry_at = monotonic_after(TOPIC_RETRY_MS);
 	if (sender->log.status == LOG_REFUSED && sender->changelog)
 		sender_fail(sender, (Position){0}, sender->log.error);
 	else

@@ -6,8 +6,9 @@
 #define CDC_PUBLISH_RECEIVE_H
 
 #include "access/xlogdefs.h"
-#include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
+
+#include "base/clock.h"
 
 typedef enum ReceiveResult
 {
@@ -22,7 +23,7 @@ typedef struct UnseenTruncate
 	int32 topic_id;
 	XLogRecPtr lsn; /* of the first one's commit */
 	int64 copy_id;	/* of the changelog, as of the last one */
-	TimestampTz retry_at;
+	Instant retry_at;
 } UnseenTruncate;
 
 typedef struct ReceiveState

@@ -40,7 +40,7 @@ typedef struct Sender
 	TopicCounters *counters;
 
 	SenderStage stage;
-	TimestampTz retry_at;	/* of opening */
+	Instant retry_at;		/* of opening */
 	int32 asked_partitions; /* by the running job of opening */
 	Progress delivered;		/* known from SENDER_OPEN on */
 	bool was_open;			/* in this epoch and process, so all further progress is ours */

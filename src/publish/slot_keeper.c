@@ -25,7 +25,7 @@
 #define FIRST_LOCK_TRY_MS 10
 
 static XLogRecPtr mark;
-static int lock_patience_ms = FIRST_LOCK_TRY_MS;
+static int lock_timeout_ms = FIRST_LOCK_TRY_MS;
 
 static const ReplicationSlot *
 slot_of(const Instance *instance)
@@ -132,7 +132,7 @@ slot_keeper_is_sound(const Instance *instance)
 static void
 declare_ready(void *instance)
 {
-	(void) set_config_option("lock_timeout", psprintf("%d", lock_patience_ms), PGC_USERSET,
+	(void) set_config_option("lock_timeout", psprintf("%d", lock_timeout_ms), PGC_USERSET,
 							 PGC_S_SESSION, GUC_ACTION_LOCAL, true, 0, false);
 	outbox_lock_all();
 	CHECK_FOR_INTERRUPTS();
@@ -143,7 +143,7 @@ declare_ready(void *instance)
 void
 slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 {
-	static TimestampTz next_try;
+	static Instant next_try;
 	const ReplicationSlot *slot = slot_of(instance);
 	ErrorData *error;
 
@@ -151,7 +151,7 @@ slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 	if (slot == NULL || slot->data.persistency != RS_PERSISTENT)
 		return;
 
-	if (GetCurrentTimestamp() >= next_try)
+	if (monotonic_now() >= next_try)
 	{
 		mark = slot->data.confirmed_flush;
 		error = transaction_try(declare_ready, instance);
@@ -162,8 +162,8 @@ slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 		}
 		if (error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE)
 			ReThrowError(error);
-		lock_patience_ms = Min(2 * lock_patience_ms, OUTBOX_LONGEST_TRY_MS);
-		next_try = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), 4L * lock_patience_ms);
+		lock_timeout_ms = Min(2 * lock_timeout_ms, OUTBOX_LONGEST_TRY_MS);
+		next_try = monotonic_after(4L * lock_timeout_ms);
 	}
 	waiter_wake_at(waiter, next_try);
 }
@@ -171,13 +171,13 @@ slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 bool
 slot_keeper_release(XLogRecPtr safe_lsn, XLogRecPtr wanted_lsn, Waiter *waiter)
 {
-	static TimestampTz next_mark;
+	static Instant next_mark;
 	DatabaseState *state = my_database_state();
-	TimestampTz now;
+	Instant now;
 
 	if (safe_lsn <= mark || wanted_lsn <= mark)
 		return false;
-	now = GetCurrentTimestamp();
+	now = monotonic_now();
 	if (now < next_mark)
 	{
 		waiter_wake_at(waiter, next_mark);

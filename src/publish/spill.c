@@ -117,9 +117,9 @@ enforce_bucket_limit(void)
 bool
 spill_turn(bool urgent, Waiter *waiter)
 {
-	static TimestampTz next_spill;
+	static Instant next_spill;
 	List *senders = NIL;
-	TimestampTz now;
+	Instant now;
 	ListCell *cell;
 
 	foreach (cell, all_senders)
@@ -129,7 +129,7 @@ spill_turn(bool urgent, Waiter *waiter)
 	}
 	if (senders == NIL)
 		return false;
-	now = GetCurrentTimestamp();
+	now = monotonic_now();
 	if (!urgent && now < next_spill)
 	{
 		waiter_wake_at(waiter, next_spill);

@@ -44,7 +44,7 @@ typedef struct KafkaSource
 	/* Of the request that is under way. */
 	Message *reply;
 	int64 *offsets;
-	TimestampTz deadline;
+	Instant deadline;
 } KafkaSource;
 
 static void
@@ -169,7 +169,7 @@ begin_fetch(KafkaSource *source, SourceTopic *topic, const MessageItem *item)
 	ListCell *cell;
 
 	answer->status = LOG_PENDING;
-	source->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), FETCH_TIMEOUT_MS);
+	source->deadline = monotonic_after(FETCH_TIMEOUT_MS);
 	source->offsets = palloc(sizeof(int64) * topic->partitions);
 	for (int32 i = 0; i < topic->partitions; i++)
 		source->offsets[i] = -1;
@@ -274,7 +274,7 @@ go_on_fetching(KafkaSource *source, SourceTopic *topic, const MessageItem *item,
 	if (status == LOG_OK)
 		status = ask_for_schemas(topic, waiter);
 
-	if (status == LOG_PENDING && GetCurrentTimestamp() < source->deadline)
+	if (status == LOG_PENDING && monotonic_now() < source->deadline)
 	{
 		waiter_wake_at(waiter, source->deadline);
 		return false;

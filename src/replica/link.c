@@ -162,7 +162,7 @@ end_round(Link *link, int max_pause_ms)
 
 	link->phase = LINK_IDLE;
 	link->pause_ms = Min(Max(pause_ms, MIN_PAUSE_MS), max_pause_ms);
-	link->next_round = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), link->pause_ms);
+	link->next_round = monotonic_after(link->pause_ms);
 	link->next_round = Max(link->next_round, link->round_began + rest_us);
 	link->not_before = is_well ? link->round_began + busy_us : link->next_round;
 	link_report(link, false);
@@ -238,7 +238,7 @@ begin_leaving(Link *link)
 }
 
 static void
-begin_round(Link *link, TimestampTz now)
+begin_round(Link *link, Instant now)
 {
 	DatabaseState *shared = my_database_state();
 	uint64 flush_request = pg_atomic_read_u64(&shared->replica_flush);
@@ -375,7 +375,7 @@ next_route(Link *link)
 	{
 		begin_lap(link, false);
 		if (link->lap == NIL ||
-			TimestampDifferenceExceeds(link->round_began, GetCurrentTimestamp(), ROUND_MS))
+			TimestampDifferenceExceeds(link->round_began, monotonic_now(), ROUND_MS))
 		{
 			finish_round(link, link->lap == NIL);
 			return;
@@ -395,7 +395,7 @@ next_route(Link *link)
 static void
 take_listing(Link *link, Message *reply)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	HASH_SEQ_STATUS scan;
 	ListCell *cell;
 
@@ -431,7 +431,7 @@ take_joined(Link *link, const Message *reply)
 
 	link->fault = LINK_REPLICATING;
 	link->is_new = false;
-	link->next_join = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), JOIN_INTERVAL_MS);
+	link->next_join = monotonic_after(JOIN_INTERVAL_MS);
 	foreach (cell, link->joining)
 	{
 		const MessageItem *answer = list_nth(reply->items, foreach_current_index(cell));
@@ -481,7 +481,7 @@ take_appended(Link *link, const MessageItem *answer)
 	next_route(link);
 }
 
-static TimestampTz
+static Instant
 round_due(const Link *link)
 {
 	DatabaseState *shared = my_database_state();
@@ -513,7 +513,7 @@ place_of(const Link *link)
 static bool
 step(Link *link, Waiter *waiter)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	Message *reply;
 	LogStatus status;
 	Peer *peer;
@@ -574,7 +574,7 @@ step_or_fail(Link *link, Waiter *waiter)
 		FlushErrorState();
 		AbortOutOfAnyTransaction();
 		MemoryContextSwitchTo(caller);
-		link->round_began = GetCurrentTimestamp();
+		link->round_began = monotonic_now();
 		fail_link(link, status_of_sqlstate(error->sqlerrcode),
 				  error_summary(error->message, error->hint));
 	}
@@ -587,7 +587,7 @@ step_or_fail(Link *link, Waiter *waiter)
 void
 link_run(Link *link, uint64 generation, Waiter *waiter)
 {
-	TimestampTz start = GetCurrentTimestamp();
+	Instant start = monotonic_now();
 
 	while (link->phase != LINK_LEFT)
 	{
@@ -595,7 +595,7 @@ link_run(Link *link, uint64 generation, Waiter *waiter)
 		Waiter wanted = {0};
 
 		CHECK_FOR_INTERRUPTS();
-		if (TimestampDifferenceExceeds(start, GetCurrentTimestamp(), TURN_MS) ||
+		if (TimestampDifferenceExceeds(start, monotonic_now(), TURN_MS) ||
 			pg_atomic_read_u64(&my_database_state()->config_generation) != generation)
 		{
 			waiter_wake_in(waiter, 0);

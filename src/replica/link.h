@@ -42,7 +42,7 @@ typedef struct Route
 
 	LinkState error_state; /* LINK_REPLICATING for none */
 	char *error;
-	TimestampTz retry_at;
+	Instant retry_at;
 
 	bool failed_in_round;
 	bool exists;			   /* in this round's listing ... */
@@ -77,7 +77,7 @@ typedef struct Link
 
 	/* The round. */
 	MemoryContext round_context;
-	TimestampTz round_began;
+	Instant round_began;
 	Message *listing;
 	List *joining; /* of Route */
 	List *lap;	   /* the routes that have yet to get their turn */
@@ -89,10 +89,10 @@ typedef struct Link
 	uint64 storage_writes;
 
 	/* When to do what again. */
-	TimestampTz not_before;
-	TimestampTz next_round;
-	TimestampTz next_join;
-	TimestampTz next_cursors;
+	Instant not_before;
+	Instant next_round;
+	Instant next_join;
+	Instant next_cursors;
 	int pause_ms;
 	int64 listing_us; /* how long the last listing of a local source took */
 
@@ -102,7 +102,7 @@ typedef struct Link
 	bool copied;
 	LinkStatus status;
 	LinkStatus stored;
-	TimestampTz stored_at;
+	Instant stored_at;
 } Link;
 
 /* Call it in a transaction and in the link's own memory context, which holds the arguments. */

@@ -50,7 +50,7 @@ route_fail(Link *link, Route *route, LinkState error_state, const char *error)
 	route->error = MemoryContextStrdup(link->context, error);
 	route->error_state = error_state;
 	route->joined = false;
-	route->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ROUTE_RETRY_MS);
+	route->retry_at = monotonic_after(ROUTE_RETRY_MS);
 }
 
 static void
@@ -329,7 +329,7 @@ link_report(Link *link, bool force)
 {
 	const LinkStatus *status = &link->status;
 	LinkStatus *stored = &link->stored;
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 	bool may_repeat = force || TimestampDifferenceExceeds(link->stored_at, now, REPORT_INTERVAL_MS);
 	bool is_news;
 

@@ -143,7 +143,7 @@ cancel_request(DatabaseState *state, WorkerKind kind)
 
 /* The request stands until the worker accepts it, so one that never gets to run is retried. */
 static void
-delay_next_start(DatabaseState *state, WorkerKind kind, TimestampTz until)
+delay_next_start(DatabaseState *state, WorkerKind kind, Instant until)
 {
 	SpinLockAcquire(&state->mutex);
 	state->workers[kind].not_before = until;
@@ -191,7 +191,7 @@ start_worker(int index, WorkerKind kind, Waiter *waiter)
 	worker.bgw_main_arg = ObjectIdGetDatum(state->database);
 	worker.bgw_notify_pid = MyProcPid;
 
-	delay_next_start(state, kind, TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS));
+	delay_next_start(state, kind, monotonic_after(RETRY_MS));
 	caller = MemoryContextSwitchTo(TopMemoryContext);
 	if (!RegisterDynamicBackgroundWorker(&worker, &handles[index][kind]))
 	{
@@ -233,11 +233,11 @@ static void
 start_if_due(int index, WorkerKind kind, Waiter *waiter)
 {
 	WorkerState worker = worker_state(directory_entry(index), kind);
-	TimestampTz start_at = Max(worker.due, worker.not_before);
+	Instant start_at = Max(worker.due, worker.not_before);
 
 	if (worker.due == 0)
 		return;
-	if (start_at > GetCurrentTimestamp())
+	if (start_at > monotonic_now())
 		waiter_wake_at(waiter, start_at);
 	else
 		start_worker(index, kind, waiter);
@@ -262,7 +262,7 @@ report_halt(DatabaseState *state, WorkerKind kind)
 static void
 pass_request_to_task(DatabaseState *state)
 {
-	TimestampTz due;
+	Instant due;
 	Latch *task;
 
 	SpinLockAcquire(&state->mutex);

@@ -42,7 +42,7 @@ has_slot(const Instance *instance)
 static void
 restart(void)
 {
-	worker_request(WORKER_PUBLISHER, GetCurrentTimestamp());
+	worker_request(WORKER_PUBLISHER, monotonic_now());
 	worker_finish();
 }
 
@@ -58,7 +58,7 @@ load_configuration(void)
 	if (publisher_instance->status == INSTANCE_READY)
 		spill_kept_records();
 	sender_table_store_states(false);
-	worker_request(WORKER_TASK, GetCurrentTimestamp());
+	worker_request(WORKER_TASK, monotonic_now());
 }
 
 static void
@@ -118,7 +118,7 @@ find_safe_lsn(void)
 static void
 report_progress(bool jobs_ended, Waiter *waiter)
 {
-	static TimestampTz next_counts;
+	static Instant next_counts;
 	XLogRecPtr safe_lsn = find_safe_lsn();
 	bool advanced;
 
@@ -132,10 +132,10 @@ report_progress(bool jobs_ended, Waiter *waiter)
 
 	/* Counts ride with a write that is made anyway, so that an idle database stays idle. */
 	if (slot_keeper_release(safe_lsn, received.confirm_wanted, waiter) &&
-		GetCurrentTimestamp() >= next_counts)
+		monotonic_now() >= next_counts)
 	{
 		sender_table_store_states(true);
-		next_counts = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), COUNTS_INTERVAL_MS);
+		next_counts = monotonic_after(COUNTS_INTERVAL_MS);
 	}
 }
 
@@ -205,7 +205,7 @@ publish_round(Waiter *waiter)
 static void
 publish_for_ever(MemoryContext round)
 {
-	TimestampTz trim_at = 0;
+	Instant trim_at = 0;
 
 	for (;;)
 	{
@@ -214,13 +214,13 @@ publish_for_ever(MemoryContext round)
 		MemoryContextReset(round);
 		if (publish_round(&waiter))
 		{
-			trim_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), TRIM_AFTER_MS);
+			trim_at = monotonic_after(TRIM_AFTER_MS);
 			worker_reload_settings();
 			CHECK_FOR_INTERRUPTS();
 			continue;
 		}
 
-		if (GetCurrentTimestamp() < trim_at)
+		if (monotonic_now() < trim_at)
 			waiter_wake_at(&waiter, trim_at);
 		else if (trim_at != 0)
 		{
@@ -256,7 +256,7 @@ run_publisher(void)
 		/* Consumers and stored topics need no slot. */
 		sender_table_load();
 		(void) advance_lsn(&state->config_applied, generation);
-		worker_request(WORKER_TASK, GetCurrentTimestamp());
+		worker_request(WORKER_TASK, monotonic_now());
 		return;
 	}
 
@@ -264,7 +264,7 @@ run_publisher(void)
 	progress_begin_run();
 	load_configuration();
 	care_begin();
-	worker_request(WORKER_CAPTURE, GetCurrentTimestamp());
+	worker_request(WORKER_CAPTURE, monotonic_now());
 	publish_for_ever(round);
 }
 

@@ -45,7 +45,7 @@ run_tasks(void)
 {
 	MemoryContext round =
 		AllocSetContextCreate(TopMemoryContext, "cdc round", ALLOCSET_DEFAULT_SIZES);
-	TimestampTz stay_until = 0;
+	Instant stay_until = 0;
 	uint64 generation = 0;
 
 	worker_accept_request();
@@ -55,7 +55,7 @@ run_tasks(void)
 	for (;;)
 	{
 		Turn turn = {0};
-		TimestampTz now;
+		Instant now;
 
 		MemoryContextSwitchTo(round);
 		MemoryContextReset(round);
@@ -66,7 +66,7 @@ run_tasks(void)
 		worker_runs_well();
 		announce_progress();
 
-		now = GetCurrentTimestamp();
+		now = monotonic_now();
 		if (turn.has_jobs || turn.config_changed ||
 			(turn.waiter.deadline != 0 && turn.waiter.deadline <= now))
 			stay_until = TimestampTzPlusMilliseconds(now, LINGER_MS);

@@ -74,7 +74,7 @@ unseen_truncates_turn(Waiter *waiter)
 	{
 		UnseenTruncate *unseen = lfirst(cell);
 
-		if (GetCurrentTimestamp() >= unseen->retry_at)
+		if (monotonic_now() >= unseen->retry_at)
 		{
 			if (settle_unseen_truncate(unseen))
 			{
@@ -82,7 +82,7 @@ unseen_truncates_turn(Waiter *waiter)
 				pfree(unseen);
 				continue;
 			}
-			unseen->retry_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), RETRY_MS);
+			unseen->retry_at = monotonic_after(RETRY_MS);
 		}
 		waiter_wake_at(waiter, unseen->retry_at);
 	}

@@ -32,14 +32,15 @@
 
 static DatabaseState *state;
 static WorkerState *self;
+static Instant started_at;
 static bool finished;
 static uint32 wait_event;
 
 static void
 leave_state(int code, Datum arg)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	bool lived_long = TimestampDifferenceExceeds(MyStartTimestamp, now, HEALTHY_LIFE_MS);
+	Instant now = monotonic_now();
+	bool lived_long = TimestampDifferenceExceeds(started_at, now, HEALTHY_LIFE_MS);
 
 	trail_end(code);
 	SpinLockAcquire(&state->mutex);
@@ -157,6 +158,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 	static const char *const wait_events[WORKER_KINDS] pg_attribute_unused() = {
 		"CdcPublisherMain", "CdcCaptureMain", "CdcTaskMain"};
 
+	started_at = monotonic_now();
 	worker_handle_signals();
 	if (!join_state(kind, database))
 		proc_exit(0);
@@ -196,7 +198,7 @@ worker_finish(void)
 void
 worker_accept_request(void)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 
 	SpinLockAcquire(&state->mutex);
 	if (self->due <= now)

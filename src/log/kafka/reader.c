@@ -68,7 +68,7 @@ typedef struct KafkaReader
 	Registry *registry;
 	Asking asking;
 	bool has_answered; /* so the fetcher exists */
-	TimestampTz check_at;
+	Instant check_at;
 	int turn; /* the partition that was read last */
 } KafkaReader;
 
@@ -234,7 +234,7 @@ poll_answer(KafkaReader *reader, Waiter *waiter)
 	{
 		reader->asking = ASKING_NOTHING;
 		reader->has_answered = true;
-		reader->check_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), HEALTH_CHECK_MS);
+		reader->check_at = monotonic_after(HEALTH_CHECK_MS);
 	}
 	return status;
 }
@@ -450,7 +450,7 @@ kafka_read(LogReader *base, Waiter *waiter, Batch *out, int32 *partition, int64 
 	KafkaReader *reader = (KafkaReader *) base;
 	LogStatus status = LOG_PENDING;
 
-	if (reader->asking == ASKING_NOTHING && GetCurrentTimestamp() >= reader->check_at)
+	if (reader->asking == ASKING_NOTHING && monotonic_now() >= reader->check_at)
 		ask(reader, ASKING_HEALTH);
 
 	/* An answer that describe() waits for is left to it, unless we cannot go on without. */

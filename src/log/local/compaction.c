@@ -155,7 +155,7 @@ begin_round_if_due(Compaction *compaction, Ring *ring, Upkeep *upkeep)
 	if (due > now)
 	{
 		if (due != DT_NOEND)
-			waiter_wake_at(&upkeep->next_pass, due);
+			waiter_wake_at(&upkeep->next_pass, monotonic_at(due));
 		return;
 	}
 

@@ -62,7 +62,7 @@ announce_change(XactEvent event, void *arg)
 
 	pg_atomic_fetch_add_u64(&state->storage_writes, 1);
 	if (pg_atomic_exchange_u32(&state->storage_changed, 1) == 0)
-		worker_request(WORKER_TASK, GetCurrentTimestamp());
+		worker_request(WORKER_TASK, monotonic_now());
 	worker_wake(WORKER_TASK);
 }
 

@@ -49,7 +49,7 @@ typedef struct Pass
 	Reclaim *reclaim;
 	int64 looking_us;
 	bool wanted;
-	TimestampTz not_before; /* the next step, or pass */
+	Instant not_before; /* the next step, or pass */
 } Pass;
 
 static Pass pass = {.chore = CHORE_NONE};
@@ -82,7 +82,7 @@ expire_partition(Ring *ring, const Stream *stream, Series batches)
 	if (TimestampTzPlusMilliseconds(oldest->written_at, lifetime) > now)
 	{
 		waiter_wake_at(&pass.upkeep.next_pass,
-					   TimestampTzPlusMilliseconds(oldest->written_at, lifetime));
+					   monotonic_at(TimestampTzPlusMilliseconds(oldest->written_at, lifetime)));
 		return;
 	}
 	floor =
@@ -161,7 +161,7 @@ expire_skipped_records(void)
 	next = sql_row("SELECT greatest(min(" SKIPPED_EXPIRY
 				   "), now() + interval '1 s') AS due " SKIPPED_RECORDS " HAVING count(*) > 0");
 	if (next)
-		waiter_wake_at(&pass.upkeep.next_pass, row_int64(next, "due"));
+		waiter_wake_at(&pass.upkeep.next_pass, monotonic_at(row_int64(next, "due")));
 }
 
 static bool
@@ -229,7 +229,7 @@ report_failure(const ErrorData *error)
 static void
 run_step(void)
 {
-	TimestampTz start = GetCurrentTimestamp();
+	Instant start = monotonic_now();
 	int32 topic_id = pass.topic_id;
 	ErrorData *error;
 
@@ -246,7 +246,7 @@ run_step(void)
 			end_chore();
 	}
 	if (pass.upkeep.only_looked)
-		pass.looking_us += GetCurrentTimestamp() - start;
+		pass.looking_us += monotonic_now() - start;
 	pass.not_before = TimestampTzPlusMilliseconds(start, pass.upkeep.pause_ms);
 
 	if (pass.chore == CHORE_NONE)
@@ -258,7 +258,7 @@ run_step(void)
 }
 
 static bool
-pass_is_due(TimestampTz now)
+pass_is_due(Instant now)
 {
 	DatabaseState *state = my_database_state();
 
@@ -282,8 +282,8 @@ begin_pass(void)
 void
 storage_turn(Turn *turn)
 {
-	TimestampTz start = GetCurrentTimestamp();
-	TimestampTz now = start;
+	Instant start = monotonic_now();
+	Instant now = start;
 
 	pass.wanted |= turn->config_changed;
 	if (pass.chore == CHORE_NONE && now >= pass.not_before && pass_is_due(now))
@@ -293,7 +293,7 @@ storage_turn(Turn *turn)
 	{
 		CHECK_FOR_INTERRUPTS();
 		run_step();
-		now = GetCurrentTimestamp();
+		now = monotonic_now();
 	}
 
 	/* Staying through the rest keeps a restart from cutting it short. */

@@ -62,7 +62,7 @@ struct Registry
 	HTAB *subjects;
 	List *queue;
 	List *round;
-	TimestampTz stalls_at;
+	Instant stalls_at;
 
 	char *path_asked; /* by a GET whose answer was not yet taken */
 };
@@ -220,7 +220,7 @@ start_round(Registry *registry)
 		MemoryContextSwitchTo(caller);
 	}
 	http_send(registry->http);
-	registry->stalls_at = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), STALL_MS);
+	registry->stalls_at = monotonic_after(STALL_MS);
 }
 
 /* Returns false if the answer settles nothing. */
@@ -378,7 +378,7 @@ bool
 registry_poll_published(Registry *registry, List *topics, Waiter *waiter)
 {
 	if (!any_has_schemas(topics) || advance(registry, waiter) ||
-		GetCurrentTimestamp() >= registry->stalls_at)
+		monotonic_now() >= registry->stalls_at)
 		return true;
 	waiter_wake_at(waiter, registry->stalls_at);
 	return false;

@@ -46,7 +46,7 @@ typedef struct RemotePeer
 	char *conninfo;
 	List *hosts;
 	Phase phase;
-	TimestampTz deadline;
+	Instant deadline;
 	PGconn *connection;
 	int connect_events; /* what connecting waits for */
 	PGresult *result;
@@ -93,7 +93,7 @@ fail_connection(RemotePeer *remote)
 static void
 allow(RemotePeer *remote, int ms)
 {
-	remote->deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), ms);
+	remote->deadline = monotonic_after(ms);
 }
 
 /* The values of a comma-separated option. Never NIL. */
@@ -208,7 +208,7 @@ choose_address(RemotePeer *remote, Waiter *waiter)
 			host->addresses = resolver_addresses(host->resolver, &error);
 			MemoryContextSwitchTo(caller);
 		}
-		else if (GetCurrentTimestamp() < remote->deadline)
+		else if (monotonic_now() < remote->deadline)
 		{
 			waiter_wake_at(waiter, remote->deadline);
 			return LOG_PENDING;
@@ -241,7 +241,7 @@ socket_is_ready(RemotePeer *remote, int events)
 static LogStatus
 wait_on_socket(RemotePeer *remote, Waiter *waiter, int events)
 {
-	if (GetCurrentTimestamp() >= remote->deadline)
+	if (monotonic_now() >= remote->deadline)
 		return fail(remote, LOG_UNAVAILABLE,
 					psprintf("the server at \"%s\", port %s, does not answer",
 							 PQhost(remote->connection), PQport(remote->connection)));

@@ -43,7 +43,7 @@ typedef struct RemoteReader
 	MemoryContext chunk_context;
 	List *chunks;
 	int pause_ms;
-	TimestampTz next_fetch;
+	Instant next_fetch;
 } RemoteReader;
 
 static void
@@ -86,7 +86,7 @@ keep_chunks(RemoteReader *remote, const List *chunks)
 	remote->chunks = kept.chunks;
 	remote->pause_ms =
 		chunks != NIL ? 0 : Min(Max(remote->pause_ms * 2, MIN_PAUSE_MS), MAX_PAUSE_MS);
-	remote->next_fetch = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), remote->pause_ms);
+	remote->next_fetch = monotonic_after(remote->pause_ms);
 	MemoryContextSwitchTo(caller);
 }
 
@@ -201,7 +201,7 @@ remote_read(LogReader *reader, Waiter *waiter, Batch *out, int32 *partition, int
 		MessageItem *answer;
 		LogStatus status;
 
-		if (GetCurrentTimestamp() < remote->next_fetch)
+		if (monotonic_now() < remote->next_fetch)
 		{
 			waiter_wake_at(waiter, remote->next_fetch);
 			return LOG_PENDING;
