@@ -17,6 +17,7 @@ int cdc_publisher_memory = 64 * 1024;
 char *cdc_tablespace = NULL;
 int cdc_outage_timeout = 5000;
 int cdc_max_batch_delay = 100;
+int cdc_crash_window = 5 * 60 * 1000;
 int cdc_copy_chunk_rows = 10000;
 int cdc_max_partition_deletes = 1000000;
 int cdc_max_topics = 16384;
@@ -51,6 +52,10 @@ settings_init(void)
 		"Limits how long a busy database's changes wait, to be written together.",
 		"Below 2000 changes a second they do not wait.", &cdc_max_batch_delay, cdc_max_batch_delay,
 		0, 1000, PGC_SIGHUP, GUC_UNIT_MS, NULL, NULL, NULL);
+	DefineCustomIntVariable("cdc.crash_window",
+							"Sets how long a worker must run for its crashes to be forgotten.",
+							NULL, &cdc_crash_window, cdc_crash_window, 0, INT_MAX, PGC_SIGHUP,
+							GUC_UNIT_MS, NULL, NULL, NULL);
 	DefineCustomIntVariable(
 		"cdc.copy_chunk_rows", "Limits the rows that a copy reads under one snapshot.", NULL,
 		&cdc_copy_chunk_rows, cdc_copy_chunk_rows, 1, 1000000, PGC_SIGHUP, 0, NULL, NULL, NULL);

@@ -11,6 +11,7 @@ extern int cdc_publisher_memory; /* kB */
 extern char *cdc_tablespace;
 extern int cdc_outage_timeout;	/* ms */
 extern int cdc_max_batch_delay; /* ms */
+extern int cdc_crash_window;	/* ms */
 extern int cdc_copy_chunk_rows;
 extern int cdc_max_partition_deletes;
 extern int cdc_max_topics;

@@ -19,9 +19,9 @@
 #include "utils/memutils.h"
 
 #include "consume/applier.h"
-#include "consume/blame.h"
 #include "consume/consume.h"
 #include "consume/merge.h"
+#include "ipc/crashes.h"
 
 #define TRANSACTION_MS 200
 #define RECORDS_PER_CLOCK_CHECK 16
@@ -58,6 +58,7 @@ typedef struct ConsumerJob
 	bool has_reread_source; /* for the record that is next */
 	Instant retry_at;
 	long retry_ms;
+	uint64 crash_record; /* the one that keeps crashing the worker, or NO_RECORD */
 } ConsumerJob;
 
 /* One transaction of a job. */
@@ -134,8 +135,7 @@ begin_applying(Step *step)
 									.source = &job->source};
 	applier->has_envelopes =
 		job->knows_envelopes ? job->has_envelopes : !applier->builder.options->plain;
-	applier->may_guess =
-		job->limit == 0 && monotonic_now() >= job->careful_until && !blame_is_sought();
+	applier->may_guess = job->limit == 0 && monotonic_now() >= job->careful_until && !is_last_try;
 	row_builder_open(&applier->builder);
 
 	/* A deferred trigger would run at the commit, with the worker's own rights. */
@@ -157,6 +157,38 @@ has_done_enough(const Step *step, Instant deadline)
 }
 
 static void
+refuse_crash(const char *activity)
+{
+	ereport(
+		ERROR, errcode(ERRCODE_EXTERNAL_ROUTINE_EXCEPTION),
+		errmsg("the task worker died again and again while %s; see the server's log", activity));
+}
+
+/*
+ * Where a consumer keeps crashing the worker, these two raise an error instead.
+ * The consumer then fails as for any other error, with all before it applied.
+ */
+static void
+begin_work(ConsumerJob *job)
+{
+	if (!is_crash_cause(WORKER_TASK, job->id, &job->crash_record))
+		job->crash_record = NO_RECORD;
+	else if (job->crash_record == NO_RECORD)
+		refuse_crash("running this consumer");
+	work_begin(job->id, NO_RECORD);
+}
+
+static void
+begin_record(const ConsumerJob *job, const Record *record)
+{
+	uint64 number = ((uint64) record->partition << 48) ^ (uint64) record->offset;
+
+	if (unlikely(number == job->crash_record))
+		refuse_crash("applying this record");
+	work_begin(job->id, number);
+}
+
+static void
 apply_events(Step *step)
 {
 	MemoryContext scratch = AllocSetContextCreate(CurrentMemoryContext, "cdc record", SCRATCH_BYTES,
@@ -166,7 +198,6 @@ apply_events(Step *step)
 	const Event *event;
 	RecordOrder order;
 
-	blame_enter_reading(merge_progress(merge));
 	while (!has_done_enough(step, deadline) &&
 		   (step->status = merge_peek(merge, &step->consumer->truncated, step->waiter, &event,
 									  &order)) == MERGE_EVENT)
@@ -179,10 +210,10 @@ apply_events(Step *step)
 		step->opening = false;
 		step->applier.partitions = merge_partitions(merge);
 		caller = MemoryContextSwitchTo(scratch);
-		blame_enter_record(merge_current(merge));
+		begin_record(step->job, merge_current(merge));
 		if (event)
 			apply_event(&step->applier, event, order);
-		blame_leave_record();
+		work_begin(step->job->id, NO_RECORD);
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(scratch);
 		merge_advance(merge);
@@ -217,7 +248,7 @@ run_transaction(void *arg)
 							 GUC_ACTION_LOCAL, true, 0, false);
 	if (!take_consumer(step))
 		return;
-	blame_begin_turn(job->id);
+	begin_work(job);
 	if (job->must_check)
 	{
 		TopicRef ref = consumer_topic_ref(step->consumer);
@@ -425,9 +456,12 @@ run_job(ConsumerJob *job, Waiter *waiter)
 		else if (!job->stopped)
 			after_commit(&step);
 	}
-	blame_end_turn(job->id, job->stopped);
+	work_end();
 	if (job->stopped)
+	{
+		crash_cause_forget(WORKER_TASK, job->id);
 		drop_merge(job);
+	}
 	else if (job->retry_at != 0)
 		waiter_wake_at(waiter, job->retry_at);
 }

@@ -14,7 +14,6 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
@@ -528,18 +527,6 @@ int
 merge_partitions(const Merge *merge)
 {
 	return list_length(merge->buffers);
-}
-
-uint64
-merge_progress(const Merge *merge)
-{
-	uint64 hash = 0;
-	ListCell *cell;
-
-	foreach (cell, merge->buffers)
-		hash =
-			hash_combine64(hash, ((const PartitionBuffer *) lfirst(cell))->committed.next_offset);
-	return hash;
 }
 
 bool

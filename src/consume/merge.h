@@ -49,9 +49,6 @@ extern const Record *merge_current(const Merge *merge);
 extern const char *merge_error(const Merge *merge);
 extern int merge_partitions(const Merge *merge);
 
-/* A hash of the committed offsets. */
-extern uint64 merge_progress(const Merge *merge);
-
 /* Whether as much was taken since the last commit as should be kept in memory. */
 extern bool merge_is_full(const Merge *merge);
 

@@ -21,6 +21,7 @@
 #include "definition/locks.h"
 #include "format/options.h"
 #include "ipc/counters.h"
+#include "ipc/crashes.h"
 #include "ipc/shared.h"
 
 /* Writers wait while the first chunk of a keyless table is read. */
@@ -400,7 +401,11 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), ChunkAttempt *atte
 		.next_phase = job->phase,
 	};
 	error = transaction_try(body, attempt);
-	trail_note(0, PLACE_NOWHERE);
+	work_end();
+
+	/* A copy under one snapshot starts over after a crash, however far it had got. */
+	if (attempt->chunk.mark.flags & CHUNK_ONE_SNAPSHOT)
+		crash_window_restart();
 	if (error && attempt->took_snapshot)
 		copy_release_snapshot(job);
 	else if (!error && attempt->is_obsolete)
@@ -420,7 +425,7 @@ copy_next_chunk(CopyJob *job, CopyLink *link)
 	{
 		if (attempt.chunk.was_encoding)
 		{
-			job->bad_row = attempt.chunk.suspect;
+			job->bad_row = attempt.chunk.last_row;
 			strlcpy(job->bad_row.reason, encoder_describe_error(error),
 					sizeof(job->bad_row.reason));
 			return true;

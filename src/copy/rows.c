@@ -13,7 +13,7 @@
 
 #include "base/settings.h"
 #include "copy/rows.h"
-#include "ipc/trail.h"
+#include "ipc/crashes.h"
 
 /* Small enough to stay in the processor's cache, large enough to wake the publisher rarely. */
 #define PIECE_BYTES (256 * 1024)
@@ -115,10 +115,10 @@ encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryCo
 	Change change = {.op = 'r', .after = &row, .source = &chunk->source};
 	MemoryContext caller;
 
-	chunk->suspect.leaf = RelationGetRelid(scan->leaf->relation);
-	chunk->suspect.tid = slot->tts_tid;
+	chunk->last_row.leaf = RelationGetRelid(scan->leaf->relation);
+	chunk->last_row.tid = slot->tts_tid;
 	chunk->rows++;
-	if (unlikely(bad->leaf == chunk->suspect.leaf) && ItemPointerEquals(&bad->tid, &slot->tts_tid))
+	if (unlikely(bad->leaf == chunk->last_row.leaf) && ItemPointerEquals(&bad->tid, &slot->tts_tid))
 	{
 		chunk_add_gap(chunk, bad->reason);
 		return false;
@@ -132,9 +132,9 @@ encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryCo
 
 	caller = MemoryContextSwitchTo(scratch);
 	chunk->was_encoding = true;
-	trail_note(chunk->job->topic_id, chunk->cursor.rows);
+	work_begin(chunk->job->topic_id, NO_RECORD);
 	encoder_encode(chunk->encoder, &change, &chunk->piece);
-	trail_clear_suspect();
+	work_end();
 	chunk->was_encoding = false;
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scratch);

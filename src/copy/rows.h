@@ -37,7 +37,7 @@ typedef struct CopyChunk
 	int64 rows;
 	bool at_end;
 	bool was_encoding; /* tells the errors that are one row's fault, which is then: */
-	BadRow suspect;
+	BadRow last_row;
 } CopyChunk;
 
 /* The size at which a chunk is full. */

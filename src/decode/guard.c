@@ -15,7 +15,7 @@
 
 #include "catalog/sql.h"
 #include "decode/guard.h"
-#include "ipc/trail.h"
+#include "ipc/crashes.h"
 
 typedef struct Opening
 {
@@ -50,11 +50,11 @@ guarded_open_encoder(Relation table, Changelog *changelog, XLogRecPtr commit_lsn
 	ErrorData *error;
 
 	target->changelog = changelog;
-	trail_note(changelog->topic_id, commit_lsn);
+	work_begin(changelog->topic_id, commit_lsn);
 	error = transaction_try(create_encoder, &(Opening){table, target});
 	if (error && is_transient(error->sqlerrcode))
 		ReThrowError(error);
-	trail_clear_suspect();
+	work_end();
 
 	if (error)
 		target->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);
@@ -66,9 +66,12 @@ guarded_open_encoder(Relation table, Changelog *changelog, XLogRecPtr commit_lsn
 	return target;
 }
 
+/* Releases what an error has left in our resource owner, as a subtransaction's abort would. */
 static void
 release_leftovers(void)
 {
+	/* Only a transaction's top owner may be released without a parent. */
+	ResourceOwnerNewParent(encoding_owner, CurrentResourceOwner);
 	LWLockReleaseAll();
 	ResourceOwnerRelease(encoding_owner, RESOURCE_RELEASE_BEFORE_LOCKS, false, false);
 	ResourceOwnerRelease(encoding_owner, RESOURCE_RELEASE_LOCKS, false, false);
@@ -110,7 +113,7 @@ guarded_encode(const ChangelogEncoder *target, const Change *change, Batch *out)
 	if (encoding_owner == NULL)
 		encoding_owner = ResourceOwnerCreate(NULL, "cdc encoding");
 
-	trail_note(target->changelog->topic_id, change->lsn);
+	work_begin(target->changelog->topic_id, change->lsn);
 	CurrentResourceOwner = encoding_owner;
 	PG_TRY();
 	{
@@ -125,6 +128,6 @@ guarded_encode(const ChangelogEncoder *target, const Change *change, Batch *out)
 	}
 	PG_END_TRY();
 	CurrentResourceOwner = owner;
-	trail_clear_suspect();
+	work_end();
 	return events;
 }

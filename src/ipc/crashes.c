@@ -2,214 +2,142 @@
  * crashes.c
  *		Counting a worker's crashes, so that it cannot restart the server for ever.
  *
- * Anyone may kill a worker at any time, so a kill adds to a run of crashes only
- * if the worker was at work and had got no further. A fault is no accident, and
- * also does if it comes soon after the last: what causes it may have no fixed
- * place, as a copied row has none among the changes.
+ * A running worker has a small file, which says so until it exits or is told to
+ * quit. A file that still says so after a restart is that of a crashed worker.
+ * The files are in pg_stat_tmp, which outlasts a restart and is left out of base
+ * backups. They need not outlast the machine, so they are never synced.
  *
- * The postmaster takes no lock, since it works on memory that a crash has left
- * behind. Everyone else holds the database's mutex.
+ * The launcher reads them before it starts the database's first worker. From
+ * then on only the worker writes its file. The database's mutex guards CrashState.
  */
 #include "postgres.h"
 
-#include "storage/shmem.h"
-#include "utils/wait_event.h"
+#include <fcntl.h>
+#include <signal.h>
+#include <unistd.h>
 
+#include "pgstat.h"
+#include "postmaster/interrupt.h"
+#include "storage/fd.h"
+
+#include "base/settings.h"
 #include "ipc/crashes.h"
 
-/* Care splits transactions, which one kill does not justify. */
-#define CRASHES_BEFORE_CARE 2
-
 /* Fewer could be chance: the kernel may kill a worker for memory that others took. */
-#define DEATHS_BEFORE_PARKING 3
+#define MAX_TRIES 4
 
-/* A write takes far longer than a row, so chance hits the same one more easily. */
-#define PUBLISHER_KILLS_BEFORE_PARKING 5
-
-/* Leaves the time to find a culprit first. */
-#define CRASHES_BEFORE_HALT 8
-
-/* A worker that has run for this long since its last crash has got over it. */
-#define RECENT_MS (10 * 60 * 1000)
-
-#define WAIT_CLASS_MASK 0xFF000000U
-
-static bool
-is_recent(const CrashRecord *record, TimestampTz now)
+typedef struct CrashFile
 {
-	return now < TimestampTzPlusMilliseconds(record->restarted_at, RECENT_MS);
-}
+	bool is_running;
+	bool is_halted;
+	int32 crashes;
+	WorkItem in_hand; /* kept up only during the last try */
+} CrashFile;
 
-static Killer *
-find_killer(CrashRecord *record, int32 id)
-{
-	for (int i = 0; i < MAX_KILLERS; i++)
-	{
-		if (record->killers[i].suspect.id == id)
-			return &record->killers[i];
-	}
-	return NULL;
-}
+bool is_last_try;
+WorkItem work_in_hand;
 
-static Killer *
-least_suspected(CrashRecord *record)
-{
-	Killer *least = &record->killers[0];
+/* In a worker. */
+static DatabaseState *my_state;
+static CrashFile my_file;
+static int my_descriptor = -1;
+static int32 thread_item;
 
-	for (int i = 1; i < MAX_KILLERS; i++)
-	{
-		if (record->killers[i].deaths < least->deaths)
-			least = &record->killers[i];
-	}
-	return least;
-}
-
-/* Returns whether this death makes it a culprit. */
-static bool
-blame(CrashRecord *record, Suspect suspect, bool at_any_place, int enough)
-{
-	Killer *killer;
-	int deaths = 1;
-
-	if (suspect.id == 0)
-		return false;
-	killer = find_killer(record, suspect.id);
-	if (killer == NULL)
-		killer = least_suspected(record);
-	else if (at_any_place || suspect.place == killer->suspect.place)
-		deaths += killer->deaths;
-	*killer = (Killer){.suspect = suspect, .deaths = deaths, .is_culprit = deaths >= enough};
-	return deaths == enough;
-}
-
-/* Capture's places are LSNs. It may run out of memory at another row of a transaction each time. */
-static bool
-got_no_further(const CrashRecord *record, WorkerKind kind, uint64 place)
-{
-	if (record->crashes == 0 || place == PLACE_NOWHERE || record->place == PLACE_NOWHERE)
-		return false;
-	if (kind == WORKER_CAPTURE && record->place != PLACE_START)
-		return place <= record->place;
-	return place == record->place;
-}
-
-/* A culprit stays one until it is parked. */
 static void
-end_run(CrashRecord *record)
+file_path(char *path, const DatabaseState *state, WorkerKind kind)
 {
-	record->crashes = 0;
-	for (int i = 0; i < MAX_KILLERS; i++)
-	{
-		if (!record->killers[i].is_culprit)
-			record->killers[i] = (Killer){0};
-	}
+	snprintf(path, MAXPGPATH, PG_STAT_TMP_DIR "/cdc_%u_%s", state->database,
+			 worker_kind_names[kind]);
 }
 
-/* Waiting for a lock is no work. The crash may have spoilt the pointer. */
-static Suspect
-scene_of_death(const Trail *trail)
+/* Safe in a signal handler. */
+static bool
+write_file(int descriptor, const CrashFile *file)
 {
-	if (trail->faulted)
-		return trail->at_fault;
-	if (ShmemAddrIsValid(trail->wait_event) &&
-		(*trail->wait_event & WAIT_CLASS_MASK) == PG_WAIT_LOCK)
-		return NO_SUSPECT;
-	return trail->at.place == PLACE_NOWHERE ? trail->meanwhile : trail->at;
+	return pwrite(descriptor, file, sizeof(CrashFile), 0) == sizeof(CrashFile);
+}
+
+/* Delivery matters more than the count, so a full disk stops nothing. */
+static void
+report_write_failure(const char *path)
+{
+	ereport(LOG, errcode_for_file_access(), errmsg("could not write file \"%s\": %m", path));
+}
+
+/*
+ * A fault that hits every item alike would stop them all, one by one. So after
+ * as many crashes again, it is the worker that is halted.
+ */
+static CrashState
+read_crash_file(const char *path)
+{
+	int descriptor = OpenTransientFile(path, O_RDWR | PG_BINARY);
+	CrashState loaded = {.window_start = monotonic_now()};
+	CrashFile file;
+
+	if (descriptor < 0)
+		return loaded;
+	if (read(descriptor, &file, sizeof(file)) != sizeof(file))
+		file = (CrashFile){0};
+	if (file.is_running)
+	{
+		file.is_running = false;
+		file.crashes++;
+		if (file.crashes >= MAX_TRIES && file.crashes < 2 * MAX_TRIES && file.in_hand.id != 0)
+			loaded.cause = file.in_hand;
+		else
+			file.is_halted = file.crashes >= MAX_TRIES;
+		if (!write_file(descriptor, &file))
+			report_write_failure(path);
+	}
+	CloseTransientFile(descriptor);
+
+	loaded.crashes = file.crashes;
+	loaded.is_halted = file.is_halted;
+	return loaded;
 }
 
 void
-crashes_count(DatabaseState *state, WorkerKind kind)
+crashes_load(DatabaseState *state)
 {
-	const Trail *trail = &state->trails[kind];
-	CrashRecord *record = &state->crashes[kind];
-	Suspect at = scene_of_death(trail);
-	bool faults_again = trail->faulted && is_recent(record, GetCurrentTimestamp());
-	int enough = kind == WORKER_PUBLISHER && !trail->faulted ? PUBLISHER_KILLS_BEFORE_PARKING :
-															   DEATHS_BEFORE_PARKING;
-
-	if (!trail->is_active)
+	if (state->crashes_are_loaded)
 		return;
-	if (!got_no_further(record, kind, at.place))
+	for (int kind = 0; kind < WORKER_KINDS; kind++)
 	{
-		if (!faults_again)
-			end_run(record);
-		record->place = at.place;
+		char path[MAXPGPATH];
+		CrashState loaded;
+
+		file_path(path, state, kind);
+		loaded = read_crash_file(path);
+		SpinLockAcquire(&state->mutex);
+		state->crashes[kind] = loaded;
+		SpinLockRelease(&state->mutex);
 	}
-	record->restarted_at = 0;
-	if (!trail->faulted && at.place == PLACE_NOWHERE)
-		return;
-
-	record->crashes++;
-	record->needs_care |= record->crashes >= CRASHES_BEFORE_CARE;
-
-	/* A culprit's deaths count as one, so a fault that hits all alike parks only a few. */
-	if (blame(record, at, faults_again, enough))
-		record->crashes = Max(record->crashes - (enough - 1), 1);
-	record->is_halted = record->crashes >= CRASHES_BEFORE_HALT;
+	state->crashes_are_loaded = true;
 }
 
-/* Only the postmaster raises the count, or halts. */
-bool
-crashes_are_spoilt(const CrashRecord *record, const CrashRecord *carried)
+static CrashState
+crash_state(DatabaseState *state, WorkerKind kind)
 {
-	return record->crashes < 0 || record->crashes > carried->crashes ||
-		   (record->is_halted && !carried->is_halted);
-}
-
-bool
-crashes_are_on_record(const CrashRecord *record)
-{
-	bool any = record->crashes > 0;
-
-	for (int i = 0; i < MAX_KILLERS; i++)
-		any |= record->killers[i].deaths > 0;
-	return any;
-}
-
-/* Timed from here and not from the crash, since recovery may take long. */
-void
-crashes_note_start(DatabaseState *state, WorkerKind kind)
-{
-	CrashRecord *record = &state->crashes[kind];
-	TimestampTz now = GetCurrentTimestamp();
+	CrashState copy;
 
 	SpinLockAcquire(&state->mutex);
-	if (record->crashes > 0 && record->restarted_at == 0)
-		record->restarted_at = now;
+	copy = state->crashes[kind];
 	SpinLockRelease(&state->mutex);
-}
-
-void
-crashes_note_repeating(void)
-{
-	DatabaseState *state = my_database_state();
-	CrashRecord *record = &state->crashes[my_worker_kind];
-	TimestampTz now = GetCurrentTimestamp();
-
-	SpinLockAcquire(&state->mutex);
-	if (is_recent(record, now))
-		record->restarted_at = now;
-	SpinLockRelease(&state->mutex);
+	return copy;
 }
 
 bool
 worker_is_halted(DatabaseState *state, WorkerKind kind)
 {
-	bool is_halted;
-
-	if (state == NULL)
-		return false;
-	SpinLockAcquire(&state->mutex);
-	is_halted = state->crashes[kind].is_halted;
-	SpinLockRelease(&state->mutex);
-	return is_halted;
+	return state && crash_state(state, kind).is_halted;
 }
 
-/* The count stays, so one more crash of the same run halts it again. */
+/* The count stays, so one more crash halts it again. */
 void
 crashes_allow_retry(DatabaseState *state)
 {
-	TimestampTz now = GetCurrentTimestamp();
+	Instant now = monotonic_now();
 
 	SpinLockAcquire(&state->mutex);
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
@@ -217,102 +145,140 @@ crashes_allow_retry(DatabaseState *state)
 		if (!state->crashes[kind].is_halted)
 			continue;
 		state->crashes[kind].is_halted = false;
+		state->crashes[kind].window_start = now;
 		state->workers[kind].last_error[0] = '\0';
 		state->workers[kind].due = now;
 	}
 	SpinLockRelease(&state->mutex);
 }
 
-static CrashRecord *
-lock_record(WorkerKind kind)
-{
-	DatabaseState *state = my_database_state();
-
-	SpinLockAcquire(&state->mutex);
-	return &state->crashes[kind];
-}
-
+/* SIGQUIT means that another process has crashed, or that the server is stopped at once. */
 static void
-unlock_record(void)
+handle_quit(SIGNAL_ARGS)
 {
-	SpinLockRelease(&my_database_state()->mutex);
-}
-
-/* Only its start and capture's LSNs can come again, with a later start, once they are passed. */
-void
-crashes_note_running_well(void)
-{
-	CrashRecord *record = &my_database_state()->crashes[my_worker_kind];
-	uint64 place = my_trail->at.place;
-
-	/* While we live, nobody else writes or reads this field. */
-	if (record->place == PLACE_START ||
-		(my_worker_kind == WORKER_CAPTURE && place != PLACE_NOWHERE && place > record->place))
-		record->place = PLACE_NOWHERE;
+	my_file.is_running = false;
+	(void) write_file(my_descriptor, &my_file);
+	SignalHandlerForCrashExit(postgres_signal_arg);
 }
 
 void
-crashes_blame_error(void)
+crash_watch_begin(DatabaseState *state)
 {
-	(void) blame(lock_record(my_worker_kind), my_trail->at, false, DEATHS_BEFORE_PARKING);
-	unlock_record();
+	char path[MAXPGPATH];
+
+	my_state = state;
+	my_file.crashes = crash_state(state, my_worker_kind).crashes;
+	my_file.is_running = true;
+	is_last_try = my_file.crashes >= MAX_TRIES - 1;
+
+	file_path(path, state, my_worker_kind);
+	ReserveExternalFD();
+	my_descriptor = BasicOpenFile(path, O_WRONLY | O_CREAT | PG_BINARY);
+	pqsignal(SIGQUIT, handle_quit);
+	if (my_descriptor < 0 || !write_file(my_descriptor, &my_file))
+		report_write_failure(path);
+}
+
+void
+crash_watch_end(void)
+{
+	char path[MAXPGPATH];
+
+	my_file.is_running = false;
+	file_path(path, my_state, my_worker_kind);
+	if (my_file.crashes == 0)
+		(void) unlink(path);
+	else
+		(void) write_file(my_descriptor, &my_file);
+}
+
+void
+crashes_forget_if_past(void)
+{
+	if (likely(my_file.crashes == 0) ||
+		!TimestampDifferenceExceeds(crash_state(my_state, my_worker_kind).window_start,
+									monotonic_now(), cdc_crash_window))
+		return;
+
+	SpinLockAcquire(&my_state->mutex);
+	my_state->crashes[my_worker_kind].crashes = 0;
+	SpinLockRelease(&my_state->mutex);
+	my_file = (CrashFile){.is_running = true};
+	is_last_try = false;
+	(void) write_file(my_descriptor, &my_file);
+}
+
+void
+crash_window_restart(void)
+{
+	Instant now = monotonic_now();
+
+	SpinLockAcquire(&my_state->mutex);
+	my_state->crashes[my_worker_kind].window_start = now;
+	SpinLockRelease(&my_state->mutex);
+}
+
+/* An error is cheap to repeat and may pass, so only errors at the same record add up. */
+void
+crashes_count_error(void)
+{
+	CrashState *mine = &my_state->crashes[my_worker_kind];
+
+	if (work_in_hand.id == 0)
+		return;
+	SpinLockAcquire(&my_state->mutex);
+	if (mine->error_item.id != work_in_hand.id || mine->error_item.record != work_in_hand.record)
+		mine->errors = 0;
+	mine->error_item = work_in_hand;
+	if (++mine->errors >= MAX_TRIES)
+		mine->cause = work_in_hand;
+	SpinLockRelease(&my_state->mutex);
+}
+
+void
+work_write_note(void)
+{
+	WorkItem item = work_in_hand.id != 0 ? work_in_hand : (WorkItem){thread_item, NO_RECORD};
+
+	if (item.id == my_file.in_hand.id && item.record == my_file.in_hand.record)
+		return;
+	my_file.in_hand = item;
+	(void) write_file(my_descriptor, &my_file);
+}
+
+/* Of several threads at work, the one that began last is the likeliest to crash. */
+int32
+work_pass_to_thread(void)
+{
+	thread_item = work_in_hand.id;
+	return thread_item;
+}
+
+void
+work_end_in_thread(int32 id)
+{
+	if (thread_item != id)
+		return;
+	thread_item = 0;
+	if (is_last_try)
+		work_write_note();
 }
 
 bool
-is_under_suspicion(WorkerKind kind, int32 id)
+is_crash_cause(WorkerKind kind, int32 id, uint64 *record)
 {
-	TimestampTz now = GetCurrentTimestamp();
-	CrashRecord *record = lock_record(kind);
-	bool suspected = find_killer(record, id) != NULL && is_recent(record, now);
+	WorkItem cause = crash_state(my_state, kind).cause;
 
-	unlock_record();
-	return suspected;
-}
-
-bool
-is_culprit(WorkerKind kind, int32 id, Killer *found)
-{
-	const Killer *killer = find_killer(lock_record(kind), id);
-	bool guilty = killer && killer->is_culprit;
-
-	if (guilty && found)
-		*found = *killer;
-	unlock_record();
-	return guilty;
+	if (record)
+		*record = cause.record;
+	return cause.id == id;
 }
 
 void
-culprit_was_announced(WorkerKind kind, int32 id)
+crash_cause_forget(WorkerKind kind, int32 id)
 {
-	Killer *killer = find_killer(lock_record(kind), id);
-
-	if (killer)
-		killer->was_announced = true;
-	unlock_record();
-}
-
-void
-culprit_forget(WorkerKind kind, int32 id)
-{
-	Killer *killer = find_killer(lock_record(kind), id);
-
-	if (killer)
-		*killer = (Killer){0};
-	unlock_record();
-}
-
-bool
-publisher_needs_care(void)
-{
-	bool needs_care = lock_record(WORKER_PUBLISHER)->needs_care;
-
-	unlock_record();
-	return needs_care;
-}
-
-void
-publisher_is_past_crashes(void)
-{
-	lock_record(WORKER_PUBLISHER)->needs_care = false;
-	unlock_record();
+	SpinLockAcquire(&my_state->mutex);
+	if (my_state->crashes[kind].cause.id == id)
+		my_state->crashes[kind].cause.id = 0;
+	SpinLockRelease(&my_state->mutex);
 }

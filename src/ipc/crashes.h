@@ -1,6 +1,10 @@
 /*
  * crashes.h
  *		Counting a worker's crashes, so that it cannot restart the server for ever.
+ *
+ * Before its last try a worker notes what it has in hand. If it crashes again,
+ * that changelog, consumer or replica is stopped. With nothing in hand, the
+ * worker itself is halted.
  */
 #ifndef CDC_CRASHES_H
 #define CDC_CRASHES_H
@@ -12,26 +16,8 @@
 	"it crashed again and again, and is no longer started; see the server's log, mend the cause " \
 	"and call pg_reload_conf()"
 
-/* For the postmaster, after a crash: counts it if the worker's trail shows that it was its own. */
-extern void crashes_count(DatabaseState *state, WorkerKind kind);
-
-/* Whether the crash has overwritten the record, which was "carried" over the one before. */
-extern bool crashes_are_spoilt(const CrashRecord *record, const CrashRecord *carried);
-
-/* Whether the record has anything to carry over a crash. */
-extern bool crashes_are_on_record(const CrashRecord *record);
-
-/* For a worker that starts. */
-extern void crashes_note_start(DatabaseState *state, WorkerKind kind);
-
-/* For one whose work begins anew after each crash, so that its time shows no recovery. */
-extern void crashes_note_repeating(void);
-
-/* For a worker that has caught up, or finished a round. */
-extern void crashes_note_running_well(void);
-
-/* For a worker that an error ends: counts that against its suspect, though not as a crash. */
-extern void crashes_blame_error(void);
+/* For the launcher: counts the crashes that the database's files show. Only the first call does. */
+extern void crashes_load(DatabaseState *state);
 
 /* Whether the worker is no longer to be started. False if "state" is NULL. */
 extern bool worker_is_halted(DatabaseState *state, WorkerKind kind);
@@ -39,22 +25,49 @@ extern bool worker_is_halted(DatabaseState *state, WorkerKind kind);
 /* Gives each halted worker one more try. The launcher must be woken. */
 extern void crashes_allow_retry(DatabaseState *state);
 
-/* The rest is about the current database. */
+/* For a worker: from the first call to the second, its death counts as a crash. */
+extern void crash_watch_begin(DatabaseState *state);
+extern void crash_watch_end(void);
 
-/* Whether the worker has crashed of late while it worked on this. */
-extern bool is_under_suspicion(WorkerKind kind, int32 id);
+/* For a worker that has nothing to do: forgets its crashes once cdc.crash_window has passed. */
+extern void crashes_forget_if_past(void);
 
-/* Whether this has killed the worker often enough to be parked. "found" may be NULL. */
-extern bool is_culprit(WorkerKind kind, int32 id, Killer *found);
+/* Starts that window again, for work that begins anew after each crash. */
+extern void crash_window_restart(void);
 
-/* Records that its parking has been logged. */
-extern void culprit_was_announced(WorkerKind kind, int32 id);
+/* For a worker that an error ends: counts that against the item in hand, if there is one. */
+extern void crashes_count_error(void);
 
-/* Forgets its deaths, once its parking has committed. */
-extern void culprit_forget(WorkerKind kind, int32 id);
+/* Whether this is the worker's last try. It should then work on one item at a time. */
+extern bool is_last_try;
 
-/* Whether the publisher has crashed repeatedly, and has not got past that since. */
-extern bool publisher_needs_care(void);
-extern void publisher_is_past_crashes(void);
+/* The rest has no effect outside a worker. */
+extern WorkItem work_in_hand;
+extern void work_write_note(void);
+
+/* Notes the topic, consumer or replica that is worked on, until work_end(). */
+static inline void
+work_begin(int32 id, uint64 record)
+{
+	work_in_hand = (WorkItem){id, record};
+	if (unlikely(is_last_try))
+		work_write_note();
+}
+
+static inline void
+work_end(void)
+{
+	work_begin(0, NO_RECORD);
+}
+
+/* A thread goes on with the item in hand, which then counts while the worker itself has none. */
+extern int32 work_pass_to_thread(void);
+extern void work_end_in_thread(int32 id);
+
+/* Whether this has crashed the current database's worker, and is to be stopped. */
+extern bool is_crash_cause(WorkerKind kind, int32 id, uint64 *record);
+
+/* Call it once the stop has committed. */
+extern void crash_cause_forget(WorkerKind kind, int32 id);
 
 #endif

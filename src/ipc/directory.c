@@ -12,10 +12,8 @@
 #include "storage/ipc.h"
 #include "storage/lwlock.h"
 #include "storage/shmem.h"
-#include "utils/memutils.h"
 
 #include "ipc/counters.h"
-#include "ipc/crashes.h"
 #include "ipc/directory.h"
 
 typedef struct Directory
@@ -31,15 +29,6 @@ static Directory *directory;
 
 static shmem_request_hook_type next_request_hook;
 static shmem_startup_hook_type next_startup_hook;
-
-/* In the postmaster, for each entry: what must outlast the shared memory. */
-typedef struct CrashNote
-{
-	Oid database;
-	CrashRecord crashes[WORKER_KINDS];
-} CrashNote;
-
-static CrashNote *crash_notes;
 
 /* Also has room for databases that wait for a worker slot, so that they can be told so. */
 int
@@ -106,7 +95,7 @@ take_entry(Oid database)
 		memset(state->workers, 0, sizeof(state->workers));
 		state->confirm_lsn = InvalidXLogRecPtr;
 		memset(state->crashes, 0, sizeof(state->crashes));
-		memset(state->trails, 0, sizeof(state->trails));
+		state->crashes_are_loaded = false;
 		SpinLockRelease(&state->mutex);
 		pg_atomic_write_u64(&state->commit_lsn, 0);
 		pg_atomic_write_u64(&state->decoded_lsn, 0);
@@ -223,26 +212,6 @@ launcher_wake(void)
 		SetLatch(latch);
 }
 
-/* Runs in the postmaster just before a crash has shared memory made anew. */
-static void
-remember_crashes(int code, Datum arg)
-{
-	for (int i = 0; i < directory_size(); i++)
-	{
-		DatabaseState *state = &directory->entries[i];
-
-		crash_notes[i].database = state->database;
-		for (int kind = 0; kind < WORKER_KINDS; kind++)
-		{
-			if (crashes_are_spoilt(&state->crashes[kind], &crash_notes[i].crashes[kind]))
-				state->crashes[kind] = (CrashRecord){0};
-			else
-				crashes_count(state, kind);
-			crash_notes[i].crashes[kind] = state->crashes[kind];
-		}
-	}
-}
-
 static Size
 directory_bytes(void)
 {
@@ -250,7 +219,7 @@ directory_bytes(void)
 }
 
 static void
-initialize_entry(DatabaseState *state, const CrashNote *note)
+initialize_entry(DatabaseState *state)
 {
 	SpinLockInit(&state->mutex);
 	pg_atomic_init_u64(&state->config_generation, 0);
@@ -266,15 +235,6 @@ initialize_entry(DatabaseState *state, const CrashNote *note)
 	pg_atomic_init_u64(&state->storage_writes, 0);
 	pg_atomic_init_u64(&state->replica_flush, 0);
 	ConditionVariableInit(&state->progress);
-
-	for (int kind = 0; kind < WORKER_KINDS; kind++)
-	{
-		if (!OidIsValid(note->database) || !crashes_are_on_record(&note->crashes[kind]))
-			continue;
-		state->database = note->database;
-		state->crashes[kind] = note->crashes[kind];
-		state->workers[WORKER_PUBLISHER].due = monotonic_now();
-	}
 }
 
 static void
@@ -283,12 +243,8 @@ initialize_directory(void)
 	memset(directory, 0, directory_bytes());
 	directory->lock = &GetNamedLWLockTranche("cdc")[0].lock;
 	pg_atomic_init_u32(&directory->entries_taken, 1);
-	if (crash_notes == NULL)
-		crash_notes =
-			MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(CrashNote));
 	for (int i = 0; i < directory_size(); i++)
-		initialize_entry(&directory->entries[i], &crash_notes[i]);
-	on_shmem_exit(remember_crashes, 0);
+		initialize_entry(&directory->entries[i]);
 }
 
 static void

@@ -84,9 +84,6 @@ worker_report_wait(const char *format, ...)
 	vsnprintf(text, sizeof(text), format, args);
 	va_end(args);
 
-	if (text[0] != '\0')
-		trail_note(0, PLACE_NOWHERE);
-
 	/* Only this process writes it. */
 	if (strcmp(text, worker->waiting_on) == 0)
 		return;

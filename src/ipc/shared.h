@@ -13,7 +13,6 @@
 #include "storage/spin.h"
 
 #include "base/clock.h"
-#include "ipc/trail.h"
 
 typedef enum WorkerKind
 {
@@ -39,26 +38,27 @@ typedef struct WorkerState
 	char last_error[256]; /* why it last died or could not start; cleared once it runs well */
 } WorkerState;
 
-typedef struct Killer
+/* What a worker has in hand. */
+typedef struct WorkItem
 {
-	Suspect suspect;
-	int deaths;
-	bool is_culprit;
-	bool was_announced;
-} Killer;
+	int32 id;	   /* of a topic, consumer or replica; 0 for none */
+	uint64 record; /* tells one of its records or rows from the others */
+} WorkItem;
 
-#define MAX_KILLERS 8
+#define NO_RECORD PG_UINT64_MAX
 
-/* A worker's latest run of crashes. The postmaster carries it over each; see crashes.c. */
-typedef struct CrashRecord
+/* A worker's recent crashes; see crashes.c. */
+typedef struct CrashState
 {
 	int crashes;
-	uint64 place;			  /* of the last; for capture, of the furthest */
-	TimestampTz restarted_at; /* first after the last; 0 until then */
-	bool needs_care;
+	Instant window_start; /* of cdc.crash_window */
 	bool is_halted;
-	Killer killers[MAX_KILLERS];
-} CrashRecord;
+	WorkItem cause; /* what is yet to be stopped */
+
+	/* Errors in a row that ended the worker at one item. */
+	WorkItem error_item;
+	int errors;
+} CrashState;
 
 typedef struct DatabaseState
 {
@@ -69,7 +69,8 @@ typedef struct DatabaseState
 	int holds;				  /* commands that need the workers to stay away */
 	XLogRecPtr confirm_lsn;	  /* capture may confirm the slot up to here ... */
 	XLogRecPtr confirm_after; /* ... once WAL up to here is on the required standbys */
-	CrashRecord crashes[WORKER_KINDS];
+	CrashState crashes[WORKER_KINDS];
+	bool crashes_are_loaded;
 
 	pg_atomic_uint64 config_generation; /* raised by each commit that changes configuration */
 	pg_atomic_uint64 config_applied;	/* the generation that the publisher acts on */
@@ -83,8 +84,6 @@ typedef struct DatabaseState
 	pg_atomic_uint32 storage_changed;	/* since storage_turn() last looked */
 	pg_atomic_uint64 storage_writes;	/* counts those changes, for replicas */
 	pg_atomic_uint64 replica_flush;		/* when a backend last asked the replicas to catch up */
-
-	Trail trails[WORKER_KINDS];
 
 	ConditionVariable progress; /* broadcast when a worker has got further */
 } DatabaseState;
@@ -107,7 +106,7 @@ extern void worker_request(WorkerKind kind, Instant due);
 /* For a worker: which one it is. */
 extern WorkerKind my_worker_kind;
 
-/* For a worker: says what it waits on, in cdc.status. A kill while it waits is not counted. */
+/* For a worker: says what it waits on, in cdc.status. */
 extern void worker_report_wait(const char *format, ...) pg_attribute_printf(1, 2);
 
 /* For a worker: whether the configuration has changed since "seen", which it updates. */

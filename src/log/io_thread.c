@@ -16,7 +16,7 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 
-#include "ipc/trail.h"
+#include "ipc/crashes.h"
 #include "log/io_thread.h"
 
 #define IDLE_SECONDS 5
@@ -40,7 +40,7 @@ struct IoThread
 	pthread_t id;
 	int pipe[2];
 	slist_node node; /* in abandoned_threads */
-	Suspect suspect; /* read only if a thread crashes */
+	int32 work_item; /* what the owner had in hand when it submitted the job */
 
 	atomic_bool abandoned;
 	atomic_bool ended;
@@ -145,7 +145,6 @@ run_jobs(void *arg)
 {
 	IoThread *thread = arg;
 
-	io_thread_adopt(thread);
 	while (!thread->abandoned)
 	{
 		IoJob job = await_job(thread);
@@ -192,6 +191,7 @@ abandon(void *arg)
 {
 	IoThread *thread = arg;
 
+	work_end_in_thread(thread->work_item);
 	if (!thread->started)
 	{
 		MemoryContextDelete(thread->context);
@@ -290,7 +290,7 @@ io_thread_prepare(IoThread *thread)
 void
 io_thread_submit(IoThread *thread, IoJob job)
 {
-	trail_begin_job(&thread->suspect);
+	thread->work_item = work_pass_to_thread();
 	if (!thread->started)
 		start_thread(thread);
 
@@ -323,7 +323,7 @@ io_thread_poll(IoThread *thread, Waiter *waiter)
 	for (int i = 0; i < nlines; i++)
 		ereport(lines[i].elevel, errmsg_internal("cdc: %s", lines[i].text), errhidestmt(true));
 	if (done)
-		trail_end_job(&thread->suspect);
+		work_end_in_thread(thread->work_item);
 	else
 		waiter_add_socket(waiter, thread->pipe[0], WL_SOCKET_READABLE);
 	return done;
@@ -353,12 +353,6 @@ io_thread_set_cause(IoThread *thread, const char *cause)
 		wake_owner(thread);
 	}
 	pthread_mutex_unlock(&thread->lock);
-}
-
-void
-io_thread_adopt(IoThread *thread)
-{
-	trail_adopt(&thread->suspect);
 }
 
 void

@@ -50,9 +50,6 @@ extern void copy_printable(char *out, const char *text, size_t size);
 extern bool io_thread_is_abandoned(IoThread *thread);
 extern void io_thread_set_cause(IoThread *thread, const char *cause);
 
-/* Has a crash of the calling thread, one of a library's, count as one of this thread. */
-extern void io_thread_adopt(IoThread *thread);
-
 /* Queues a line for the server's log. Safe on a library's threads too. */
 extern void io_thread_log(IoThread *thread, int elevel, const char *line);
 

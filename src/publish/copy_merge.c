@@ -236,7 +236,7 @@ accept_chunk(Sender *sender, const ChunkMark *mark, const List *pieces, const Re
 
 	copy_merge->keeps_snapshot = (mark->flags & CHUNK_ONE_SNAPSHOT) != 0;
 	if (copy_merge->keeps_snapshot)
-		crashes_note_repeating();
+		crash_window_restart();
 	if (copy_merge->keeps_snapshot || !copy_merge->state.begun)
 		note_keyless_start(sender, copy_merge->state.begun ? copy_merge->state.copy_id : 0);
 }

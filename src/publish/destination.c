@@ -8,10 +8,10 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "utils/memutils.h"
 
 #include "base/settings.h"
+#include "ipc/crashes.h"
 #include "publish/destination.h"
 #include "publish/opening.h"
 #include "publish/topic_write.h"
@@ -193,7 +193,8 @@ poll_job(Destination *destination, Waiter *waiter)
 {
 	LogStatus status;
 
-	trail_note(destination->suspect.id, destination->suspect.place);
+	if (list_length(destination->job_senders) == 1)
+		work_begin(((Sender *) linitial(destination->job_senders))->topic_id, NO_RECORD);
 	status = destination->writer->methods->poll(destination->writer, waiter);
 	if (status == LOG_PENDING)
 		watch_job(destination, waiter);
@@ -201,32 +202,7 @@ poll_job(Destination *destination, Waiter *waiter)
 		take_success(destination);
 	else
 		take_failure(destination, status);
-	trail_note(0, PLACE_NOWHERE);
 	return status != LOG_PENDING;
-}
-
-/* Differs once anything more has been delivered to these. */
-static uint64
-place_of(const List *senders)
-{
-	uint64 place = 0;
-	ListCell *cell;
-
-	foreach (cell, senders)
-	{
-		Position delivered = ((const Sender *) lfirst(cell))->delivered.position;
-
-		place = hash_combine64(hash_combine64(place, delivered.lsn), delivered.ordinal);
-	}
-	return place;
-}
-
-/* Opening has no place: it comes with each start, and lasts while a destination is down. */
-static void
-suspect_job(Destination *destination, const Sender *sender, uint64 place)
-{
-	destination->suspect = (Suspect){destination->is_careful ? sender->topic_id : 0, place};
-	trail_note(destination->suspect.id, place);
 }
 
 /* The LogTopic of each sender at this stage that is due to be opened. */
@@ -248,7 +224,6 @@ gather_topics(Destination *destination, List *senders, SenderStage stage, Instan
 			waiter_wake_at(waiter, sender->retry_at);
 			continue;
 		}
-		suspect_job(destination, sender, PLACE_NOWHERE);
 		opening_prepare(sender);
 		topics = lappend(topics, &sender->log);
 		destination->job_senders = lappend(destination->job_senders, sender);
@@ -300,7 +275,6 @@ static List *
 gather_parts(Destination *destination, List *senders)
 {
 	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
-	uint64 place = PLACE_NOWHERE;
 	List *parts = NIL;
 	ListCell *cell;
 
@@ -311,9 +285,6 @@ gather_parts(Destination *destination, List *senders)
 
 		if (!is_ready_to_write(sender))
 			continue;
-		if (place == PLACE_NOWHERE)
-			place = place_of(senders);
-		suspect_job(destination, sender, place);
 		if ((part = topic_write_build(sender, &room)) != NULL)
 		{
 			parts = lappend(parts, part);
@@ -342,7 +313,10 @@ gather_from(Destination *destination, List *senders, WriteDemand demand, Instant
 	return items;
 }
 
-/* The senders take turns, and unpaced, since each has to wait for all the others. */
+/*
+ * During the worker's last try each job is for one sender, so that a crash names
+ * it. The senders take turns, unpaced, since each has to wait for all the others.
+ */
 static List *
 gather_from_one(Destination *destination, WriteDemand demand, Instant now, Waiter *waiter)
 {
@@ -356,6 +330,7 @@ gather_from_one(Destination *destination, WriteDemand demand, Instant now, Waite
 		Sender *sender = list_nth(destination->senders, destination->next_sender % count);
 
 		destination->next_sender = (destination->next_sender + 1) % count;
+		work_begin(sender->topic_id, NO_RECORD);
 		items = gather_from(destination, list_make1(sender), demand, now, waiter);
 	}
 	return items;
@@ -365,9 +340,8 @@ static List *
 gather_job(Destination *destination, WriteDemand demand, Instant now, Waiter *waiter)
 {
 	MemoryContext caller = MemoryContextSwitchTo(destination->job_context);
-	List *items = destination->is_careful ?
-					  gather_from_one(destination, demand, now, waiter) :
-					  gather_from(destination, destination->senders, demand, now, waiter);
+	List *items = is_last_try ? gather_from_one(destination, demand, now, waiter) :
+								gather_from(destination, destination->senders, demand, now, waiter);
 
 	MemoryContextSwitchTo(caller);
 	return items;
@@ -390,7 +364,6 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	if (items == NIL)
 	{
 		end_job(destination);
-		trail_note(0, PLACE_NOWHERE);
 		return;
 	}
 
@@ -407,7 +380,6 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	else
 	{
 		schedule_next_write(destination, now);
-		trail_note_meanwhile(destination->suspect);
 		writer->methods->write(writer, items);
 	}
 }
@@ -418,14 +390,13 @@ destination_turn(Destination *destination, WriteDemand demand, Waiter *waiter)
 	bool was_opening = destination->job == JOB_OPEN;
 	bool ended = destination->job != JOB_NONE && poll_job(destination, waiter);
 
-	if (destination->job != JOB_NONE)
-		return false;
-
 	/* The round must store that the topics are ours, or after a crash their records are not. */
-	if (was_opening)
-		return true;
-	start_job(destination, demand, waiter);
-	if (destination->job != JOB_NONE && poll_job(destination, waiter))
-		ended = true;
+	if (destination->job == JOB_NONE && !was_opening)
+	{
+		start_job(destination, demand, waiter);
+		if (destination->job != JOB_NONE && poll_job(destination, waiter))
+			ended = true;
+	}
+	work_end();
 	return ended;
 }

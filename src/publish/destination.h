@@ -6,7 +6,6 @@
 #define CDC_DESTINATION_H
 
 #include "base/pace.h"
-#include "ipc/trail.h"
 #include "publish/sender.h"
 
 typedef enum DestinationJob
@@ -36,10 +35,8 @@ typedef struct Destination
 	List *job_senders;
 	Instant job_start;
 	bool job_overdue;
-	Suspect suspect; /* if the job should crash us */
 
-	bool is_careful; /* each job is for one sender; see blame.c */
-	int next_sender; /* the index at which the search for that one begins */
+	int next_sender; /* where the search begins while each job is for one sender */
 } Destination;
 
 typedef enum WriteDemand

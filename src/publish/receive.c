@@ -11,6 +11,7 @@
 #include "utils/memutils.h"
 
 #include "base/settings.h"
+#include "ipc/crashes.h"
 #include "ipc/queue.h"
 #include "publish/copy_merge.h"
 #include "publish/receive.h"
@@ -68,9 +69,9 @@ static void
 accept_record(Sender *sender, const Record *record)
 {
 	if (unlikely(record->size > BATCH_BYTES))
-		trail_note(sender->topic_id, record->position.lsn + record->position.ordinal);
+		work_begin(sender->topic_id, NO_RECORD);
 	sender_accept(sender, record);
-	trail_note(0, PLACE_NOWHERE);
+	work_end();
 }
 
 static void
@@ -105,9 +106,7 @@ receive_frame(void (*catch_up)(void))
 		queue = queue_attach();
 	if (queue == NULL || receive_is_stalled())
 		return RECEIVE_NOTHING;
-	trail_note_if_alone(received.decoded_lsn);
 	result = queue_receive(queue, &frame);
-	trail_note(0, PLACE_NOWHERE);
 	if (result != SHM_MQ_SUCCESS)
 		return result == SHM_MQ_DETACHED ? RECEIVE_ENDED : RECEIVE_NOTHING;
 

@@ -4,13 +4,12 @@
  */
 #include "postgres.h"
 
-#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "utils/memutils.h"
 
 #include "base/settings.h"
 #include "catalog/outbox.h"
-#include "ipc/trail.h"
+#include "ipc/crashes.h"
 #include "publish/sender_table.h"
 #include "publish/spill.h"
 
@@ -58,15 +57,13 @@ store_batches(const Sender *sender, List *batches)
 static void
 spill_sender(Sender *sender)
 {
-	Position stored = position_max(sender->bucket.last, sender->delivered.position);
-
-	trail_note(sender->topic_id, hash_combine64(stored.lsn, stored.ordinal));
+	work_begin(sender->topic_id, NO_RECORD);
 	store_batches(sender, sender->in_flight);
 	store_batches(sender, sender->queue);
 	sender_drop_queue(sender);
 	sender->bucket = bucket_summary(sender->topic_id);
 	sender_release_bucket(sender, sender_floor(sender));
-	trail_clear_suspect();
+	work_end();
 }
 
 static void
@@ -142,7 +139,6 @@ spill_turn(bool urgent, Waiter *waiter)
 		spill_sender(lfirst(cell));
 	enforce_bucket_limit();
 	transaction_commit();
-	trail_note(0, PLACE_NOWHERE);
 	return true;
 }
 

@@ -16,6 +16,7 @@
 #include "catalog/instance.h"
 #include "catalog/rights.h"
 #include "catalog/sql.h"
+#include "ipc/crashes.h"
 #include "ipc/shared.h"
 #include "log/kind.h"
 #include "replica/link.h"
@@ -494,21 +495,6 @@ round_due(const Link *link)
 	return link->next_round;
 }
 
-/* While records are moved: where their topic's copy ends. */
-static uint64
-place_of(const Link *link)
-{
-	const Route *route = link->route;
-	uint64 place;
-
-	if (link->phase != LINK_FETCHING && link->phase != LINK_APPENDING)
-		return PLACE_NOWHERE;
-	place = string_hash(route->name, sizeof(route->name));
-	for (int32 i = 0; i < route->partitions; i++)
-		place = hash_combine64(place, route->ends[i].next_offset);
-	return place;
-}
-
 /* Returns false if the link has to wait. */
 static bool
 step(Link *link, Waiter *waiter)
@@ -518,7 +504,7 @@ step(Link *link, Waiter *waiter)
 	LogStatus status;
 	Peer *peer;
 
-	trail_note(link->replica->id, place_of(link));
+	work_begin(link->replica->id, NO_RECORD);
 	if (link->phase == LINK_IDLE)
 	{
 		if (link->replica->removed)
@@ -579,7 +565,7 @@ step_or_fail(Link *link, Waiter *waiter)
 				  error_summary(error->message, error->hint));
 	}
 	PG_END_TRY();
-	trail_note(0, PLACE_NOWHERE);
+	work_end();
 	MemoryContextSwitchTo(caller);
 	return goes_on;
 }

@@ -109,18 +109,18 @@ park_link(const Replica *replica, bool inbound)
 	link_status_store(replica->id, inbound, &status);
 }
 
-/* A culprit appears only with a crash, so it has no link yet. */
+/* Stops a replica that keeps crashing the worker. We have just started, so it has no link yet. */
 static void
-park_if_culprit(const Replica *replica)
+park_if_crash_cause(const Replica *replica)
 {
-	if (!is_culprit(WORKER_TASK, replica->id, NULL))
+	if (!is_crash_cause(WORKER_TASK, replica->id, NULL))
 		return;
 	transaction_begin();
 	park_link(replica, false);
 	if (replica->multimaster)
 		park_link(replica, true);
 	transaction_commit();
-	culprit_forget(WORKER_TASK, replica->id);
+	crash_cause_forget(WORKER_TASK, replica->id);
 	ereport(WARNING, errmsg("cdc replica \"%s\" has failed: %s", replica->name, LINK_PARKED_ERROR));
 }
 
@@ -147,7 +147,7 @@ load_links(void)
 		link_destroy(link);
 	}
 	foreach (cell, replicas)
-		park_if_culprit(lfirst(cell));
+		park_if_crash_cause(lfirst(cell));
 
 	transaction_begin();
 	foreach (cell, replicas)

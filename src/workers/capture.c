@@ -47,7 +47,6 @@ decode_for_ever(LogicalDecodingContext *decoding)
 
 		if (XLogReadRecord(decoding->reader, &error) == NULL)
 			elog(ERROR, "could not read WAL for logical decoding: %s", error ? error : "");
-		trail_note(0, decoding->reader->ReadRecPtr);
 		rollback_note_record(decoding);
 		LogicalDecodingProcessRecord(decoding, decoding->reader);
 		decoded_lsn = decoding->reader->EndRecPtr;

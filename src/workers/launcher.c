@@ -292,6 +292,7 @@ supervise(int index, Waiter *waiter)
 	bool running[WORKER_KINDS];
 	bool any_running = false;
 
+	crashes_load(state);
 	for (int kind = 0; kind < WORKER_KINDS; kind++)
 		running[kind] = is_running(index, kind);
 

@@ -14,7 +14,7 @@
 #include "utils/memutils.h"
 
 #include "base/allocator.h"
-#include "publish/blame.h"
+#include "ipc/crashes.h"
 #include "publish/copy_merge.h"
 #include "publish/receive.h"
 #include "publish/sender_table.h"
@@ -46,6 +46,38 @@ restart(void)
 	worker_finish();
 }
 
+/*
+ * Stops each changelog that keeps killing a worker. One that kills the publisher
+ * can still fill its bucket, and so loses nothing unless that kills it too.
+ */
+static void
+stop_crash_causes(void)
+{
+	ListCell *cell;
+
+	foreach (cell, all_senders)
+	{
+		Sender *sender = lfirst(cell);
+
+		for (int kind = 0; kind < WORKER_KINDS; kind++)
+		{
+			const char *reason;
+
+			if (!is_crash_cause(kind, sender->topic_id, NULL))
+				continue;
+			reason = psprintf("a worker died again and again while %s; see the server's log",
+							  kind == WORKER_PUBLISHER ? "delivering or bucketing its records" :
+														 "encoding one of its rows");
+			if (kind == WORKER_PUBLISHER && sender->error_state != ERROR_STATE_FAILED)
+				sender_fail(sender, (Position){0}, reason);
+			else
+				sender_set_error_state(sender, ERROR_STATE_LOST, reason);
+			sender_table_store_states(false);
+			crash_cause_forget(kind, sender->topic_id);
+		}
+	}
+}
+
 static void
 load_configuration(void)
 {
@@ -54,7 +86,7 @@ load_configuration(void)
 	sender_table_load();
 	if (!has_slot(publisher_instance) || strcmp(publisher_instance->slot_name, slot_name) != 0)
 		restart();
-	park_culprits();
+	stop_crash_causes();
 	if (publisher_instance->status == INSTANCE_READY)
 		spill_kept_records();
 	sender_table_store_states(false);
@@ -182,7 +214,6 @@ publish_round(Waiter *waiter)
 	bool ended = false;
 	ListCell *cell;
 
-	trail_note(0, PLACE_NOWHERE);
 	follow_configuration();
 	if (publisher_instance->status == INSTANCE_READY)
 		took = take_frames();
@@ -193,12 +224,10 @@ publish_round(Waiter *waiter)
 	copy_merges_before_writes();
 	foreach (cell, all_destinations)
 		ended |= destination_turn(lfirst(cell), write_demand(), waiter);
-	note_running_write();
 
 	ended |= spill_turn(is_urgent(), waiter);
 	ended |= copy_merges_turn(waiter);
 	report_progress(ended, waiter);
-	care_review();
 	return took || ended;
 }
 
@@ -263,7 +292,6 @@ run_publisher(void)
 	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
 	progress_begin_run();
 	load_configuration();
-	care_begin();
 	worker_request(WORKER_CAPTURE, monotonic_now());
 	publish_for_ever(round);
 }

@@ -62,7 +62,6 @@ run_tasks(void)
 		worker_accept_request();
 		turn.config_changed = config_has_changed(&generation);
 		take_turns(&turn);
-		trail_note(0, PLACE_NOWHERE);
 		worker_runs_well();
 		announce_progress();
 

@@ -42,7 +42,10 @@ leave_state(int code, Datum arg)
 	Instant now = monotonic_now();
 	bool lived_long = TimestampDifferenceExceeds(started_at, now, HEALTHY_LIFE_MS);
 
-	trail_end(code);
+	/* A negative code means that a library has called exit(), which the postmaster takes for a
+	 * crash. */
+	if (code >= 0)
+		crash_watch_end();
 	SpinLockAcquire(&state->mutex);
 	self->pid = 0;
 	self->latch = NULL;
@@ -134,7 +137,7 @@ report_death(void)
 
 	/* An error that ends another worker is the server's, such as a full disk, and no row's. */
 	if (my_worker_kind == WORKER_CAPTURE && error->sqlerrcode != ERRCODE_QUERY_CANCELED)
-		crashes_blame_error();
+		crashes_count_error();
 
 	if (is_new)
 		EmitErrorReport();
@@ -162,8 +165,7 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 	worker_handle_signals();
 	if (!join_state(kind, database))
 		proc_exit(0);
-	trail_begin(&state->trails[kind]);
-	crashes_note_start(state, kind);
+	crash_watch_begin(state);
 	malloc_keep_freed_blocks();
 
 	PG_TRY();
@@ -209,7 +211,7 @@ worker_accept_request(void)
 void
 worker_runs_well(void)
 {
-	crashes_note_running_well();
+	crashes_forget_if_past();
 	if (self->last_error[0] == '\0' && self->failures == 0)
 		return;
 	SpinLockAcquire(&state->mutex);

@@ -31,6 +31,7 @@ class World:
         self.records = 0
 
         for bank in self.banks:
+            bank.db.server.set({"cdc.crash_window": 0})  # or so many kills would halt a worker
             for stream in ("local", "shared"):
                 bank.db.sql("SELECT cdc.stream_create(%s, 3)", stream)
                 self._capture(bank, stream)

@@ -236,20 +236,6 @@ apply_gateway_settings(KafkaSession *session, rd_kafka_conf_t *conf, const List 
 	return true;
 }
 
-static rd_kafka_resp_err_t
-adopt_thread(rd_kafka_t *client, rd_kafka_thread_type_t type, const char *name, void *thread)
-{
-	io_thread_adopt(thread);
-	return RD_KAFKA_RESP_ERR_NO_ERROR;
-}
-
-static rd_kafka_resp_err_t
-watch_threads(rd_kafka_t *client, const rd_kafka_conf_t *conf, void *thread, char *error,
-			  size_t size)
-{
-	return rd_kafka_interceptor_add_on_thread_start(client, "cdc", adopt_thread, thread);
-}
-
 rd_kafka_t *
 kafka_client_create(KafkaSession *session, rd_kafka_type_t type, const KafkaSetting *settings)
 {
@@ -261,7 +247,6 @@ kafka_client_create(KafkaSession *session, rd_kafka_type_t type, const KafkaSett
 	rd_kafka_conf_set_opaque(conf, session);
 	rd_kafka_conf_set_log_cb(conf, queue_log_line);
 	rd_kafka_conf_set_error_cb(conf, note_error);
-	(void) rd_kafka_conf_interceptor_add_on_new(conf, "cdc", watch_threads, session->thread);
 	if (produces)
 		rd_kafka_conf_set_dr_msg_cb(conf, report_delivery);
 
