@@ -6,8 +6,7 @@ from test_debezium_equality import ARRAYS, EDGES, SCALARS, SETUP
 from rig import wait_until
 from rig.connect import JSON_CONVERTER
 from rig.lag import change_keys_around_a_truncate, deliver_by_partition
-
-LARGE = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
+from rig.live import LARGE
 
 # What is left of a value where Debezium does not send all of it.
 LOSSES = {

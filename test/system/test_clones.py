@@ -5,10 +5,10 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from replication import create, produce, wait_for_replica
 from test_workers import capture_orders
 
 from rig import replay, wait_until
+from rig.replication import create, produce, wait_for_replica
 
 ORDERS = "shop:public.orders"
 STATE = "SELECT state FROM cdc.changelog_list() WHERE changelog = %s"

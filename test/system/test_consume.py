@@ -4,52 +4,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-FORMATS = ["json", "debezium", "avro"]
-
-# Does not compress, and so is stored out of line.
-LARGE = "(SELECT string_agg(md5(g::text), '') FROM generate_series(1, 300) g)"
-
-
-def capture(db, definition="id int PRIMARY KEY, name text", partitions=3, **arguments):
-    """Table `source`, and its topic s:t."""
-    arguments.setdefault("options", {"skipped.operations": "none"})
-    db.sql(f"CREATE TABLE source ({definition})")
-    db.sql("SELECT cdc.stream_create('s', default_partitions => %s)", partitions)
-    named = "".join(f", {name} => %s" for name in arguments)
-    db.sql(f"SELECT cdc.changelog_add('source', 's:t'{named})", *arguments.values())
-
-
-def contents(db, table, columns="*"):
-    return db.column(f"SELECT r::text FROM (SELECT {columns} FROM {table}) r ORDER BY 1")
-
-
-def assert_in_step(db, columns="*"):
-    db.flush()
-    assert contents(db, "live", columns) == contents(db, "source", columns)
-
-
-def columns_of(db, table):
-    return db.column(
-        """SELECT attname || ' ' || format_type(atttypid, atttypmod) FROM pg_attribute
-           WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum""",
-        table,
-    )
-
-
-def consumer(db, target="live"):
-    (row,) = db.dicts(
-        "SELECT * FROM cdc.consumer_list() WHERE target::regclass = %s::regclass", target
-    )
-    return row
-
-
-def failure(db, target="live"):
-    db.wait_for(
-        "SELECT state FROM cdc.consumer_list() WHERE target::regclass = %s::regclass",
-        target,
-        equals="failed",
-    )
-    return consumer(db, target)["last_error"]
+from rig.live import (
+    FORMATS,
+    LARGE,
+    assert_in_step,
+    capture,
+    columns_of,
+    consumer,
+    contents,
+    failure,
+)
 
 
 @pytest.mark.parametrize("format", FORMATS)

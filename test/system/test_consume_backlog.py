@@ -1,9 +1,9 @@
 """A backlog's rows are inserted in bulk, which must make no difference but in speed."""
 
 import pytest
-from test_consume import LARGE, assert_in_step, capture, failure
 
 from rig import replay
+from rig.live import LARGE, assert_in_step, capture, failure
 
 ROWS = 1000
 

@@ -6,9 +6,9 @@ from decimal import Decimal
 
 import pytest
 from confluent_kafka import TopicPartition
-from test_consume import LARGE, assert_in_step, columns_of, consumer, failure
 
 from rig import free_port
+from rig.live import LARGE, assert_in_step, columns_of, consumer, failure
 
 
 @pytest.fixture

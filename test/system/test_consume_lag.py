@@ -5,12 +5,11 @@ import random
 import time
 
 import pytest
-from test_consume import consumer, contents
 
 from rig import wait_until
 from rig.lag import await_rest, change_keys_around_a_truncate, deliver_by_partition
-
-UNCHANGED = "__debezium_unavailable_value"
+from rig.live import consumer, contents
+from rig.records import UNCHANGED
 
 
 @pytest.mark.parametrize(("format", "order"), [("json", [0, 1, 2]), ("avro", [2, 1, 0])])

@@ -1,7 +1,8 @@
 """Plain records as people send them, and the changes derived from them."""
 
 import pytest
-from test_consume import columns_of, failure
+
+from rig.live import columns_of, failure
 
 CLEAN = [("d001", "Sales, East", 3), ("d002", None, None)]
 

@@ -2,8 +2,9 @@
 
 import random
 
-from test_consume import columns_of
 from test_format_property import COLUMNS, NAMES, TYPES, insert
+
+from rig.live import columns_of
 
 SEED = 1
 ROUNDS = 6

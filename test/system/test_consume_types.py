@@ -1,7 +1,8 @@
 """Live tables that share an enum or a composite type with their source, through ALTER TYPE."""
 
 import pytest
-from test_consume import FORMATS, assert_in_step, capture
+
+from rig.live import FORMATS, assert_in_step, capture
 
 
 @pytest.mark.parametrize("format", [*FORMATS, "delimited"])

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import psycopg
 import pytest
-from replication import assert_copied, create, produce, wait_for_replica
 from test_deadly_rows import stall, stalled
 
 from rig import free_port, replay, wait_until
 from rig.pipeline import Pipeline
 from rig.process import run
+from rig.replication import assert_copied, create, produce, wait_for_replica
 
 POISON = "Qz7-poison"
 PARKED = "died again and again"

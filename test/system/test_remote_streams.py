@@ -5,9 +5,9 @@ import struct
 import psycopg
 import pytest
 from hypothesis import given, settings, strategies
-from replication import assert_copied, connect, produce
 
 from rig import free_port, replay
+from rig.replication import assert_copied, connect, produce
 
 TOPIC = "shop:public.orders"
 

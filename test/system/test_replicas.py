@@ -7,10 +7,10 @@ from contextlib import ExitStack, suppress
 
 import psycopg
 import pytest
-from replication import assert_copied, connect, create, produce, wait_for_replica
 
 from rig import Server, wait_until
 from rig.process import HOST
+from rig.replication import assert_copied, connect, create, produce, wait_for_replica
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,8 @@
 """Replication into Kafka and out of it."""
 
 from confluent_kafka import TopicPartition
-from replication import create, produce, wait_for_replica
+
+from rig.replication import create, produce, wait_for_replica
 
 
 def to_kafka(db, kafka, stream, registry=None, replica=None):

@@ -2,7 +2,8 @@
 
 from psycopg.conninfo import make_conninfo
 
-from rig import Database, wait_until
+from .database import Database
+from .waiting import wait_until
 
 EVERYTHING = "SELECT * FROM cdc.topic_read(%s) ORDER BY partition, record_offset"
 
