@@ -322,9 +322,21 @@ check_followers(const Doctor *doctor)
 Datum
 cdc_doctor(PG_FUNCTION_ARGS)
 {
-	Doctor doctor = {.fcinfo = fcinfo, .health = health_now()};
+	Doctor doctor = {.fcinfo = fcinfo};
 
 	result_begin(fcinfo);
+
+	/* The other checks read this release's tables. */
+	if (extension_is_outdated())
+	{
+		add_item(&doctor, "extension", false,
+				 "is not yet updated to version " CDC_VERSION "; until then nothing is delivered, "
+				 "and the replication slot holds WAL",
+				 UPDATE_STATEMENT);
+		return (Datum) 0;
+	}
+
+	doctor.health = health_now();
 	check_server(&doctor);
 	check_halted_workers(&doctor);
 	check_capture(&doctor);

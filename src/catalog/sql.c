@@ -4,20 +4,24 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_extension.h"
 #include "commands/extension.h"
 #include "common/hashfn.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/array.h"
 #include "utils/builtins.h"
+#include "utils/fmgroids.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
+#include "utils/rel.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
@@ -65,6 +69,40 @@ extension_is_installed(void)
 	Oid extension = get_extension_oid("cdc", true);
 
 	return OidIsValid(extension) && !(creating_extension && CurrentExtensionObject == extension);
+}
+
+bool
+extension_is_outdated(void)
+{
+	Relation catalog = table_open(ExtensionRelationId, AccessShareLock);
+	bool outdated = false;
+	ScanKeyData key;
+	SysScanDesc scan;
+	HeapTuple tuple;
+
+	ScanKeyInit(&key, Anum_pg_extension_extname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum("cdc"));
+	scan = systable_beginscan(catalog, ExtensionNameIndexId, true, NULL, 1, &key);
+	tuple = systable_getnext(scan);
+	if (HeapTupleIsValid(tuple))
+	{
+		Row row = {tuple, RelationGetDescr(catalog)};
+
+		outdated = strcmp(row_text(&row, "extversion"), CDC_VERSION) != 0;
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return outdated;
+}
+
+void
+require_extension_updated(void)
+{
+	if (extension_is_outdated())
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("extension \"cdc\" is not yet updated to version %s in this database",
+					   CDC_VERSION),
+				errhint("Run %s.", UPDATE_STATEMENT));
 }
 
 Oid

@@ -18,6 +18,9 @@
 #include "utils/jsonb.h"
 #include "utils/relcache.h"
 
+/* The version of the extension that this library is for. */
+#define CDC_VERSION "1.1"
+
 typedef struct SqlArg
 {
 	Oid type;
@@ -77,6 +80,19 @@ extern List *text_array_to_list(Datum array);
 
 /* Whether the extension exists in this database, and is not being created. */
 extern bool extension_is_installed(void);
+
+/*
+ * Whether the extension's tables and functions are those of another release
+ * than this library's, as they are from an upgrade's restart until ALTER
+ * EXTENSION UPDATE. Meanwhile no worker runs, but the application's writes, DDL
+ * and cdc.produce() must work. It scans pg_extension.
+ */
+extern bool extension_is_outdated(void);
+
+/* For what needs this release's tables: raises an error if the extension is outdated. */
+extern void require_extension_updated(void);
+
+#define UPDATE_STATEMENT "ALTER EXTENSION cdc UPDATE"
 
 /* One of the extension's tables, indexes or sequences, or InvalidOid. */
 extern Oid own_relation(const char *name);
