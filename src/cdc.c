@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/settings.h"
+#include "ddl/extension.h"
 #include "ddl/hooks.h"
 #include "ddl/stop_workers.h"
 #include "ipc/commit.h"
@@ -25,6 +26,7 @@ _PG_init(void)
 	clock_init();
 	settings_init();
 	ddl_init();
+	extension_hooks_init();
 
 	/* Loaded on demand, the library serves as an output plugin, and for cdc.doctor(). */
 	if (!process_shared_preload_libraries_in_progress)

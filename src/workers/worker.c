@@ -18,6 +18,7 @@
 
 #include "base/allocator.h"
 #include "base/compat.h"
+#include "catalog/sql.h"
 #include "encode/encoder.h"
 #include "ipc/crashes.h"
 #include "ipc/directory.h"
@@ -143,6 +144,25 @@ report_death(void)
 		EmitErrorReport();
 }
 
+/*
+ * Workers know only this release's tables, so they leave an outdated extension
+ * alone, and its slot holds the WAL. The update's commit asks for them again.
+ */
+static bool
+waits_for_update(void)
+{
+	bool outdated;
+
+	/* The request is taken up first, or one that the update makes meanwhile would be lost. */
+	worker_accept_request();
+	transaction_begin();
+	outdated = extension_is_outdated();
+	transaction_commit();
+	if (outdated)
+		ereport(LOG, errmsg("%s waits for %s", MyBgworkerEntry->bgw_name, UPDATE_STATEMENT));
+	return outdated;
+}
+
 void
 worker_handle_signals(void)
 {
@@ -176,7 +196,8 @@ worker_run(WorkerKind kind, Oid database, void (*body)(void))
 		worker_reload_settings();
 		pin_settings();
 		MemoryContextSwitchTo(TopMemoryContext);
-		body();
+		if (!waits_for_update())
+			body();
 	}
 	PG_CATCH();
 	{
