@@ -3,8 +3,7 @@
 
 EXTENSION = cdc
 MODULE_big = cdc
-DATA = cdc--1.0.sql
-DATA_built = cdc--1.0--1.1.sql
+DATA = cdc--1.0.sql cdc--1.0--1.1.sql
 OBJS = $(patsubst %.c,%.o,$(sort $(wildcard src/*.c src/*/*.c src/*/*/*.c src/*/*/*/*.c)))
 
 REGRESS = $(basename $(notdir $(sort $(wildcard sql/*.sql))))
@@ -50,9 +49,6 @@ remember = @echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
 .built-from: FORCE
 	$(call remember,$(OBJS))
 .PHONY: FORCE
-
-cdc--1.0--1.1.sql: $(sort $(wildcard upgrade/*.sql))
-	cat $^ > $@
 
 $(OBJS): .built-with
 $(shlib): .built-from

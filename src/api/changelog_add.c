@@ -19,6 +19,7 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "catalog/names.h"
+#include "catalog/secret.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
 
@@ -229,7 +230,11 @@ add_tables(AddRequest *request, const List *candidates)
 			tables = lappend_oid(tables, lfirst_oid(cell));
 	}
 	if (tables == NIL)
+	{
+		if (request->definition.mask_salt != request->stream->mask_salt)
+			salts_sweep();
 		return 0;
+	}
 
 	await_slot(request->copy);
 	sources_lock(tables, tables);

@@ -13,6 +13,7 @@
 #include "api/selection.h"
 #include "api/setup.h"
 #include "api/source.h"
+#include "catalog/secret.h"
 #include "ddl/schema_changes.h"
 #include "format/options.h"
 #include "log/local/bucket.h"
@@ -143,6 +144,7 @@ edit_changelogs(PG_FUNCTION_ARGS)
 	settle_and_lock(reports);
 	foreach (cell, reports)
 		edit_changelog(fcinfo, lfirst(cell));
+	salts_sweep();
 	PG_RETURN_VOID();
 }
 

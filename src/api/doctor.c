@@ -16,6 +16,7 @@
 #include "api/health.h"
 #include "api/result.h"
 #include "base/settings.h"
+#include "catalog/gateway.h"
 #include "ipc/crashes.h"
 #include "log/local/upkeep.h"
 
@@ -319,6 +320,37 @@ check_followers(const Doctor *doctor)
 	}
 }
 
+/* Reading through an inherited gateway is harmless, so one that only serves consumers passes. */
+static void
+check_gateways(const Doctor *doctor)
+{
+	ListCell *cell;
+
+	foreach (cell, sql_query("SELECT id FROM cdc.gateway WHERE id IN (SELECT gateway_id FROM "
+							 "cdc.stream UNION SELECT gateway_id FROM cdc.replica) ORDER BY name"))
+	{
+		const Gateway *gateway = gateway_by_id(row_int32(lfirst(cell), "id"));
+		const char *obstacle = gateway_obstacle(gateway);
+
+		if (obstacle)
+			add_item(doctor, psprintf("gateway %s", gateway->name), false, obstacle, NULL);
+	}
+}
+
+static void
+check_publications(const Doctor *doctor)
+{
+	ListCell *cell;
+
+	foreach (cell, sql_query("SELECT * FROM cdc.harmful_publication"))
+		add_item(
+			doctor, psprintf("publication %s", row_text(lfirst(cell), "name")), false,
+			psprintf("includes the tables of schema cdc, which stops its subscribers and shows "
+					 "them captured rows; run: %s",
+					 row_text(lfirst(cell), "remedy")),
+			NULL);
+}
+
 Datum
 cdc_doctor(PG_FUNCTION_ARGS)
 {
@@ -340,6 +372,8 @@ cdc_doctor(PG_FUNCTION_ARGS)
 	check_server(&doctor);
 	check_halted_workers(&doctor);
 	check_capture(&doctor);
+	check_publications(&doctor);
+	check_gateways(&doctor);
 	check_changelogs(&doctor);
 	check_followers(&doctor);
 	return (Datum) 0;

@@ -10,9 +10,11 @@
 #include "utils/lsyscache.h"
 
 #include "api/args.h"
+#include "api/gateway.h"
 #include "api/result.h"
 #include "api/users.h"
 #include "base/compat.h"
+#include "catalog/instance.h"
 #include "catalog/names.h"
 #include "catalog/replica.h"
 #include "log/gateway_options.h"
@@ -35,6 +37,7 @@ enum
 
 PG_FUNCTION_INFO_V1(cdc_gateway_create);
 PG_FUNCTION_INFO_V1(cdc_gateway_edit);
+PG_FUNCTION_INFO_V1(cdc_gateway_claim);
 PG_FUNCTION_INFO_V1(cdc_gateway_delete);
 PG_FUNCTION_INFO_V1(cdc_gateway_list);
 PG_FUNCTION_INFO_V1(cdc_gateway_grant);
@@ -82,6 +85,45 @@ public_conninfo(const char *conninfo)
 	}
 	PQconninfoFree(options);
 	return shown.data;
+}
+
+Gateway *
+gateway_as_shown(const Gateway *gateway)
+{
+	Gateway *shown = palloc(sizeof(Gateway));
+
+	*shown = *gateway;
+	shown->conninfo = public_conninfo(gateway->conninfo);
+	shown->schema_registry = kafka_public_registry(gateway);
+	shown->options = kafka_public_options(gateway);
+	return shown;
+}
+
+/* The parts of a connection string that say where it leads. */
+static char *
+server_of(const char *conninfo)
+{
+	static const char *const keywords[] = {"service", "host", "hostaddr", "port", "dbname"};
+	PQconninfoOption *options = PQconninfoParse(conninfo, NULL);
+	StringInfo server = makeStringInfo();
+
+	for (const PQconninfoOption *option = options; option && option->keyword; option++)
+		for (size_t i = 0; i < lengthof(keywords); i++)
+			if (option->val && strcmp(option->keyword, keywords[i]) == 0)
+				appendStringInfo(server, "%s=%s ", option->keyword, option->val);
+	PQconninfoFree(options);
+	return server->data;
+}
+
+/* A new password does not count, nor does a list of brokers that keeps one of them. */
+static bool
+has_another_address(const Gateway *before, const Gateway *after)
+{
+	if (after->kind == GATEWAY_POSTGRESQL)
+		return strcmp(server_of(before->conninfo), server_of(after->conninfo)) != 0;
+	return sql_row("SELECT WHERE regexp_split_to_array(lower($1), '\\s*,\\s*') && "
+				   "regexp_split_to_array(lower($2), '\\s*,\\s*')",
+				   arg_text(before->brokers), arg_text(after->brokers)) == NULL;
 }
 
 /* NULL keeps the value, and so does the masked form that gateway_list shows of it. */
@@ -178,7 +220,8 @@ create_gateway(PG_FUNCTION_ARGS)
 	gateway.name = text_arg(fcinfo, ARG_GATEWAY);
 	check_name("gateway", gateway.name, MAX_NAME_LEN);
 	take_definition(fcinfo, &gateway);
-	if (!gateway_insert(&gateway))
+	gateway.home = database_identity();
+	if (!gateway_insert(&gateway, gateway_as_shown(&gateway)))
 		report_duplicate("gateway", gateway.name, if_not_exists);
 	PG_RETURN_VOID();
 }
@@ -193,14 +236,16 @@ static Datum
 edit_gateway(PG_FUNCTION_ARGS)
 {
 	Gateway *gateway = locked_gateway_arg(fcinfo);
-	GatewayKind old_kind = gateway->kind;
+	Gateway before = *gateway;
 
 	take_definition(fcinfo, gateway);
-	if (gateway->kind != old_kind)
+	if (gateway->kind != before.kind)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("gateway \"%s\" cannot change between Kafka and PostgreSQL", gateway->name),
 				errhint("Create another gateway."));
-	gateway_update(gateway);
+	if (has_another_address(&before, gateway))
+		gateway->home = database_identity();
+	gateway_update(gateway, gateway_as_shown(gateway));
 	PG_RETURN_VOID();
 }
 
@@ -208,6 +253,16 @@ Datum
 cdc_gateway_edit(PG_FUNCTION_ARGS)
 {
 	return call_with_secrets(edit_gateway, fcinfo);
+}
+
+Datum
+cdc_gateway_claim(PG_FUNCTION_ARGS)
+{
+	Gateway *gateway = locked_gateway_arg(fcinfo);
+
+	gateway->home = database_identity();
+	gateway_update(gateway, gateway_as_shown(gateway));
+	PG_RETURN_VOID();
 }
 
 Datum
@@ -229,14 +284,14 @@ cdc_gateway_list(PG_FUNCTION_ARGS)
 	result_begin(fcinfo);
 	foreach (cell, gateways_all())
 	{
-		const Gateway *gateway = lfirst(cell);
+		const Gateway *gateway = gateway_as_shown(lfirst(cell));
 
 		if (is_monitor() || gateway_may_use(gateway, GetUserId()))
 			result_add(fcinfo, arg_text(gateway->name), arg_text(log_kind(gateway)->name),
-					   arg_text(gateway->brokers), arg_text(public_conninfo(gateway->conninfo)),
-					   arg_text(kafka_public_registry(gateway)),
+					   arg_text(gateway->brokers), arg_text(gateway->conninfo),
+					   arg_text(gateway->schema_registry),
 					   arg_text(gateway->exactly_once ? "exactly_once" : "at_least_once"),
-					   arg_pointer(JSONBOID, kafka_public_options(gateway)),
+					   arg_pointer(JSONBOID, gateway->options),
 					   arg_text_list(rights_describe(gateway->id)));
 	}
 	return (Datum) 0;

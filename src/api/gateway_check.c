@@ -30,11 +30,16 @@ Datum
 cdc_gateway_check(PG_FUNCTION_ARGS)
 {
 	const Gateway *gateway = gateway_arg(fcinfo, 0);
-	List *findings = log_kind(gateway)->check(gateway, visible_streams(gateway));
+	const char *obstacle = gateway_obstacle(gateway);
 	ListCell *cell;
 
 	result_begin(fcinfo);
-	foreach (cell, findings)
+	if (obstacle)
+	{
+		result_add(fcinfo, arg_text("claim"), arg_bool(false), arg_text(obstacle));
+		return (Datum) 0;
+	}
+	foreach (cell, log_kind(gateway)->check(gateway, visible_streams(gateway)))
 	{
 		const GatewayFinding *finding = lfirst(cell);
 

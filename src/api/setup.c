@@ -14,6 +14,7 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "base/compat.h"
+#include "catalog/secret.h"
 #include "ddl/follow.h"
 #include "encode/encoder.h"
 #include "format/options.h"
@@ -49,6 +50,8 @@ static void
 take_options(Jsonb *options, Changelog *changelog)
 {
 	JsonbValue salt;
+	const char *given;
+	const char *present;
 
 	changelog->options = options;
 	if (!getKeyJsonValueFromContainer(&options->root, SALT_OPTION, strlen(SALT_OPTION), &salt))
@@ -57,7 +60,10 @@ take_options(Jsonb *options, Changelog *changelog)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("option \"%s\" must be a string that is not empty", SALT_OPTION),
 				errhint("Leave it out to use the stream's random salt."));
-	changelog->mask_salt = pnstrdup(salt.val.string.val, salt.val.string.len);
+	given = pnstrdup(salt.val.string.val, salt.val.string.len);
+	present = secret_value(changelog->mask_salt);
+	if (present == NULL || strcmp(given, present) != 0)
+		changelog->mask_salt = salt_store(given);
 	changelog->options = DatumGetJsonbP(DirectFunctionCall2(jsonb_delete, JsonbPGetDatum(options),
 															CStringGetTextDatum(SALT_OPTION)));
 }
@@ -218,8 +224,11 @@ Encoding
 prepare_changelog(Changelog *changelog, const Stream *stream)
 {
 	const ChangelogOptions *options = changelog_options(changelog);
+	const char *obstacle = gateway_obstacle(gateway_by_id(stream->gateway_id));
 
 	stream_check_right(stream, GetUserId(), RIGHT_PRODUCE);
+	if (obstacle)
+		ereport(WARNING, errmsg("nothing is sent yet: %s", obstacle));
 	source_check(changelog->source);
 	source_check_partitions(changelog->source);
 	changelog->revision++;

@@ -50,7 +50,7 @@ typedef struct Changelog
 	char *filter;
 	Jsonb *mask;				/* or NULL */
 	Jsonb *options;				/* or NULL */
-	char *mask_salt;			/* a secret, so never among the options */
+	char *mask_salt;			/* its name: see secret.h */
 	int64 key_signature;		/* of the key's bytes, frozen for the epoch */
 	int32 table_version;		/* in the catalog of definitions, or 0 */
 	int32 transaction_topic_id; /* or 0 */

@@ -4,8 +4,12 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
+
 #include "catalog/gateway.h"
+#include "catalog/instance.h"
 #include "catalog/rights.h"
+#include "catalog/secret.h"
 #include "catalog/sql.h"
 
 GatewayKind
@@ -14,6 +18,42 @@ gateway_kind_of_address(const char *brokers, const char *conninfo)
 	if ((brokers == NULL) == (conninfo == NULL))
 		return GATEWAY_NONE;
 	return brokers ? GATEWAY_KAFKA : GATEWAY_POSTGRESQL;
+}
+
+static char *
+secret_name(int32 id)
+{
+	return psprintf("cdc_gateway_%d", id);
+}
+
+/* Replaces the masked forms that the row has. */
+static void
+load_secrets(Gateway *gateway)
+{
+	const char *secret = secret_value(secret_name(gateway->id));
+	const Row *row;
+
+	if (secret == NULL)
+		return;
+	row = sql_row("SELECT * FROM jsonb_to_record($1::jsonb) "
+				  "AS (conninfo text, schema_registry text, options jsonb)",
+				  arg_text(secret));
+	gateway->conninfo = row_text(row, "conninfo");
+	gateway->schema_registry = row_text(row, "schema_registry");
+	gateway->options = row_jsonb(row, "options");
+}
+
+static void
+store_secrets(const Gateway *gateway)
+{
+	const Row *row = sql_row(
+		"SELECT jsonb_build_object('conninfo', $2, 'schema_registry', $3, 'options', $4)::text "
+		"AS secret FROM cdc.gateway WHERE id = $1 "
+		"AND (conninfo, schema_registry, options) IS DISTINCT FROM ($2, $3, $4)",
+		arg_int32(gateway->id), arg_text(gateway->conninfo), arg_text(gateway->schema_registry),
+		arg_pointer(JSONBOID, gateway->options));
+
+	secret_store(secret_name(gateway->id), row ? row_text(row, "secret") : NULL);
 }
 
 static Gateway *
@@ -31,7 +71,9 @@ gateway_from_row(const Row *row)
 						 .schema_registry = row_text(row, "schema_registry"),
 						 .exactly_once = row_bool(row, "exactly_once"),
 						 .options = row_jsonb(row, "options"),
-						 .revision = row_int32(row, "revision")};
+						 .revision = row_int32(row, "revision"),
+						 .home = row_has(row, "home") ? row_text(row, "home") : NULL};
+	load_secrets(gateway);
 	gateway->kind = gateway_kind_of_address(gateway->brokers, gateway->conninfo);
 	return gateway;
 }
@@ -67,35 +109,55 @@ gateway_lock(int32 id)
 }
 
 bool
-gateway_insert(Gateway *gateway)
+gateway_insert(Gateway *gateway, const Gateway *shown)
 {
-	Row *row = sql_row(
-		"INSERT INTO cdc.gateway (name, brokers, conninfo, schema_registry, exactly_once, options) "
-		"VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (name) DO NOTHING RETURNING id, revision",
-		arg_text(gateway->name), arg_text(gateway->brokers), arg_text(gateway->conninfo),
-		arg_text(gateway->schema_registry), arg_bool(gateway->exactly_once),
-		arg_pointer(JSONBOID, gateway->options));
+	Row *row = sql_row("INSERT INTO cdc.gateway (name, brokers, conninfo, schema_registry, "
+					   "exactly_once, options, home) VALUES ($1, $2, $3, $4, $5, $6, $7) "
+					   "ON CONFLICT (name) DO NOTHING RETURNING id",
+					   arg_text(shown->name), arg_text(shown->brokers), arg_text(shown->conninfo),
+					   arg_text(shown->schema_registry), arg_bool(shown->exactly_once),
+					   arg_pointer(JSONBOID, shown->options), arg_text(shown->home));
 
 	if (row == NULL)
 		return false;
 	gateway->id = row_int32(row, "id");
-	gateway->revision = row_int32(row, "revision");
+	store_secrets(gateway);
 	return true;
 }
 
 void
-gateway_update(const Gateway *gateway)
+gateway_update(const Gateway *gateway, const Gateway *shown)
 {
 	sql_execute("UPDATE cdc.gateway SET brokers = $2, conninfo = $3, schema_registry = $4, "
-				"exactly_once = $5, options = $6, revision = revision + 1 WHERE id = $1",
-				arg_int32(gateway->id), arg_text(gateway->brokers), arg_text(gateway->conninfo),
-				arg_text(gateway->schema_registry), arg_bool(gateway->exactly_once),
-				arg_pointer(JSONBOID, gateway->options));
+				"exactly_once = $5, options = $6, home = $7, revision = revision + 1 WHERE id = $1",
+				arg_int32(shown->id), arg_text(shown->brokers), arg_text(shown->conninfo),
+				arg_text(shown->schema_registry), arg_bool(shown->exactly_once),
+				arg_pointer(JSONBOID, shown->options), arg_text(shown->home));
+	store_secrets(gateway);
 }
 
 void
 gateway_delete(int32 id)
 {
 	rights_forget(id);
+	secret_store(secret_name(id), NULL);
 	sql_execute("DELETE FROM cdc.gateway WHERE id = $1", arg_int32(id));
+}
+
+const char *
+gateway_obstacle(const Gateway *gateway)
+{
+	if (gateway == NULL || RecoveryInProgress() || strcmp(gateway->home, database_identity()) == 0)
+		return NULL;
+	return psprintf("gateway \"%s\" was inherited from the database that this one is a copy of; if "
+					"this is now the original, call cdc.gateway_claim('%s'), and if not, give it "
+					"another address with cdc.gateway_edit()",
+					gateway->name, gateway->name);
+}
+
+void
+gateways_move_home(const char *from, const char *to)
+{
+	sql_execute("UPDATE cdc.gateway SET home = $2, revision = revision + 1 WHERE home = $1",
+				arg_text(from), arg_text(to));
 }

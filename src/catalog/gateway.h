@@ -32,6 +32,7 @@ typedef struct Gateway
 	bool exactly_once;
 	Jsonb *options; /* an object of scalars; holds secrets */
 	int32 revision; /* raised by each edit */
+	char *home;		/* the database_identity() for which it was made or claimed */
 } Gateway;
 
 /* The kind that a gateway has by its address, or GATEWAY_NONE unless it has exactly one. */
@@ -45,9 +46,21 @@ extern List *gateways_all(void);
 /* Locks the row until the transaction ends, and reads it again. */
 extern Gateway *gateway_lock(int32 id);
 
-/* Sets the id and revision. Returns false, and does nothing, if the name is taken. */
-extern bool gateway_insert(Gateway *gateway);
-extern void gateway_update(const Gateway *gateway);
+/*
+ * "shown" is the same gateway with its secrets masked, which is all that goes into its
+ * row. Inserting sets the id; it returns false, and does nothing, if the name is taken.
+ */
+extern bool gateway_insert(Gateway *gateway, const Gateway *shown);
+extern void gateway_update(const Gateway *gateway, const Gateway *shown);
 extern void gateway_delete(int32 id);
+
+/*
+ * Why nothing may be sent through it, or NULL. A copy of a database inherits the
+ * gateways of its original, and must not write to the original's topics.
+ */
+extern const char *gateway_obstacle(const Gateway *gateway);
+
+/* Hands the gateways of one home to another, when the database has moved and is not a copy. */
+extern void gateways_move_home(const char *from, const char *to);
 
 #endif

@@ -6,18 +6,24 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "common/hashfn.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
+#include "storage/fd.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 
 #include "base/position.h"
 #include "base/settings.h"
+#include "catalog/gateway.h"
 #include "catalog/instance.h"
 #include "catalog/rows.h"
 #include "ipc/shared.h"
 
 #define SLOT_SUFFIX_DIGITS 12
+
+/* The home of the gateways between cdc.detach() and cdc.attach(). */
+#define DETACHED_HOME "detached"
 
 static char *
 slot_prefix(Oid database)
@@ -47,8 +53,8 @@ is_own_slot_name(const char *name, Oid database)
 		   strspn(name + len, "0123456789abcdef") == SLOT_SUFFIX_DIGITS;
 }
 
-List *
-own_slots(Oid database)
+static List *
+slots_of(Oid database, bool own)
 {
 	List *slots = NIL;
 
@@ -62,11 +68,23 @@ own_slots(Oid database)
 		*copy = *slot;
 		SpinLockRelease(&slot->mutex);
 		if (copy->in_use && copy->data.database == database &&
-			is_own_slot_name(NameStr(copy->data.name), database))
+			is_own_slot_name(NameStr(copy->data.name), database) == own)
 			slots = lappend(slots, copy);
 	}
 	LWLockRelease(ReplicationSlotControlLock);
 	return slots;
+}
+
+List *
+own_slots(Oid database)
+{
+	return slots_of(database, true);
+}
+
+List *
+foreign_slots(Oid database)
+{
+	return slots_of(database, false);
 }
 
 /* The table's OID tells a dump that was restored into the database that it came from. */
@@ -76,6 +94,35 @@ was_made_here(const Row *row)
 	return (uint64) row_int64(row, "system_id") == GetSystemIdentifier() &&
 		   row_oid(row, "database_oid") == MyDatabaseId &&
 		   row_oid(row, "table_oid") == own_relation("instance");
+}
+
+/*
+ * A base backup that starts without archive recovery keeps its timeline. The label
+ * that the server has set aside is the only trace of it.
+ */
+static uint32
+recovered_backup(void)
+{
+	static uint32 hash;
+	static bool is_known;
+	FILE *file = is_known ? NULL : AllocateFile(BACKUP_LABEL_OLD, PG_BINARY_R);
+
+	if (file)
+	{
+		unsigned char label[MAXPGPATH];
+
+		hash = hash_bytes(label, (int) fread(label, 1, sizeof(label), file));
+		FreeFile(file);
+	}
+	is_known = true;
+	return hash;
+}
+
+char *
+database_identity(void)
+{
+	return psprintf(UINT64_FORMAT "/%u/%u/%u/%u", GetSystemIdentifier(), MyDatabaseId,
+					own_relation("instance"), GetWALInsertionTimeLine(), recovered_backup());
 }
 
 /* NULL until the publisher has found this slot. */
@@ -101,6 +148,7 @@ instance_get(void)
 	instance->lost_reason = row_text(row, "lost_reason");
 	slot = state_of_slot(instance->slot_name);
 	instance->timeline = slot ? (TimeLineID) row_int64(slot, "timeline") : 0;
+	instance->home = slot && row_has(slot, "home") ? row_text(slot, "home") : NULL;
 
 	if (row_bool(row, "detached"))
 		instance->status = INSTANCE_DETACHED;
@@ -211,6 +259,7 @@ instance_detach(void)
 {
 	lock_instance(ExclusiveLock);
 	sql_execute("UPDATE cdc.instance SET detached = true");
+	gateways_move_home(database_identity(), DETACHED_HOME);
 }
 
 void
@@ -228,6 +277,7 @@ instance_attach(const char *slot_name)
 	lock_instance(ExclusiveLock);
 	instance = instance_get();
 	store_identity(slot_name, instance->valid_from, instance->lost_reason, true);
+	gateways_move_home(DETACHED_HOME, database_identity());
 	sql_execute("UPDATE cdc.changelog c SET epoch = $1 WHERE epoch >= $2 AND NOT EXISTS "
 				"(SELECT FROM cdc.topic_state s WHERE s.topic_id = c.topic_id "
 				"AND s.epoch = c.epoch AND s.trouble = 'l')",
@@ -238,14 +288,17 @@ static void
 store_slot_state(const Instance *instance, const char *lost_reason)
 {
 	sql_execute("DELETE FROM cdc.slot_state");
-	sql_execute("INSERT INTO cdc.slot_state (slot_name, timeline, lost_reason) VALUES ($1, $2, $3)",
+	sql_execute("INSERT INTO cdc.slot_state VALUES (true, $1, $2, $3, $4)",
 				arg_text(instance->slot_name), arg_int64(GetWALInsertionTimeLine()),
-				arg_text(lost_reason));
+				arg_text(lost_reason), arg_text(database_identity()));
 }
 
+/* A slot that is sound in another home has been carried over by a failover. */
 void
 instance_set_ready(const Instance *instance)
 {
+	if (instance->home)
+		gateways_move_home(instance->home, database_identity());
 	store_slot_state(instance, NULL);
 }
 

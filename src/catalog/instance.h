@@ -28,9 +28,16 @@ typedef struct Instance
 	int64 valid_from;  /* an older epoch belongs to a slot that was lost */
 	char *lost_reason; /* why it is lost, or why the one before it was */
 	TimeLineID timeline;
+	char *home; /* the database_identity() in which the slot was last found sound, or NULL */
 } Instance;
 
 extern Instance *instance_get(void);
+
+/*
+ * Differs in every copy of the database that can be told from its original: one that
+ * was restored, made from a template, started from a base backup or promoted.
+ */
+extern char *database_identity(void);
 
 /* The one identity check: may what took this epoch send anything out of the database? */
 extern bool instance_may_send(const Instance *instance, int64 epoch);
@@ -60,8 +67,9 @@ extern void instance_lock_slots(void);
 
 extern char *instance_new_slot_name(void);
 
-/* A copy of each ReplicationSlot of the database that has a name of that kind. */
+/* A copy of each ReplicationSlot of the database that has a name of that kind, or has not. */
 extern List *own_slots(Oid database);
+extern List *foreign_slots(Oid database);
 
 /* For the publisher: what it found of the slot. */
 extern void instance_set_ready(const Instance *instance);

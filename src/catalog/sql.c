@@ -282,6 +282,12 @@ sql_first(const List *rows)
 	return rows ? linitial(rows) : NULL;
 }
 
+bool
+row_has(const Row *row, const char *column)
+{
+	return SPI_fnumber(row->desc, column) > 0;
+}
+
 Datum
 row_datum(const Row *row, const char *column, bool *isnull)
 {

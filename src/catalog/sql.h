@@ -64,6 +64,7 @@ extern uint64 sql_count(const char *query, const SqlArg *args, int nargs);
 extern Row *sql_first(const List *rows);
 
 /* Columns by name. SQL's NULL gives false, 0, NULL or NIL. Values are detoasted. */
+extern bool row_has(const Row *row, const char *column); /* the tables of 1.0 lack some */
 extern Datum row_datum(const Row *row, const char *column, bool *isnull);
 extern bool row_is_null(const Row *row, const char *column);
 extern bool row_bool(const Row *row, const char *column);

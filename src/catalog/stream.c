@@ -9,9 +9,8 @@
 #include "catalog/instance.h"
 #include "catalog/rights.h"
 #include "catalog/rows.h"
+#include "catalog/secret.h"
 #include "catalog/stream.h"
-
-#define SALT_BYTES 16
 
 static Stream *
 stream_from_row(const Row *row)
@@ -74,18 +73,6 @@ stream_share(int32 id)
 		sql_row("SELECT * FROM cdc.stream WHERE id = $1 FOR KEY SHARE", arg_int32(id)));
 }
 
-static char *
-random_salt(void)
-{
-	char bytes[SALT_BYTES];
-	char *salt = palloc0(2 * SALT_BYTES + 1);
-
-	if (!pg_strong_random(bytes, sizeof(bytes)))
-		elog(ERROR, "could not generate a random salt");
-	hex_encode(bytes, sizeof(bytes), salt);
-	return salt;
-}
-
 /* Replicas and other servers' gateways create streams too, and must not get around a REVOKE. */
 static void
 check_may_create(const Stream *stream)
@@ -103,8 +90,7 @@ stream_insert(Stream *stream)
 	Row *row;
 
 	check_may_create(stream);
-	if (stream->mask_salt == NULL)
-		stream->mask_salt = random_salt();
+	stream->mask_salt = salt_store(NULL);
 	row = sql_row("INSERT INTO cdc.stream (name, owner, gateway_id, is_changelog, "
 				  "default_partitions, ttl_ms, compact, topic_prefix, replication_factor, "
 				  "topic_config, create_topics, mask_salt) "
@@ -117,7 +103,10 @@ stream_insert(Stream *stream)
 				  arg_pointer(JSONBOID, stream->topic_config), arg_bool(stream->create_topics),
 				  arg_text(stream->mask_salt));
 	if (row == NULL)
+	{
+		secret_store(stream->mask_salt, NULL);
 		return false;
+	}
 	stream->id = row_int32(row, "id");
 	rights_grant(stream->id, stream->owner, RIGHTS_OF_STREAM);
 	instance_follow_streams();
@@ -142,4 +131,5 @@ stream_delete(int32 id)
 	rights_forget(id);
 	sql_execute("DELETE FROM cdc.stream WHERE id = $1", arg_int32(id));
 	instance_follow_streams();
+	salts_sweep();
 }

@@ -22,7 +22,7 @@ typedef struct Stream
 	int32 replication_factor; /* 0 for the broker's default */
 	Jsonb *topic_config;
 	bool create_topics;
-	char *mask_salt;
+	char *mask_salt; /* its name: see secret.h */
 } Stream;
 
 /* The lookups return NULL for what does not exist. */
@@ -37,7 +37,7 @@ extern Stream *stream_lock(int32 id);
 extern Stream *stream_share(int32 id);
 
 /*
- * Sets the id and a missing salt, gives the owner all rights, and sees to the
+ * Sets the id and the salt, gives the owner all rights, and sees to the
  * instance. Returns false, and does nothing, if the name is taken.
  */
 extern bool stream_insert(Stream *stream);

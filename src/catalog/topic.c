@@ -9,6 +9,7 @@
 #include "catalog/gateway.h"
 #include "catalog/names.h"
 #include "catalog/rows.h"
+#include "catalog/secret.h"
 #include "catalog/topic.h"
 
 static Topic *
@@ -184,6 +185,7 @@ void
 topic_delete(int32 id)
 {
 	sql_execute("DELETE FROM cdc.topic WHERE id = $1", arg_int32(id));
+	salts_sweep();
 }
 
 char *

@@ -24,6 +24,7 @@
 #include "base/settings.h"
 #include "catalog/instance.h"
 #include "catalog/sql.h"
+#include "ddl/extension.h"
 #include "ddl/restore.h"
 #include "ddl/stop_workers.h"
 #include "ipc/commit.h"
@@ -123,14 +124,6 @@ copied_database(const CreatedbStmt *command)
 	return is_template && may_create_databases() ? database : owned_database(name);
 }
 
-static bool
-drops_extension(const DropStmt *command)
-{
-	return command->removeType == OBJECT_EXTENSION &&
-		   list_member(command->objects, makeString("cdc")) && superuser() &&
-		   OidIsValid(get_extension_oid("cdc", true));
-}
-
 /*
  * The database whose workers would make the command fail, or InvalidOid: most
  * refuse any other connection, and DROP EXTENSION could deadlock with them over
@@ -146,7 +139,7 @@ database_to_clear(Node *command)
 		return owned_database(((AlterDatabaseStmt *) command)->dbname);
 	if (IsA(command, RenameStmt) && ((RenameStmt *) command)->renameType == OBJECT_DATABASE)
 		return owned_database(((RenameStmt *) command)->subname);
-	if (IsA(command, DropStmt) && drops_extension((DropStmt *) command))
+	if (drops_extension(command))
 		return MyDatabaseId;
 	return InvalidOid;
 }

@@ -410,10 +410,18 @@ on_relation_change(Datum arg, Oid relation)
 	current.stamped_sources = NIL;
 }
 
+static bool
+holds_configuration(Relation table)
+{
+	for (int i = 0; table->trigdesc && i < table->trigdesc->numtriggers; i++)
+		if (strcmp(table->trigdesc->triggers[i].tgname, "changed") == 0)
+			return true;
+	return false;
+}
+
 /*
  * The committer tells the publisher of new configuration too, but perhaps only
  * after the records that need it, and not at all from a prepared transaction.
- * The tables that hold configuration are those that have a trigger.
  */
 static void
 take_own_change(Relation table, ReorderBufferChange *change)
@@ -426,7 +434,7 @@ take_own_change(Relation table, ReorderBufferChange *change)
 			take_outbox_row(&row);
 		return;
 	}
-	if (table->rd_rel->relhastriggers && !current.reconfigures)
+	if (!current.reconfigures && holds_configuration(table))
 	{
 		await_visibility();
 		config_changed_now();

@@ -8,6 +8,7 @@
 #include "common/sha2.h"
 #include "utils/builtins.h"
 
+#include "catalog/secret.h"
 #include "encode/mask.h"
 
 #define REDACTED "********"
@@ -73,7 +74,7 @@ codec_use_mask(Codec *codec, const char *rule, const char *salt, bool is_key)
 	if (pg_strcasecmp(rule, "sha256") == 0)
 	{
 		codec->write = write_sha256;
-		codec->state = utf8_copy(salt ? salt : "");
+		codec->state = utf8_copy(salt_value(salt));
 		codec->form = psprintf("sha256 %s %s", codec->form, (char *) codec->state);
 		return;
 	}

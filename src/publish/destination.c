@@ -354,6 +354,11 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	LogWriter *writer;
 	List *items;
 
+	if (destination->obstacle)
+	{
+		report_outage(destination, destination->obstacle, false);
+		return;
+	}
 	if (destination->retry_at > now)
 	{
 		waiter_wake_at(waiter, destination->retry_at);

@@ -22,6 +22,7 @@ typedef struct Destination
 
 	/* Replaced whenever the configuration is read. */
 	const Gateway *gateway; /* NULL for the local streams */
+	const char *obstacle;	/* gateway_obstacle() */
 	List *senders;
 
 	LogWriter *writer;

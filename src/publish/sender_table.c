@@ -86,6 +86,7 @@ enlist_destination(SenderTable *table, int32 gateway_id, const Gateway *gateway)
 		destination_reset(destination);
 
 	destination->gateway = gateway;
+	destination->obstacle = gateway_obstacle(gateway);
 	destination->senders = NIL;
 	table->destinations = lappend(table->destinations, destination);
 	return destination;

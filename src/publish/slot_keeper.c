@@ -75,7 +75,7 @@ check_slot(const Instance *instance)
 		ereport(WARNING, errmsg("every changelog of this database is lost: %s", fault),
 				errhint("Call cdc.changelog_resync() for each."));
 	}
-	else if (instance->timeline != GetWALInsertionTimeLine())
+	else if (instance->home == NULL || strcmp(instance->home, database_identity()) != 0)
 		instance_set_ready(instance);
 }
 

@@ -212,6 +212,7 @@ static bool
 is_admitted(const Link *link)
 {
 	Instance *instance;
+	const char *obstacle;
 	bool admitted;
 
 	/* A link within the database asks too, or it would write beside a restore. */
@@ -219,8 +220,15 @@ is_admitted(const Link *link)
 	instance = instance_get();
 	admitted = instance_may_send(instance, link->replica->epoch) ||
 			   (link->replica->removed && instance->status == INSTANCE_NONE);
-	if (admitted && !link->replica->removed)
+	obstacle = gateway_obstacle(link->target.gateway);
+	if (obstacle == NULL && link->inbound)
+		obstacle = gateway_obstacle(link->source.gateway);
+	if (link->replica->removed)
+		admitted &= obstacle == NULL;
+	else if (admitted)
 	{
+		if (obstacle)
+			ereport(ERROR, errcode(ERRCODE_CONNECTION_EXCEPTION), errmsg_internal("%s", obstacle));
 		check_end(link, &link->source, RIGHT_CONSUME);
 		check_end(link, &link->target, RIGHT_PRODUCE);
 	}

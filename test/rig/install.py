@@ -27,7 +27,6 @@ BUILD_INPUTS = [
     "src/**/*.[ch]",
     "src/*.map",
     "cdc--*.sql",
-    "upgrade/*.sql",
     "test/rig/sanitize.h",
 ]
 SANITIZER_FLAGS = (
@@ -153,6 +152,14 @@ class Installation:
             env["UBSAN_OPTIONS"] = "print_stacktrace=1:abort_on_error=1"
         return env
 
+    def take_extension_from(self, other: "Installation") -> None:
+        """As a package manager does: new files, while a running server keeps its library."""
+        for item, pattern in ("pkglibdir", "cdc.so"), ("sharedir", "extension/cdc[.-]*"):
+            for file in other.path(item).glob(pattern):
+                target = self.path(item) / file.relative_to(other.path(item))
+                target.unlink(missing_ok=True)
+                shutil.copy(file, target)
+
     def knows_setting(self, name: str) -> bool:
         return name.encode() + b"\0" in (self.bindir / "postgres").read_bytes()
 
@@ -189,4 +196,22 @@ def installation(major: int | None = None) -> Installation:
     cached(name, lambda root: private.copy_server())
     with locked(name):
         private.install(mirror_sources(kind), *([f"COPT={SANITIZER_FLAGS}"] if sanitize else []))
+    return private
+
+
+def released_installation(commit: str) -> Installation:
+    """A private installation of the extension as it was at a commit."""
+    postgresql = installation().postgresql
+    name = f"release-{commit}-{zlib.crc32(str(postgresql.pg_config).encode()):08x}"
+
+    def build(directory: Path) -> None:
+        directory.mkdir()
+        run(["git", "-C", CHECKOUT, "archive", "-o", directory / "source.tar", commit])
+        run(["tar", "-xf", "source.tar"], cwd=directory)
+        postgresql.make(directory, "COPT=-O0")
+
+    source = cached(name, build)
+    private = Installation(postgresql, CACHE / f"install-{name}")
+    cached(private.root.name, lambda root: private.copy_server())
+    private.install(source, "COPT=-O0")
     return private
