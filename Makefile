@@ -12,7 +12,7 @@ REGRESS_OPTS = --load-extension=cdc --encoding=UTF8 --no-locale
 PG_CPPFLAGS = -Isrc -I$(libpq_srcdir)
 # A function that this server lacks must fail the build, not the server's next start.
 PG_CFLAGS = -Wall -Wextra -Wno-unused-parameter -Werror=implicit-function-declaration -MMD -MP
-SHLIB_LINK = -lrdkafka -llz4 -lcurl $(libpq) -lpthread
+SHLIB_LINK = -lssl -lcrypto -lcurl -llz4 -lzstd -lsnappy -lz $(libpq) -lpthread
 EXTRA_CLEAN = $(OBJS:.o=.d) .built-with .built-from
 
 # Nothing here gains from being inlined by the JIT compiler.

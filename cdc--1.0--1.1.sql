@@ -100,6 +100,14 @@ CREATE FUNCTION cdc.gateway_claim(gateway text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_gateway_claim';
 COMMENT ON FUNCTION cdc.gateway_claim IS 'say that this restored or promoted database is the original, and may send through a gateway';
 
+-- What the publisher has found of topics.
+
+ALTER TABLE cdc.topic_state
+    ADD unused_partitions integer NOT NULL DEFAULT 0,
+    ADD schemas_published integer NOT NULL DEFAULT 0;
+UPDATE cdc.topic_state t SET schemas_published = (SELECT count(*) FROM cdc.topic_schema WHERE topic_id = t.topic_id)
+WHERE opened AND trouble = 'n';
+
 -- Every table, old or new.
 
 DO $$

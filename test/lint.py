@@ -19,7 +19,7 @@ LAYERS = [
     ["workers"],
     ["decode", "copy", "publish", "consume", "replica", "ddl"],
     ["log"],
-    ["log/local", "log/remote", "log/kafka", "log/registry"],
+    ["log/local", "log/remote", "log/kafka", "log/registry", "log/token"],
     ["log/kafka/protocol"],
     ["encode", "parse"],
     ["format"],

@@ -286,6 +286,13 @@ check_changelogs(const Doctor *doctor)
 		const char *remedy = remedy_for(report);
 		const char *error = report->last_error;
 
+		if (report->found->unused_partitions > 0 && report->changelog->kind == CHANGELOG_TABLE)
+			add_item(doctor, psprintf("partitions of %s", report->address), true,
+					 psprintf("its topic has %d more than the %d that it keeps to, so that no key "
+							  "moves; to use them, send the table to a new topic",
+							  report->found->unused_partitions, report->found->partitions),
+					 NULL);
+
 		/* What holds up all of them alike has an item of its own. */
 		if (remedy == NULL &&
 			(error == NULL || doctor->health->obstacle || report->state == STATE_STARTING))

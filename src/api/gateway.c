@@ -19,6 +19,7 @@
 #include "catalog/replica.h"
 #include "log/gateway_options.h"
 #include "log/kind.h"
+#include "log/token.h"
 
 #define MAX_ADDRESS_BYTES 8192
 #define MAX_OPTIONS_BYTES (1024 * 1024)
@@ -194,6 +195,7 @@ check_gateway(const Gateway *gateway)
 				errmsg("schema_registry applies only to Kafka"),
 				errhint("Leave it out: another PostgreSQL server keeps the schemas itself."));
 	kafka_check_options(gateway);
+	token_check_options(gateway);
 }
 
 static void

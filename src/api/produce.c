@@ -22,7 +22,7 @@ enum
 	ARG_HEADERS
 };
 
-/* The default of librdkafka's message.max.bytes, which is also below a broker's. */
+/* A little below a broker's default limit. */
 #define KAFKA_DEFAULT_MAX_BYTES 1000000
 
 /* Room for the position header and for Kafka's own framing. */

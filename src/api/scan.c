@@ -117,6 +117,10 @@ scan_next(TopicScan *scan)
 		scan->next_offset = Max(scan->next_offset, end);
 		return NULL;
 	}
+	if (record->kind == RECORD_GAP)
+		fail(scan, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
+			 psprintf("partition %d, offset " INT64_FORMAT ": %.*s", record->partition,
+					  record->offset, record->value_len, record_value(record)));
 	scan->place += (int) record->size;
 	scan->next_offset = record->offset + 1;
 	return record;

@@ -2,7 +2,7 @@
  * allocator.c
  *		When the C library gives a worker's freed memory back to the kernel.
  *
- * librdkafka allocates a megabyte or two for each request. Left to itself, glibc
+ * Each write allocates and frees some megabytes. Left to itself, glibc
  * returns those each time, and faulting them in again takes a tenth of the
  * publisher's time.
  */

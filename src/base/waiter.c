@@ -11,6 +11,14 @@
 #include "base/compat.h"
 #include "base/waiter.h"
 
+static bool skips_sleep;
+
+void
+waiter_skip_sleep(void)
+{
+	skips_sleep = true;
+}
+
 void
 waiter_add_socket(Waiter *waiter, pgsocket socket, int events)
 {
@@ -42,6 +50,17 @@ waiter_wake_in(Waiter *waiter, long ms)
 	waiter_wake_at(waiter, monotonic_after(ms));
 }
 
+void
+waiter_merge(Waiter *waiter, Waiter *other)
+{
+	for (int i = 0; i < list_length(other->sockets); i++)
+		waiter_add_socket(waiter, list_nth_int(other->sockets, i), list_nth_int(other->events, i));
+	if (other->deadline != 0)
+		waiter_wake_at(waiter, other->deadline);
+	list_free(other->sockets);
+	list_free(other->events);
+}
+
 static void
 sleep_on_sockets(const Waiter *waiter, long timeout, uint32 wait_event)
 {
@@ -69,8 +88,11 @@ waiter_sleep(Waiter *waiter, uint32 wait_event)
 {
 	long timeout = -1;
 
-	if (waiter->deadline != 0)
+	if (skips_sleep)
+		timeout = 0;
+	else if (waiter->deadline != 0)
 		timeout = TimestampDifferenceMilliseconds(monotonic_now(), waiter->deadline);
+	skips_sleep = false;
 
 	if (timeout != 0 && waiter->sockets != NIL)
 		sleep_on_sockets(waiter, timeout, wait_event);

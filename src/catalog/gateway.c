@@ -101,6 +101,27 @@ gateways_all(void)
 	return gateways;
 }
 
+static char *
+copy_text(const char *text)
+{
+	return text ? pstrdup(text) : NULL;
+}
+
+Gateway *
+gateway_copy(const Gateway *gateway)
+{
+	Gateway *copy = palloc(sizeof(Gateway));
+
+	*copy = *gateway;
+	copy->name = copy_text(gateway->name);
+	copy->brokers = copy_text(gateway->brokers);
+	copy->conninfo = copy_text(gateway->conninfo);
+	copy->schema_registry = copy_text(gateway->schema_registry);
+	copy->home = copy_text(gateway->home);
+	copy->options = DatumGetJsonbPCopy(PointerGetDatum(gateway->options));
+	return copy;
+}
+
 Gateway *
 gateway_lock(int32 id)
 {

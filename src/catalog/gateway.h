@@ -42,6 +42,7 @@ extern GatewayKind gateway_kind_of_address(const char *brokers, const char *conn
 extern Gateway *gateway_by_id(int32 id);
 extern Gateway *gateway_by_name(const char *name);
 extern List *gateways_all(void);
+extern Gateway *gateway_copy(const Gateway *gateway);
 
 /* Locks the row until the transaction ends, and reads it again. */
 extern Gateway *gateway_lock(int32 id);

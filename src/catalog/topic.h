@@ -53,6 +53,9 @@ typedef struct TopicSchema
 	bool is_key;
 	char *text; /* UTF-8 */
 
+	/* Not stored. An operator may have deleted it from the registry, and no record needs it yet. */
+	bool is_dormant;
+
 	/* Not stored: the destination's answer, set by opening the topic. */
 	int32 published_id; /* the id that its readers look up, or 0 */
 	char *refusal;

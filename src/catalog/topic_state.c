@@ -31,6 +31,11 @@ topic_state_get(int32 topic_id)
 	state->copied_id = row_int64(row, "copied_id");
 	state->records_sent = row_int64(row, "records_sent");
 	state->keyless_begun_id = row_int64(row, "keyless_begun_id");
+	if (row_has(row, "unused_partitions"))
+	{
+		state->unused_partitions = row_int32(row, "unused_partitions");
+		state->schemas_published = row_int32(row, "schemas_published");
+	}
 	return state;
 }
 
@@ -40,17 +45,18 @@ topic_state_store(const TopicState *state)
 	SqlArg error_state = {CHAROID, CharGetDatum((char) state->error_state), false};
 
 	sql_execute("INSERT INTO cdc.topic_state "
-				"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13) "
+				"VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15) "
 				"ON CONFLICT (topic_id) DO UPDATE SET epoch = $2, attempt = $3, opened = $4, "
 				"trouble = $5, last_error = $6, failed_at = $7, partitions = $8, "
 				"key_schema_id = $9, delivered_epoch = $10, copied_id = $11, records_sent = $12, "
-				"keyless_begun_id = $13",
+				"keyless_begun_id = $13, unused_partitions = $14, schemas_published = $15",
 				arg_int32(state->topic_id), arg_int64(state->epoch), arg_int32(state->attempt),
 				arg_bool(state->opened), error_state, arg_text(state->last_error),
 				arg_text(position_to_text(state->failed_at)), arg_int32(state->partitions),
 				arg_int32(state->key_schema_id), arg_int64(state->delivered_epoch),
 				arg_int64(state->copied_id), arg_int64(state->records_sent),
-				arg_int64(state->keyless_begun_id));
+				arg_int64(state->keyless_begun_id), arg_int32(state->unused_partitions),
+				arg_int32(state->schemas_published));
 }
 
 void

@@ -30,12 +30,14 @@ typedef struct TopicState
 	char *last_error;
 	Position failed_at; /* the record that cannot be delivered, if it is a record */
 
-	int32 partitions;		/* at the destination; 0 until it was first opened */
-	int32 key_schema_id;	/* at the destination, in this epoch */
-	int64 delivered_epoch;	/* the destination holds progress of this epoch */
-	int64 copied_id;		/* the latest copy that was delivered in full */
-	int64 records_sent;		/* lags behind TopicCounters */
-	int64 keyless_begun_id; /* the latest copy without a key that may have sent rows */
+	int32 partitions;		 /* at the destination; 0 until it was first opened */
+	int32 unused_partitions; /* that were added there since */
+	int32 schemas_published; /* how many of the topic's, from its oldest on */
+	int32 key_schema_id;	 /* at the destination, in this epoch */
+	int64 delivered_epoch;	 /* the destination holds progress of this epoch */
+	int64 copied_id;		 /* the latest copy that was delivered in full */
+	int64 records_sent;		 /* lags behind TopicCounters */
+	int64 keyless_begun_id;	 /* the latest copy without a key that may have sent rows */
 } TopicState;
 
 /* Never NULL: a topic without a row has the initial state. */

@@ -41,7 +41,6 @@ WorkItem work_in_hand;
 static DatabaseState *my_state;
 static CrashFile my_file;
 static int my_descriptor = -1;
-static int32 thread_item;
 
 static void
 file_path(char *path, const DatabaseState *state, WorkerKind kind)
@@ -238,30 +237,12 @@ crashes_count_error(void)
 void
 work_write_note(void)
 {
-	WorkItem item = work_in_hand.id != 0 ? work_in_hand : (WorkItem){thread_item, NO_RECORD};
+	WorkItem item = work_in_hand;
 
 	if (item.id == my_file.in_hand.id && item.record == my_file.in_hand.record)
 		return;
 	my_file.in_hand = item;
 	(void) write_file(my_descriptor, &my_file);
-}
-
-/* Of several threads at work, the one that began last is the likeliest to crash. */
-int32
-work_pass_to_thread(void)
-{
-	thread_item = work_in_hand.id;
-	return thread_item;
-}
-
-void
-work_end_in_thread(int32 id)
-{
-	if (thread_item != id)
-		return;
-	thread_item = 0;
-	if (is_last_try)
-		work_write_note();
 }
 
 bool

@@ -60,10 +60,6 @@ work_end(void)
 	work_begin(0, NO_RECORD);
 }
 
-/* A thread goes on with the item in hand, which then counts while the worker itself has none. */
-extern int32 work_pass_to_thread(void);
-extern void work_end_in_thread(int32 id);
-
 /* Whether this has crashed the current database's worker, and is to be stopped. */
 extern bool is_crash_cause(WorkerKind kind, int32 id, uint64 *record);
 

@@ -2,106 +2,153 @@
  * gateway_options.c
  *		The options of a Kafka gateway.
  *
- * Some of librdkafka's options load a library or run a command as soon as they
- * are set, so a name is looked up here before the library ever sees it.
+ * They have librdkafka's names, which people know from their other clients.
  */
 #include "postgres.h"
 
-#include <curl/curl.h>
-#include <librdkafka/rdkafka.h>
-
+#include "utils/builtins.h"
+#include "utils/formatting.h"
 #include "utils/varlena.h"
 
 #include "catalog/names.h"
 #include "format/options.h"
 #include "log/gateway_options.h"
-
-#define CLIENTS (KAFKA_PRODUCER | KAFKA_CONSUMER)
-#define SECRET 0x04
-#define KAFKA_NAME 0x08 /* the value is made of what a topic's name may hold */
+#include "log/http.h"
 
 #define MAX_KAFKA_NAME_LEN 200
+
+/* The longest string of Kafka's protocol. */
+#define MAX_STRING_LEN PG_INT16_MAX
+
+#define DAY_MS 86400000
+
+typedef enum OptionType
+{
+	OPTION_TEXT,
+	OPTION_SECRET,
+	OPTION_NAME, /* made of what a topic's name may hold */
+	OPTION_CHOICE,
+	OPTION_BOOLEAN,
+	OPTION_NUMBER
+} OptionType;
 
 typedef struct AllowedOption
 {
 	const char *name;
-	int flags;
-	const char *choices; /* separated by ", "; NULL leaves the check to librdkafka */
+	OptionType type;
 	const char *fallback;
+	const char *choices; /* separated by ", " */
+	int min;
+	int max;
 } AllowedOption;
 
-#define MECHANISMS "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512"
-
-/* The contexts that are left out print credentials. */
+#define MECHANISMS "PLAIN, SCRAM-SHA-256, SCRAM-SHA-512, OAUTHBEARER"
+#define CODECS "none, gzip, snappy, lz4, zstd"
 #define DEBUG_CONTEXTS "generic, broker, topic, metadata, feature, msg, protocol, fetch, admin, eos"
 
-#define OPTION(option, ...) \
-	{ \
-		.name = option, .flags = __VA_ARGS__ \
-	}
+/* clang-format off */
+#define TEXT(option, value) {.name = (option), .type = OPTION_TEXT, .fallback = (value)}
+#define SECRET(option) {.name = (option), .type = OPTION_SECRET}
+#define NAME(option, value) {.name = (option), .type = OPTION_NAME, .fallback = (value)}
+#define CHOICE(option, value, list) {(option), OPTION_CHOICE, (value), .choices = (list)}
+#define BOOLEAN(option, value) {.name = (option), .type = OPTION_BOOLEAN, .fallback = (value)}
+#define NUMBER(option, value, low, high) {(option), OPTION_NUMBER, (value), NULL, (low), (high)}
+/* clang-format on */
 
 static const AllowedOption allowed_options[] = {
-	OPTION("progress.topic", KAFKA_NAME, .fallback = DEFAULT_PROGRESS_TOPIC),
-	OPTION("transactional.id.prefix", KAFKA_NAME, .fallback = "cdc-"),
+	TEXT("client.id", "cdc"),
+	TEXT("debug", NULL),
+	NAME("progress.topic", DEFAULT_PROGRESS_TOPIC),
+	NAME("transactional.id.prefix", "cdc-"),
 
-	OPTION("auto.register.schemas", 0, .choices = "true, false", .fallback = "true"),
-	OPTION("basic.auth.credentials.source", 0, .choices = "USER_INFO, URL"),
-	OPTION("basic.auth.user.info", SECRET),
-	OPTION("schema.registry.ssl.ca.location", 0),
-	OPTION("schema.registry.ssl.certificate.location", 0),
-	OPTION("schema.registry.ssl.key.location", 0),
-	OPTION("schema.registry.ssl.key.password", SECRET),
+	TEXT("client.rack", NULL),
+	CHOICE("broker.address.family", "any", "any, v4, v6"),
+	NUMBER("connections.max.idle.ms", "180000", 0, PG_INT32_MAX),
+	NUMBER("socket.connection.setup.timeout.ms", "10000", 1000, PG_INT32_MAX),
+	BOOLEAN("socket.keepalive.enable", "true"),
+	NUMBER("socket.receive.buffer.bytes", NULL, 0, 100000000),
+	NUMBER("socket.send.buffer.bytes", NULL, 0, 100000000),
 
-	OPTION("security.protocol", CLIENTS),
-	OPTION("sasl.mechanism", CLIENTS, .choices = MECHANISMS),
-	OPTION("sasl.mechanisms", CLIENTS, .choices = MECHANISMS),
-	OPTION("sasl.username", CLIENTS),
-	OPTION("sasl.password", CLIENTS | SECRET),
-	OPTION("ssl.ca.location", CLIENTS),
-	OPTION("ssl.ca.pem", CLIENTS),
-	OPTION("ssl.certificate.location", CLIENTS),
-	OPTION("ssl.certificate.pem", CLIENTS),
-	OPTION("ssl.key.location", CLIENTS),
-	OPTION("ssl.key.pem", CLIENTS | SECRET),
-	OPTION("ssl.key.password", CLIENTS | SECRET),
-	OPTION("ssl.keystore.location", CLIENTS),
-	OPTION("ssl.keystore.password", CLIENTS | SECRET),
-	OPTION("ssl.crl.location", CLIENTS),
-	OPTION("ssl.cipher.suites", CLIENTS),
-	OPTION("ssl.curves.list", CLIENTS),
-	OPTION("ssl.sigalgs.list", CLIENTS),
-	OPTION("ssl.endpoint.identification.algorithm", CLIENTS),
-	OPTION("enable.ssl.certificate.verification", CLIENTS),
+	CHOICE("acks", "all", "all, -1"),
+	NUMBER("batch.num.messages", "10000", 1, 1000000),
+	NUMBER("batch.size", "1000000", 1, PG_INT32_MAX),
+	CHOICE("compression.codec", NULL, CODECS),
+	CHOICE("compression.type", "lz4", CODECS),
+	NUMBER("compression.level", "-1", -1, 12),
+	NUMBER("message.max.bytes", NULL, 1000, 1000000000),
+	NUMBER("request.timeout.ms", "20000", 1, 900000),
+	NUMBER("retry.backoff.ms", "10", 1, 300000),
+	NUMBER("transaction.timeout.ms", "30000", 1000, PG_INT32_MAX),
 
-	OPTION("client.id", CLIENTS),
-	OPTION("client.rack", CLIENTS),
-	OPTION("debug", CLIENTS),
-	OPTION("broker.address.family", CLIENTS),
-	OPTION("broker.address.ttl", CLIENTS),
-	OPTION("connections.max.idle.ms", CLIENTS),
-	OPTION("metadata.max.age.ms", CLIENTS),
-	OPTION("topic.metadata.refresh.interval.ms", CLIENTS),
-	OPTION("reconnect.backoff.ms", CLIENTS),
-	OPTION("reconnect.backoff.max.ms", CLIENTS),
-	OPTION("socket.connection.setup.timeout.ms", CLIENTS),
-	OPTION("socket.keepalive.enable", CLIENTS),
-	OPTION("socket.receive.buffer.bytes", CLIENTS),
-	OPTION("socket.send.buffer.bytes", CLIENTS),
+	BOOLEAN("check.crcs", "true"),
+	NUMBER("fetch.wait.max.ms", "100", 0, 300000),
 
-	OPTION("acks", KAFKA_PRODUCER, .choices = "all, -1"),
-	OPTION("batch.num.messages", KAFKA_PRODUCER),
-	OPTION("batch.size", KAFKA_PRODUCER, .fallback = "1000000"),
-	OPTION("compression.codec", KAFKA_PRODUCER),
-	OPTION("compression.type", KAFKA_PRODUCER),
-	OPTION("compression.level", KAFKA_PRODUCER),
-	OPTION("linger.ms", KAFKA_PRODUCER),
-	OPTION("message.max.bytes", KAFKA_PRODUCER),
-	OPTION("request.timeout.ms", KAFKA_PRODUCER),
-	OPTION("retry.backoff.ms", KAFKA_PRODUCER),
-	OPTION("transaction.timeout.ms", KAFKA_PRODUCER),
+	CHOICE("security.protocol", "plaintext", "plaintext, ssl, sasl_plaintext, sasl_ssl"),
+	CHOICE("sasl.mechanism", NULL, MECHANISMS),
+	CHOICE("sasl.mechanisms", NULL, MECHANISMS),
+	TEXT("sasl.username", NULL),
+	SECRET("sasl.password"),
+	TEXT("ssl.ca.location", NULL),
+	TEXT("ssl.ca.pem", NULL),
+	TEXT("ssl.certificate.location", NULL),
+	TEXT("ssl.certificate.pem", NULL),
+	TEXT("ssl.key.location", NULL),
+	SECRET("ssl.key.pem"),
+	SECRET("ssl.key.password"),
+	TEXT("ssl.keystore.location", NULL),
+	SECRET("ssl.keystore.password"),
+	TEXT("ssl.crl.location", NULL),
+	TEXT("ssl.cipher.suites", NULL),
+	TEXT("ssl.curves.list", NULL),
+	TEXT("ssl.sigalgs.list", NULL),
+	CHOICE("ssl.endpoint.identification.algorithm", "https", "https, none"),
+	BOOLEAN("enable.ssl.certificate.verification", "true"),
 
-	OPTION("check.crcs", KAFKA_CONSUMER),
-	OPTION("fetch.wait.max.ms", KAFKA_CONSUMER),
+	CHOICE("sasl.oauthbearer.method", NULL, "oidc, aws_msk_iam"),
+	TEXT("sasl.oauthbearer.client.id", NULL),
+	SECRET("sasl.oauthbearer.client.secret"),
+	TEXT("sasl.oauthbearer.token.endpoint.url", NULL),
+	TEXT("sasl.oauthbearer.scope", NULL),
+	TEXT("sasl.oauthbearer.extensions", NULL),
+	TEXT("https.ca.location", NULL),
+
+	TEXT("aws.region", NULL),
+	CHOICE("aws.credentials.source", NULL, "keys, environment, web_identity, container, instance"),
+	TEXT("aws.access.key.id", NULL),
+	SECRET("aws.secret.access.key"),
+	SECRET("aws.session.token"),
+	TEXT("aws.role.arn", NULL),
+	TEXT("aws.role.session.name", "cdc"),
+	TEXT("aws.web.identity.token.file", NULL),
+	TEXT("aws.sts.endpoint", NULL),
+	TEXT("aws.container.endpoint", NULL),
+	TEXT("aws.container.token.file", NULL),
+	TEXT("aws.instance.endpoint", "http://169.254.169.254"),
+
+	BOOLEAN("auto.register.schemas", "true"),
+	CHOICE("basic.auth.credentials.source", NULL, "USER_INFO, URL"),
+	SECRET("basic.auth.user.info"),
+	CHOICE("bearer.auth.credentials.source", NULL,
+		   "STATIC_TOKEN, OAUTHBEARER, SASL_OAUTHBEARER_INHERIT"),
+	SECRET("bearer.auth.token"),
+	TEXT("bearer.auth.issuer.endpoint.url", NULL),
+	TEXT("bearer.auth.client.id", NULL),
+	SECRET("bearer.auth.client.secret"),
+	TEXT("bearer.auth.scope", NULL),
+	TEXT("bearer.auth.logical.cluster", NULL),
+	TEXT("bearer.auth.identity.pool.id", NULL),
+	TEXT("schema.registry.ssl.ca.location", NULL),
+	TEXT("schema.registry.ssl.certificate.location", NULL),
+	TEXT("schema.registry.ssl.key.location", NULL),
+	SECRET("schema.registry.ssl.key.password"),
+
+	/* These tune timers that we do not have. People paste them along with the rest. */
+	NUMBER("broker.address.ttl", NULL, 0, DAY_MS),
+	NUMBER("linger.ms", NULL, 0, 900000),
+	NUMBER("metadata.max.age.ms", NULL, 1, DAY_MS),
+	NUMBER("reconnect.backoff.ms", NULL, 0, DAY_MS),
+	NUMBER("reconnect.backoff.max.ms", NULL, 0, DAY_MS),
+	NUMBER("topic.metadata.refresh.interval.ms", NULL, -1, DAY_MS),
 };
 
 static const AllowedOption *
@@ -157,22 +204,47 @@ kafka_option(const Gateway *gateway, const char *name)
 	return text ? text : find_option(name)->fallback;
 }
 
-/* A restored dump may hold any row, so the allow-list applies here too. */
-List *
-kafka_client_settings(const Gateway *gateway, int client)
+int
+kafka_option_int(const Gateway *gateway, const char *name)
 {
-	List *settings = kafka_settings_add(NIL, "bootstrap.servers", gateway->brokers);
-	ListCell *cell;
+	const char *value = kafka_option(gateway, name);
 
-	foreach (cell, kafka_settings_from_jsonb(gateway->options))
-	{
-		KafkaSetting *setting = lfirst(cell);
-		const AllowedOption *option = find_option(setting->name);
+	return value ? (int) strtol(value, NULL, 0) : 0;
+}
 
-		if (option && (option->flags & client))
-			settings = lappend(settings, setting);
-	}
-	return settings;
+bool
+kafka_option_bool(const Gateway *gateway, const char *name)
+{
+	bool value;
+
+	return !parse_bool(kafka_option(gateway, name), &value) || value;
+}
+
+bool
+kafka_option_is(const Gateway *gateway, const char *name, const char *choice)
+{
+	const char *value = kafka_option(gateway, name);
+
+	return value && pg_strcasecmp(value, choice) == 0;
+}
+
+bool
+kafka_uses_tls(const Gateway *gateway)
+{
+	return kafka_option_is(gateway, "security.protocol", "ssl") ||
+		   kafka_option_is(gateway, "security.protocol", "sasl_ssl");
+}
+
+const char *
+kafka_sasl_mechanism(const Gateway *gateway)
+{
+	const char *mechanism = kafka_option(gateway, "sasl.mechanism");
+
+	if (pg_strncasecmp(kafka_option(gateway, "security.protocol"), "sasl", 4) != 0)
+		return NULL;
+	if (mechanism == NULL)
+		mechanism = kafka_option(gateway, "sasl.mechanisms");
+	return mechanism ? asc_toupper(mechanism, strlen(mechanism)) : "PLAIN";
 }
 
 static List *
@@ -190,7 +262,7 @@ check_choice(const char *name, const char *value, const char *choices)
 
 	foreach (cell, split_at_commas(choices))
 	{
-		if (strcmp(lfirst(cell), value) == 0)
+		if (pg_strcasecmp(lfirst(cell), value) == 0)
 			return;
 	}
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
@@ -245,58 +317,60 @@ check_secrecy(const KafkaSetting *setting, bool secret)
 }
 
 static void
-check_with_library(const KafkaSetting *setting, bool secret)
+check_number(const KafkaSetting *setting, const AllowedOption *option)
 {
-	rd_kafka_conf_t *conf = rd_kafka_conf_new();
-	char reason[256];
-	bool valid = rd_kafka_conf_set(conf, setting->name, setting->value, reason, sizeof(reason)) ==
-				 RD_KAFKA_CONF_OK;
+	char *end;
+	double value = strtod(setting->value, &end);
 
-	rd_kafka_conf_destroy(conf);
-	if (!valid)
+	if (end == setting->value || *end != '\0' || !(value >= option->min && value <= option->max))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("invalid value for gateway option \"%s\"", setting->name),
-				secret ? 0 : errdetail_internal("%s", reason),
-				errhint("librdkafka's CONFIGURATION.md gives the values of each option."));
+				errmsg("invalid value for gateway option \"%s\": \"%s\"", setting->name,
+					   abbreviated(setting->value)),
+				errhint("Give a number from %d to %d.", option->min, option->max));
 }
 
 static void
 check_setting(const KafkaSetting *setting)
 {
 	const AllowedOption *option = find_option(setting->name);
+	bool unused;
 
 	if (option == NULL)
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("gateway option \"%s\" is unknown or not allowed", abbreviated(setting->name)),
-			errdetail("Options that load code, run commands or weaken delivery are refused."),
 			strcmp(setting->name, "sasl.jaas.config") == 0 ?
 				errhint("Use \"sasl.username\" and \"sasl.password\".") :
 				errhint("docs/kafka.md lists the options."));
 
-	check_secrecy(setting, option->flags & SECRET);
-	if (option->choices)
+	check_secrecy(setting, option->type == OPTION_SECRET);
+	if (option->type == OPTION_CHOICE)
 		check_choice(setting->name, setting->value, option->choices);
+	else if (option->type == OPTION_BOOLEAN && !parse_bool(setting->value, &unused))
+		check_choice(setting->name, setting->value, "true, false");
+	else if (option->type == OPTION_NUMBER)
+		check_number(setting, option);
+	else if (option->type == OPTION_NAME)
+		check_kafka_name(setting);
 	else if (strcmp(setting->name, "debug") == 0)
 		check_debug_contexts(setting->value);
-	else if (option->flags & KAFKA_NAME)
-		check_kafka_name(setting);
-	else if (option->flags & CLIENTS)
-		check_with_library(setting, option->flags & SECRET);
+	else if (strncmp(setting->name, "client.", 7) == 0 && strlen(setting->value) > MAX_STRING_LEN)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway option \"%s\" is too long", setting->name));
 }
 
-/* Without a mechanism librdkafka picks Kerberos, for which it runs a command. */
 static void
 check_sasl(const Gateway *gateway)
 {
 	const char *protocol = kafka_option(gateway, "security.protocol");
-	bool uses_sasl = protocol && pg_strncasecmp(protocol, "sasl", 4) == 0;
+	bool uses_sasl = kafka_sasl_mechanism(gateway) != NULL;
+	bool uses_token = uses_sasl && strcmp(kafka_sasl_mechanism(gateway), "OAUTHBEARER") == 0;
 	bool has_user = kafka_option(gateway, "sasl.username");
 	bool has_password = kafka_option(gateway, "sasl.password");
 	bool has_mechanism =
 		kafka_option(gateway, "sasl.mechanism") || kafka_option(gateway, "sasl.mechanisms");
 
-	if (uses_sasl && !(has_mechanism && has_user && has_password))
+	if (uses_sasl && !uses_token && !(has_mechanism && has_user && has_password))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("security protocol \"%s\" needs more options", protocol),
 				errhint("Give \"sasl.username\", \"sasl.password\" and \"sasl.mechanism\" (%s).",
@@ -346,6 +420,34 @@ check_brokers(const char *brokers)
 			errhint("Give host:port, or several of them separated by commas."));
 }
 
+List *
+kafka_broker_addresses(const Gateway *gateway)
+{
+	check_brokers(gateway->brokers);
+	return split_at_commas(gateway->brokers);
+}
+
+/* A password may hold a comma, so only one that comes before a URL separates. */
+static List *
+split_urls(const char *text)
+{
+	List *urls = NIL;
+
+	for (const char *comma = strchr(text, ','); comma; comma = strchr(comma + 1, ','))
+	{
+		const char *next = comma + 1 + strspn(comma + 1, " ");
+		size_t length = comma - text;
+
+		if (pg_strncasecmp(next, "http://", 7) != 0 && pg_strncasecmp(next, "https://", 8) != 0)
+			continue;
+		while (length > 0 && text[length - 1] == ' ')
+			length--;
+		urls = lappend(urls, pnstrdup(text, length));
+		text = next;
+	}
+	return lappend(urls, pstrdup(text));
+}
+
 /* With a slash in a password, what comes before it would be taken for the host. */
 static bool
 has_credentials_in_path(const char *url)
@@ -355,22 +457,22 @@ has_credentials_in_path(const char *url)
 	return path && strchr(path, '@');
 }
 
-/* The URL may hold a password, so it is not repeated. */
-void
-kafka_check_registry_url(const char *url)
+/* A URL may hold a password, so it is not repeated. */
+List *
+kafka_registry_urls(const Gateway *gateway)
 {
-	CURLU *parsed = curl_url();
-	bool valid = parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
+	List *urls = split_urls(gateway->schema_registry);
+	ListCell *cell;
 
-	curl_url_cleanup(parsed);
-	if (!valid || strpbrk(url, "?#") ||
-		(pg_strncasecmp(url, "http://", 7) != 0 && pg_strncasecmp(url, "https://", 8) != 0) ||
-		has_credentials_in_path(url))
-		ereport(
-			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-			errmsg("schema_registry is not an HTTP or HTTPS URL"),
-			errhint("Give one URL with no query, such as https://registry:8081. Percent-encode a "
-					"password in it, or use the option \"basic.auth.user.info\"."));
+	foreach (cell, urls)
+		if (!http_url_is_valid(lfirst(cell)) || strpbrk(lfirst(cell), "?#") ||
+			has_credentials_in_path(lfirst(cell)))
+			ereport(
+				ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("schema_registry is not an HTTP or HTTPS URL, or a list of them"),
+				errhint("Give URLs with no query, such as https://registry:8081. Percent-encode a "
+						"password in one, or use the option \"basic.auth.user.info\"."));
+	return urls;
 }
 
 void
@@ -393,7 +495,7 @@ kafka_check_options(const Gateway *gateway)
 	if (gateway->kind == GATEWAY_KAFKA)
 		check_brokers(gateway->brokers);
 	if (gateway->schema_registry)
-		kafka_check_registry_url(gateway->schema_registry);
+		(void) kafka_registry_urls(gateway);
 }
 
 Jsonb *
@@ -410,7 +512,7 @@ kafka_public_options(const Gateway *gateway)
 	{
 		if (token == WJB_KEY)
 			option = find_option(pnstrdup(value.val.string.val, value.val.string.len));
-		else if (token == WJB_VALUE && (option == NULL || (option->flags & SECRET)))
+		else if (token == WJB_VALUE && (option == NULL || option->type == OPTION_SECRET))
 			value = (JsonbValue){.type = jbvString,
 								 .val.string = {sizeof(MASKED_SECRET) - 1, MASKED_SECRET}};
 		result = pushJsonbValue(&state, token, token < WJB_BEGIN_ARRAY ? &value : NULL);
@@ -421,11 +523,22 @@ kafka_public_options(const Gateway *gateway)
 char *
 kafka_public_registry(const Gateway *gateway)
 {
-	char *url = gateway->schema_registry;
-	const char *scheme_end = url ? strstr(url, "://") : NULL;
-	const char *credentials_end = scheme_end ? strrchr(scheme_end, '@') : NULL;
+	StringInfo shown = makeStringInfo();
+	ListCell *cell;
 
-	if (credentials_end == NULL)
-		return url;
-	return psprintf("%.*s://" MASKED_SECRET "%s", (int) (scheme_end - url), url, credentials_end);
+	if (gateway->schema_registry == NULL)
+		return NULL;
+	foreach (cell, split_urls(gateway->schema_registry))
+	{
+		const char *url = lfirst(cell);
+		const char *scheme_end = strstr(url, "://");
+		const char *credentials_end = scheme_end ? strrchr(scheme_end, '@') : NULL;
+
+		if (shown->len > 0)
+			appendStringInfoChar(shown, ',');
+		if (credentials_end)
+			appendStringInfo(shown, "%.*s://" MASKED_SECRET, (int) (scheme_end - url), url);
+		appendStringInfoString(shown, credentials_end ? credentials_end : url);
+	}
+	return shown->data;
 }

@@ -16,42 +16,25 @@
 #include "storage/latch.h"
 #include "utils/memutils.h"
 
-#include "ipc/crashes.h"
 #include "log/io_thread.h"
-
-#define IDLE_SECONDS 5
-#define TEXT_SIZE 400
-#define LOG_LINES 32 /* further ones are dropped until the next poll */
-
-typedef struct LogLine
-{
-	int elevel;
-	char text[TEXT_SIZE];
-} LogLine;
 
 struct IoThread
 {
 	MemoryContext context;
 	MemoryContext job_context;
 	void *state;
-	IoJob idle;
 	IoJob cleanup;
 	bool started;
 	pthread_t id;
 	int pipe[2];
 	slist_node node; /* in abandoned_threads */
-	int32 work_item; /* what the owner had in hand when it submitted the job */
 
 	atomic_bool abandoned;
 	atomic_bool ended;
-	pthread_mutex_t borrowing;
 
 	pthread_mutex_t lock; /* protects the rest */
 	pthread_cond_t has_work;
 	IoJob job; /* NULL once it is done */
-	char cause[TEXT_SIZE];
-	int nlines;
-	LogLine lines[LOG_LINES];
 };
 
 static slist_head abandoned_threads = SLIST_STATIC_INIT(abandoned_threads);
@@ -77,7 +60,7 @@ skip_library_exit_handlers(int code, Datum arg)
 	atexit(exit_at_once);
 }
 
-void
+static void
 wake_pipe_open(int ends[2])
 {
 	if (pipe(ends) != 0)
@@ -89,28 +72,6 @@ wake_pipe_open(int ends[2])
 	}
 }
 
-void
-wake_pipe_drain(int read_end)
-{
-	char bytes[256];
-
-	while (read(read_end, bytes, sizeof(bytes)) == sizeof(bytes))
-		;
-}
-
-void
-copy_printable(char *out, const char *text, size_t size)
-{
-	strlcpy(out, text, size);
-	for (; *out; out++)
-	{
-		if (IS_HIGHBIT_SET(*out))
-			*out = '?';
-		else if (*out < ' ')
-			*out = ' ';
-	}
-}
-
 /* The caller holds the lock, which keeps the pipe open. A full pipe wakes its reader too. */
 static void
 wake_owner(IoThread *thread)
@@ -119,22 +80,15 @@ wake_owner(IoThread *thread)
 		;
 }
 
-/* Returns NULL when abandoned, or after IDLE_SECONDS if there is something to do then. */
+/* Returns NULL when abandoned. */
 static IoJob
 await_job(IoThread *thread)
 {
-	struct timespec until;
-	int timed_out = 0;
 	IoJob job;
 
-	clock_gettime(CLOCK_MONOTONIC, &until);
-	until.tv_sec += IDLE_SECONDS;
-
 	pthread_mutex_lock(&thread->lock);
-	while (thread->job == NULL && !thread->abandoned && !timed_out)
-		timed_out = thread->idle ?
-						pthread_cond_timedwait(&thread->has_work, &thread->lock, &until) :
-						pthread_cond_wait(&thread->has_work, &thread->lock);
+	while (thread->job == NULL && !thread->abandoned)
+		pthread_cond_wait(&thread->has_work, &thread->lock);
 	job = thread->abandoned ? NULL : thread->job;
 	pthread_mutex_unlock(&thread->lock);
 	return job;
@@ -144,21 +98,15 @@ static void *
 run_jobs(void *arg)
 {
 	IoThread *thread = arg;
+	IoJob job;
 
-	while (!thread->abandoned)
+	while ((job = await_job(thread)) != NULL)
 	{
-		IoJob job = await_job(thread);
-
-		if (job)
-		{
-			job(thread->state);
-			pthread_mutex_lock(&thread->lock);
-			thread->job = NULL;
-			wake_owner(thread);
-			pthread_mutex_unlock(&thread->lock);
-		}
-		else if (!thread->abandoned)
-			thread->idle(thread->state);
+		job(thread->state);
+		pthread_mutex_lock(&thread->lock);
+		thread->job = NULL;
+		wake_owner(thread);
+		pthread_mutex_unlock(&thread->lock);
 	}
 	if (thread->cleanup)
 		thread->cleanup(thread->state);
@@ -181,7 +129,6 @@ free_ended_threads(void)
 		pthread_join(thread->id, NULL);
 		pthread_cond_destroy(&thread->has_work);
 		pthread_mutex_destroy(&thread->lock);
-		pthread_mutex_destroy(&thread->borrowing);
 		MemoryContextDelete(thread->context);
 	}
 }
@@ -191,7 +138,6 @@ abandon(void *arg)
 {
 	IoThread *thread = arg;
 
-	work_end_in_thread(thread->work_item);
 	if (!thread->started)
 	{
 		MemoryContextDelete(thread->context);
@@ -203,17 +149,14 @@ abandon(void *arg)
 	pthread_cond_signal(&thread->has_work);
 	pthread_mutex_unlock(&thread->lock);
 
-	/* Wait out a borrower, who cannot come back. */
-	pthread_mutex_lock(&thread->borrowing);
-	pthread_mutex_unlock(&thread->borrowing);
-
+	waiter_skip_sleep();
 	close(thread->pipe[0]);
 	close(thread->pipe[1]);
 	slist_push_head(&abandoned_threads, &thread->node);
 }
 
 IoThread *
-io_thread_create(Size state_size, IoJob idle, IoJob cleanup)
+io_thread_create(Size state_size, IoJob cleanup)
 {
 	MemoryContextCallback *callback = palloc(sizeof(MemoryContextCallback));
 	MemoryContext context =
@@ -227,7 +170,6 @@ io_thread_create(Size state_size, IoJob idle, IoJob cleanup)
 
 	thread->job_context = AllocSetContextCreate(context, "cdc thread job", ALLOCSET_DEFAULT_SIZES);
 	thread->state = MemoryContextAllocZero(context, state_size);
-	thread->idle = idle;
 	thread->cleanup = cleanup;
 	return thread;
 }
@@ -236,7 +178,6 @@ static void
 start_thread(IoThread *thread)
 {
 	static bool exit_is_arranged = false;
-	pthread_condattr_t monotonic;
 	sigset_t all;
 	sigset_t former;
 	int failure;
@@ -248,11 +189,7 @@ start_thread(IoThread *thread)
 	free_ended_threads();
 	wake_pipe_open(thread->pipe);
 	pthread_mutex_init(&thread->lock, NULL);
-	pthread_mutex_init(&thread->borrowing, NULL);
-	pthread_condattr_init(&monotonic);
-	pthread_condattr_setclock(&monotonic, CLOCK_MONOTONIC);
-	pthread_cond_init(&thread->has_work, &monotonic);
-	pthread_condattr_destroy(&monotonic);
+	pthread_cond_init(&thread->has_work, NULL);
 
 	sigfillset(&all);
 	pthread_sigmask(SIG_SETMASK, &all, &former);
@@ -290,14 +227,12 @@ io_thread_prepare(IoThread *thread)
 void
 io_thread_submit(IoThread *thread, IoJob job)
 {
-	thread->work_item = work_pass_to_thread();
 	if (!thread->started)
 		start_thread(thread);
 
 	pthread_mutex_lock(&thread->lock);
 	Assert(thread->job == NULL);
 	thread->job = job;
-	thread->cause[0] = '\0';
 	pthread_mutex_unlock(&thread->lock);
 	pthread_cond_signal(&thread->has_work);
 }
@@ -305,82 +240,23 @@ io_thread_submit(IoThread *thread, IoJob job)
 bool
 io_thread_poll(IoThread *thread, Waiter *waiter)
 {
-	LogLine lines[LOG_LINES];
-	int nlines;
+	char bytes[16];
 	bool done;
 
 	if (!thread->started)
 		return true;
-	wake_pipe_drain(thread->pipe[0]);
-
+	while (read(thread->pipe[0], bytes, sizeof(bytes)) > 0)
+		;
 	pthread_mutex_lock(&thread->lock);
 	done = thread->job == NULL;
-	nlines = thread->nlines;
-	memcpy(lines, thread->lines, nlines * sizeof(LogLine));
-	thread->nlines = 0;
 	pthread_mutex_unlock(&thread->lock);
-
-	for (int i = 0; i < nlines; i++)
-		ereport(lines[i].elevel, errmsg_internal("cdc: %s", lines[i].text), errhidestmt(true));
-	if (done)
-		work_end_in_thread(thread->work_item);
-	else
+	if (!done)
 		waiter_add_socket(waiter, thread->pipe[0], WL_SOCKET_READABLE);
 	return done;
-}
-
-void
-io_thread_get_cause(IoThread *thread, char *out, size_t size)
-{
-	pthread_mutex_lock(&thread->lock);
-	strlcpy(out, thread->cause, size);
-	pthread_mutex_unlock(&thread->lock);
 }
 
 bool
 io_thread_is_abandoned(IoThread *thread)
 {
 	return thread->abandoned;
-}
-
-void
-io_thread_set_cause(IoThread *thread, const char *cause)
-{
-	pthread_mutex_lock(&thread->lock);
-	if (strcmp(thread->cause, cause) != 0)
-	{
-		copy_printable(thread->cause, cause, sizeof(thread->cause));
-		wake_owner(thread);
-	}
-	pthread_mutex_unlock(&thread->lock);
-}
-
-void
-io_thread_log(IoThread *thread, int elevel, const char *line)
-{
-	pthread_mutex_lock(&thread->lock);
-	if (thread->nlines < LOG_LINES)
-	{
-		thread->lines[thread->nlines].elevel = elevel;
-		copy_printable(thread->lines[thread->nlines].text, line, TEXT_SIZE);
-		if (thread->nlines++ == 0)
-			wake_owner(thread);
-	}
-	pthread_mutex_unlock(&thread->lock);
-}
-
-bool
-io_thread_borrow(IoThread *thread)
-{
-	pthread_mutex_lock(&thread->borrowing);
-	if (!thread->abandoned)
-		return true;
-	pthread_mutex_unlock(&thread->borrowing);
-	return false;
-}
-
-void
-io_thread_give_back(IoThread *thread)
-{
-	pthread_mutex_unlock(&thread->borrowing);
 }

@@ -39,10 +39,13 @@ typedef struct LogTopic
 	const Topic *topic;
 	List *schemas;				/* of TopicSchema: opening sets published_id or refusal */
 	const char *foreign_writer; /* opening also fences this one, who wrote the progress */
+	bool expects_progress;		/* the writer looks harder before it says that there is none */
 
 	/* Set by every job that ends with LOG_OK. */
 	LogStatus status;
 	char *error;
+	int32 present_partitions; /* if others can add some, as last seen; else 0 */
+	int64 progress_offset;	  /* see LogWriter.stale_before */
 
 	/* Set by peeking and opening if the status is LOG_OK, and by a write if it is LOG_FENCED. */
 	bytea *progress; /* as last written with records, or NULL */
@@ -118,6 +121,10 @@ struct LogWriter
 	const LogWriterMethods *methods;
 	char error[512];	 /* never holds a secret; may also say why a job is still pending */
 	int min_interval_ms; /* writing more often than this costs more than it gains */
+	int max_write_ms;	 /* a write that takes longer fails; 0 for no limit */
+
+	/* A topic whose progress_offset is below this is slow to open, until it is written again. */
+	int64 stale_before;
 };
 
 /*

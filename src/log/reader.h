@@ -32,6 +32,7 @@ typedef struct LogReaderMethods
 	 * Appends committed records of one partition, about BATCH_BYTES at most,
 	 * with their partition, offset and time. Sets the offset to go on from,
 	 * which may pass offsets that hold no record; so LOG_OK may come with none.
+	 * A RECORD_GAP stands for what is too large or malformed, and says why.
 	 * LOG_PENDING: nothing new yet. LOG_REFUSED: records expired unread.
 	 */
 	LogStatus (*read)(LogReader *reader, Waiter *waiter, Batch *out, int32 *partition,

@@ -49,7 +49,7 @@ resolver_start(const char *host)
 {
 	Resolver *resolver = palloc(sizeof(Resolver));
 
-	resolver->thread = io_thread_create(sizeof(Lookup), NULL, NULL);
+	resolver->thread = io_thread_create(sizeof(Lookup), NULL);
 	resolver->lookup = io_thread_state(resolver->thread);
 	strlcpy(resolver->lookup->host, host, sizeof(resolver->lookup->host));
 

@@ -1,6 +1,6 @@
 /*
  * resolver.h
- *		Looking up host names without waiting, which libpq cannot do.
+ *		Looking up host names without waiting.
  */
 #ifndef CDC_RESOLVER_H
 #define CDC_RESOLVER_H

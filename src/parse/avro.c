@@ -15,11 +15,17 @@ typedef struct AvroReader
 	const char *next;
 	const char *end;
 	int64 name_bytes;
+	int64 max_values;
 	ValuePool pool;
 } AvroReader;
 
-/* Names come from the schema, so a small record could stand for any amount of them. */
-#define MAX_NAME_BYTES (256 * 1024 * 1024)
+/*
+ * Nulls take no bytes, and names come from the schema, so a small record could stand
+ * for any amount of either. What it may stand for is in proportion to its size.
+ */
+#define FREE_VALUES 65536
+#define VALUES_PER_BYTE 8
+#define NAME_BYTES_PER_VALUE 64
 
 static Value *read_value(AvroReader *reader, const Schema *schema, int depth);
 
@@ -95,8 +101,10 @@ static Span
 use_name(AvroReader *reader, const SchemaMember *member)
 {
 	reader->name_bytes += member->name.len;
-	if (reader->name_bytes > MAX_NAME_BYTES)
-		bad_record(errmsg("Avro record stands for more than %d bytes", MAX_NAME_BYTES));
+	if (reader->name_bytes > reader->max_values * NAME_BYTES_PER_VALUE)
+		bad_record(errmsg("Avro record stands for more than " INT64_FORMAT
+						  " bytes, the limit for its size",
+						  reader->max_values * NAME_BYTES_PER_VALUE));
 	return member->name;
 }
 
@@ -162,6 +170,10 @@ read_value(AvroReader *reader, const Schema *schema, int depth)
 		schema = read_choice(reader, schema)->schema;
 
 	value = value_new(&reader->pool, VALUE_NULL, depth);
+	if (unlikely(reader->pool.used - reader->pool.spares > reader->max_values))
+		bad_record(errmsg("Avro record holds more than " INT64_FORMAT
+						  " values, the limit for its size",
+						  reader->max_values));
 	switch (schema->kind)
 	{
 		case SCHEMA_NULL:
@@ -209,7 +221,10 @@ read_value(AvroReader *reader, const Schema *schema, int depth)
 Value *
 avro_read(Span bytes, const Schema *schema)
 {
-	AvroReader reader = {.next = bytes.data, .end = bytes.data + bytes.len};
+	AvroReader reader = {
+		.next = bytes.data,
+		.end = bytes.data + bytes.len,
+		.max_values = Min(FREE_VALUES + (int64) bytes.len * VALUES_PER_BYTE, DECODE_MAX_VALUES)};
 	Value *value = read_value(&reader, schema, 1);
 
 	if (reader.next != reader.end)

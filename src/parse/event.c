@@ -369,6 +369,8 @@ void
 decode_event(Decoder *decoder, const Record *record, Event *event)
 {
 	*event = (Event){.record = record};
+	if (record->kind == RECORD_GAP)
+		bad_record(errmsg("%.*s", record->value_len, record_value(record)));
 	if (record_payload_size(record) > RECORD_MAX_BYTES)
 		bad_record(errmsg("record is larger than %d bytes", RECORD_MAX_BYTES));
 	if (record->key_len >= 0)

@@ -14,6 +14,8 @@
 #include "ipc/crashes.h"
 #include "publish/destination.h"
 #include "publish/opening.h"
+#include "publish/receive.h"
+#include "publish/sender_table.h"
 #include "publish/topic_write.h"
 
 #define FIRST_RETRY_MS 100
@@ -25,12 +27,21 @@
 /* A write of this size gains little by waiting for more. */
 #define LARGE_WRITE_BYTES (2 * 1024 * 1024)
 
+/* What a write on a slow link should take, unless the writer's own limit asks for less. */
+#define TARGET_WRITE_MS 4000
+
+#define largest_write() ((int64) cdc_publisher_memory * 1024 / 4)
+
+/* How long one destination may keep the others waiting for memory. */
+#define stall_timeout() (cdc_outage_timeout / 5)
+
 Destination *
 destination_create(int32 gateway_id)
 {
 	Destination *destination = MemoryContextAllocZero(TopMemoryContext, sizeof(Destination));
 
 	destination->gateway_id = gateway_id;
+	destination->write_limit = PG_INT32_MAX;
 	destination->job_context =
 		AllocSetContextCreate(TopMemoryContext, "cdc job", ALLOCSET_DEFAULT_SIZES);
 	return destination;
@@ -109,6 +120,28 @@ report_recovery(Destination *destination)
 	}
 }
 
+static long
+job_duration_ms(const Destination *destination)
+{
+	return TimestampDifferenceMilliseconds(destination->job_start, monotonic_now());
+}
+
+/* A write that has failed after a long time may have needed much longer. */
+static void
+adjust_write_limit(Destination *destination, bool has_succeeded)
+{
+	int max_ms = destination->writer->max_write_ms;
+	long target_ms = max_ms > 0 ? Min(TARGET_WRITE_MS, max_ms / 4) : TARGET_WRITE_MS;
+	long took_ms = job_duration_ms(destination);
+	int64 limit = Min(destination->write_limit, largest_write());
+
+	if (took_ms > target_ms && destination->job_bytes > BATCH_BYTES)
+		limit = destination->job_bytes * target_ms / took_ms / (has_succeeded ? 1 : 2);
+	else if (has_succeeded && took_ms < target_ms / 2 && destination->job_bytes >= limit / 2)
+		limit *= 2;
+	destination->write_limit = Max(limit, BATCH_BYTES);
+}
+
 static void
 take_failure(Destination *destination, LogStatus status)
 {
@@ -121,7 +154,7 @@ take_failure(Destination *destination, LogStatus status)
 }
 
 static void
-take_write(List *senders)
+take_write(List *senders, bool is_slow)
 {
 	bool written = true;
 	ListCell *cell;
@@ -139,7 +172,7 @@ take_write(List *senders)
 	if (!written)
 		return;
 	foreach (cell, senders)
-		topic_write_delivered(lfirst(cell));
+		topic_write_delivered(lfirst(cell), is_slow);
 }
 
 /* A sender that began a new epoch during the job is back at the start, and stays there. */
@@ -150,7 +183,7 @@ take_success(Destination *destination)
 
 	if (destination->job == JOB_WRITE)
 	{
-		take_write(destination->job_senders);
+		take_write(destination->job_senders, job_duration_ms(destination) >= stall_timeout());
 		destination->failures = 0;
 	}
 	foreach (cell, destination->job_senders)
@@ -166,6 +199,20 @@ take_success(Destination *destination)
 	report_recovery(destination);
 }
 
+/* Whether its records are much of what keeps the publisher from taking more, and freeing WAL. */
+static bool
+holds_up_others(const Destination *destination)
+{
+	int64 bytes = 0;
+	ListCell *cell;
+
+	if (!receive_is_stalled())
+		return false;
+	foreach (cell, destination->senders)
+		bytes += ((Sender *) lfirst(cell))->queued_bytes;
+	return bytes >= senders_queued_bytes / list_length(all_destinations);
+}
+
 /*
  * An overdue job goes on and may still succeed, but records now wait in the
  * buckets: also those of a changelog that is added or resynced meanwhile.
@@ -173,7 +220,9 @@ take_success(Destination *destination)
 static void
 watch_job(Destination *destination, Waiter *waiter)
 {
-	Instant due = TimestampTzPlusMilliseconds(destination->job_start, cdc_outage_timeout);
+	bool is_in_the_way = destination->gateway && holds_up_others(destination);
+	Instant due = TimestampTzPlusMilliseconds(destination->job_start,
+											  is_in_the_way ? stall_timeout() : cdc_outage_timeout);
 	const char *cause = destination->writer->error;
 
 	if (monotonic_now() < due)
@@ -182,7 +231,8 @@ watch_job(Destination *destination, Waiter *waiter)
 		return;
 	}
 	if (cause[0] == '\0')
-		cause = "the destination does not answer within cdc.outage_timeout";
+		cause = is_in_the_way ? "the destination takes records more slowly than they come" :
+								"the destination does not answer within cdc.outage_timeout";
 	report_outage(destination, cause, destination->job_overdue);
 	destination->job_overdue = true;
 }
@@ -196,6 +246,8 @@ poll_job(Destination *destination, Waiter *waiter)
 	if (list_length(destination->job_senders) == 1)
 		work_begin(((Sender *) linitial(destination->job_senders))->topic_id, NO_RECORD);
 	status = destination->writer->methods->poll(destination->writer, waiter);
+	if (status != LOG_PENDING && destination->job == JOB_WRITE)
+		adjust_write_limit(destination, status == LOG_OK);
 	if (status == LOG_PENDING)
 		watch_job(destination, waiter);
 	else if (status == LOG_OK)
@@ -272,27 +324,57 @@ schedule_next_write(Destination *destination, Instant now)
 }
 
 static List *
+add_part(Destination *destination, List *parts, Sender *sender, LogPart *part)
+{
+	for (int i = 0; i < part->nbatches; i++)
+		destination->job_bytes += part->batches[i]->maxlen;
+	destination->job_senders = lappend(destination->job_senders, sender);
+	return lappend(parts, part);
+}
+
+/* An idle topic's progress is written again now and then, so that it is found quickly. */
+static bool
+has_stale_progress(const Destination *destination, const Sender *sender)
+{
+	return sender->log.progress_offset < destination->writer->stale_before &&
+		   sender->stage == SENDER_OPEN && sender->error_state == ERROR_STATE_NONE &&
+		   sender->changelog && !sender->changelog->removed && !is_ready_to_write(sender) &&
+		   sender->delivered.position.epoch == sender->changelog->epoch &&
+		   position_cmp(sender->changelog->skip_through, sender->delivered.position) <= 0;
+}
+
+/* The buckets share what a write may hold, so they take turns to be first. */
+static List *
 gather_parts(Destination *destination, List *senders)
 {
-	int64 room = (int64) cdc_publisher_memory * 1024 / 4;
+	int64 room = Min(destination->write_limit, largest_write());
+	int count = list_length(senders);
+	int first = destination->next_sender;
 	List *parts = NIL;
 	ListCell *cell;
 
-	foreach (cell, senders)
+	destination->job_bytes = 0;
+	for (int i = 0; i < count; i++)
 	{
-		Sender *sender = lfirst(cell);
+		Sender *sender = list_nth(senders, (first + i) % count);
 		LogPart *part;
 
 		if (!is_ready_to_write(sender))
 			continue;
-		if ((part = topic_write_build(sender, &room)) != NULL)
-		{
-			parts = lappend(parts, part);
-			destination->job_senders = lappend(destination->job_senders, sender);
-		}
+		if (room > 0 && sender->bucket.bytes > 0 && !is_last_try)
+			destination->next_sender = (first + i + 1) % count;
+		if ((part = topic_write_build(sender, &room, false)) != NULL)
+			parts = add_part(destination, parts, sender, part);
 		else if (!sender_has_records(sender))
 			sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
 	}
+	if (parts == NIL || destination->writer->stale_before <= 0)
+		return parts;
+	foreach (cell, senders)
+		if (has_stale_progress(destination, lfirst(cell)) &&
+			!list_member_ptr(destination->job_senders, lfirst(cell)))
+			parts = add_part(destination, parts, lfirst(cell),
+							 topic_write_build(lfirst(cell), &room, true));
 	return parts;
 }
 

@@ -36,8 +36,10 @@ typedef struct Destination
 	List *job_senders;
 	Instant job_start;
 	bool job_overdue;
+	int64 job_bytes;   /* of a write */
+	int64 write_limit; /* for what one reads of buckets; it follows the rate that was measured */
 
-	int next_sender; /* where the search begins while each job is for one sender */
+	int next_sender; /* whose turn it is to go first */
 } Destination;
 
 typedef enum WriteDemand

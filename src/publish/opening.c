@@ -9,7 +9,7 @@
 
 #include "publish/opening.h"
 
-#define TOPIC_RETRY_MS 2000
+#define TOPIC_RETRY_MS 1000
 
 #define FOREIGN_PROGRESS "the destination's progress was written by someone else"
 #define TAKEN_OVER "another database has taken over the topic"
@@ -31,16 +31,35 @@ sender_needs_opening(const Sender *sender)
 	return !sender->state.opened || sender->state.partitions < sender->log.topic->partitions;
 }
 
+/*
+ * A schema that was published before is left alone, unless it is the newest or a record
+ * needs it. Registering it again would undo an operator's deletion, and make it the latest.
+ */
+static void
+choose_schemas(Sender *sender)
+{
+	bool has_newer[2] = {false, false};
+
+	for (int i = list_length(sender->log.schemas) - 1; i >= 0; i--)
+	{
+		TopicSchema *schema = list_nth(sender->log.schemas, i);
+
+		schema->refusal = NULL;
+		schema->is_dormant = has_newer[schema->is_key] && i < sender->state.schemas_published &&
+							 !list_member_int(sender->used_schemas, schema->id);
+		has_newer[schema->is_key] = true;
+	}
+}
+
 void
 opening_prepare(Sender *sender)
 {
-	ListCell *cell;
-
 	sender->log.status = LOG_OK;
 	sender->log.progress = NULL;
+	sender->log.expects_progress =
+		sender->changelog && sender->state.delivered_epoch >= sender->changelog->epoch;
 	sender->asked_partitions = sender->log.topic->partitions;
-	foreach (cell, sender->log.schemas)
-		((TopicSchema *) lfirst(cell))->refusal = NULL;
+	choose_schemas(sender);
 }
 
 static bool
@@ -198,7 +217,7 @@ fault_of_topic(const Sender *sender, const Progress *progress)
 
 	if (changelog->kind != CHANGELOG_TABLE)
 		return NULL;
-	if (sender->state.opened && sender->log.partitions != sender->state.partitions)
+	if (sender->state.opened && sender->log.partitions < sender->state.partitions)
 		return psprintf("the topic now has %d partitions, not %d, which moves keys; call "
 						"cdc.changelog_resync()",
 						sender->log.partitions, sender->state.partitions);
@@ -226,10 +245,28 @@ keep_refusals(Sender *sender)
 
 		if (schema->refusal)
 			schema->refusal = MemoryContextStrdup(sender->context, schema->refusal);
-		else if (schema->published_id == 0)
+		else if (schema->published_id == 0 && !schema->is_dormant)
 			all_answered = false;
 	}
 	return all_answered;
+}
+
+/* Keys must stay where they are, so a table's topic keeps its count while it has records. */
+static void
+keep_partitions(Sender *sender)
+{
+	if (sender->changelog && sender->changelog->kind == CHANGELOG_TABLE &&
+		sender->state.partitions != 0 && (sender->state.opened || sender->log.has_records))
+		sender->log.partitions = Min(sender->log.partitions, sender->state.partitions);
+}
+
+void
+opening_note_partitions(Sender *sender)
+{
+	int32 unused = Max(sender->log.present_partitions - sender->log.partitions, 0);
+
+	sender->state_dirty |= sender->state.unused_partitions != unused;
+	sender->state.unused_partitions = unused;
 }
 
 void
@@ -251,8 +288,12 @@ opening_take_open(Sender *sender)
 	/* Schemas and partitions that were added during the job need another. */
 	if (!all_answered || sender->asked_partitions != sender->log.topic->partitions)
 		return;
+	keep_partitions(sender);
+	opening_note_partitions(sender);
 	sender->stage = SENDER_OPEN;
 	sender->was_open = true;
+	sender->state_dirty |= sender->state.schemas_published != list_length(sender->log.schemas);
+	sender->state.schemas_published = list_length(sender->log.schemas);
 	sender->state_dirty |=
 		!sender->state.opened || sender->state.partitions != sender->log.partitions;
 	sender->state.opened = true;

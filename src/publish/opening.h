@@ -20,6 +20,9 @@ extern void opening_take_open(Sender *sender);
 /* The topic's own status is not LOG_OK: has it buffer and try again, fail, or be lost. */
 extern void opening_take_fault(Sender *sender);
 
+/* Notes the partitions that somebody has added, which the changelog does not use. */
+extern void opening_note_partitions(Sender *sender);
+
 /* Fails a sender that has nothing left to send if its present definition was refused. */
 extern void opening_check_schemas(Sender *sender);
 

@@ -42,6 +42,7 @@ typedef struct Sender
 	SenderStage stage;
 	Instant retry_at;		/* of opening */
 	int32 asked_partitions; /* by the running job of opening */
+	List *used_schemas;		/* the ids of dormant ones that records have needed */
 	Progress delivered;		/* known from SENDER_OPEN on */
 	bool was_open;			/* in this epoch and process, so all further progress is ours */
 

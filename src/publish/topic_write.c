@@ -52,7 +52,7 @@ put_in_flight(Sender *sender, int64 *room)
 	if (sender->bucket.bytes > 0 && *room > 0)
 		load_bucket(sender, room);
 	if (sender->bucket.bytes > 0 &&
-		(sender->in_flight == NIL ||
+		(sender->in_flight == NIL || *room <= 0 ||
 		 position_cmp(((QueuedBatch *) llast(sender->in_flight))->last, sender->bucket.last) < 0))
 		return;
 
@@ -116,6 +116,29 @@ publish_schema_ids(Sender *sender, Record *record)
 	return NULL;
 }
 
+/* Returns true if the record must wait for its topic to be opened again, with one more schema. */
+static bool
+wake_schemas(Sender *sender, const Record *record)
+{
+	const TopicSchema *schemas[] = {
+		schema_in_frame(sender, record_key(record), record->key_len),
+		schema_in_frame(sender, record_value(record), record->value_len)};
+
+	for (size_t i = 0; i < lengthof(schemas); i++)
+	{
+		MemoryContext caller;
+
+		if (schemas[i] == NULL || schemas[i]->published_id != 0 || !schemas[i]->is_dormant)
+			continue;
+		caller = MemoryContextSwitchTo(sender->context);
+		sender->used_schemas = lappend_int(sender->used_schemas, schemas[i]->id);
+		MemoryContextSwitchTo(caller);
+		sender->stage = SENDER_PEEKED;
+		waiter_skip_sleep();
+	}
+	return sender->stage != SENDER_OPEN;
+}
+
 static int32
 choose_partition(const Record *record, int32 partitions)
 {
@@ -175,6 +198,8 @@ add_record(Sender *sender, Record *record, Position floor, int64 now)
 	}
 	if (sender->record_limit > 0 && sender->written_records >= sender->record_limit)
 		return false;
+	if ((record->flags & RECORD_LOCAL_SCHEMA) && wake_schemas(sender, record))
+		return false;
 
 	objection = prepare_record(sender, record);
 	if (likely(objection == NULL))
@@ -222,11 +247,12 @@ add_records(Sender *sender, LogPart *part)
 }
 
 LogPart *
-topic_write_build(Sender *sender, int64 *room)
+topic_write_build(Sender *sender, int64 *room, bool progress_only)
 {
 	LogPart *part = palloc0(sizeof(LogPart));
 
-	put_in_flight(sender, room);
+	if (!progress_only)
+		put_in_flight(sender, room);
 	part->topic = &sender->log;
 	part->partitions = sender->log.partitions;
 	part->batches = palloc(list_length(sender->in_flight) * sizeof(Batch *));
@@ -237,7 +263,7 @@ topic_write_build(Sender *sender, int64 *room)
 	sender->written.may_lag = sender->at_least_once;
 	sender->written_records = 0;
 	add_records(sender, part);
-	if (position_cmp(sender->written.position, part->after) == 0)
+	if (position_cmp(sender->written.position, part->after) == 0 && !progress_only)
 	{
 		sender_requeue(sender);
 		return NULL;
@@ -251,7 +277,7 @@ topic_write_build(Sender *sender, int64 *room)
 }
 
 void
-topic_write_delivered(Sender *sender)
+topic_write_delivered(Sender *sender, bool is_slow)
 {
 	Position position = sender->written.position;
 
@@ -271,7 +297,9 @@ topic_write_delivered(Sender *sender)
 		sender_release_bucket(sender, position);
 		transaction_commit();
 	}
-	sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
+	if (!is_slow || sender->bucket.bytes == 0)
+		sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
+	opening_note_partitions(sender);
 	opening_check_schemas(sender);
 }
 

@@ -221,6 +221,14 @@ read_chunks(KafkaSource *source, SourceTopic *topic, MessageItem *answer, Waiter
 			topic->reader->methods->read(topic->reader, waiter, &batch, &partition, &next_offset);
 		if (status != LOG_OK)
 			break;
+		foreach_record (record, &batch)
+		{
+			if (record->kind != RECORD_GAP)
+				continue;
+			snprintf(topic->reader->error, sizeof(topic->reader->error), "partition %d: %.*s",
+					 partition, record->value_len, record_value(record));
+			return LOG_REFUSED;
+		}
 		(void) item_add_chunk(answer, partition, source->offsets[partition], next_offset,
 							  batch_pack(&batch));
 		source->offsets[partition] = next_offset;

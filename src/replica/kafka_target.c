@@ -242,7 +242,8 @@ keep_schemas(TargetTopic *topic, const List *schemas)
 		if (schema_with_id(topic->log.schemas, schema->id))
 			continue;
 		kept = palloc(sizeof(TopicSchema));
-		*kept = (TopicSchema){schema->id, schema->is_key, pstrdup(schema->text), 0, NULL};
+		*kept = (TopicSchema){
+			.id = schema->id, .is_key = schema->is_key, .text = pstrdup(schema->text)};
 		topic->log.schemas = lappend(topic->log.schemas, kept);
 	}
 	MemoryContextSwitchTo(caller);

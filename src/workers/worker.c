@@ -22,6 +22,7 @@
 #include "encode/encoder.h"
 #include "ipc/crashes.h"
 #include "ipc/directory.h"
+#include "log/token.h"
 #include "workers/worker.h"
 
 #define FIRST_BACKOFF_MS 50
@@ -253,6 +254,8 @@ worker_sleep(Waiter *waiter)
 		if (catchupInterruptPending)
 			ProcessCatchupInterrupt();
 		MemoryContextSwitchTo(caller);
+
+		token_renew_all(waiter);
 
 		/* Autovacuum of our tables depends on these counts. */
 		retry_ms = pgstat_report_stat(false);

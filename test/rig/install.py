@@ -32,7 +32,7 @@ BUILD_INPUTS = [
 SANITIZER_FLAGS = (
     "-O1 -fsanitize=address,undefined -fno-sanitize-recover=all -include test/rig/sanitize.h"
 )
-CONDA_LIBRARIES = ["librdkafka", "libcurl", "lz4-c"]
+CONDA_LIBRARIES = ["libcurl", "lz4-c", "openssl", "snappy", "zlib", "zstd"]
 # Newer C libraries than this sysroot's do not link with conda-forge's build of the server.
 CONDA_COMPILER = ["gcc_linux-64", "sysroot_linux-64=2.17"]
 

@@ -59,7 +59,6 @@ class SecuredKafka(Kafka):
     """Enforces ACLs on the listeners MTLS, SASL and EXPIRING, but not on PLAINTEXT and TLS.
 
     SASL is over TLS.  EXPIRING is not, and its sessions last half a second.
-    It is Kafka 3, because 4 refuses SCRAM from the librdkafka that Debian 12 and Ubuntu 24 ship.
     """
 
     def __init__(self, authority: Authority) -> None:
@@ -86,7 +85,7 @@ class SecuredKafka(Kafka):
             "num.network.threads": 1,
         }
         listeners = {"TLS": "SSL", "MTLS": "SSL", "SASL": "SASL_SSL", "EXPIRING": "SASL_PLAINTEXT"}
-        super().__init__(properties, listeners=listeners, release="kafka3")
+        super().__init__(properties, listeners=listeners)
 
     def set_password(self, user: str, password: str, mechanism: str = "SCRAM-SHA-256") -> None:
         info = admin.ScramCredentialInfo(admin.ScramMechanism[mechanism.replace("-", "_")], 4096)

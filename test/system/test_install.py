@@ -80,7 +80,7 @@ def test_from_the_debian_package(bare, new_server, unpacked):
     postgresql = PostgreSQL(Path("/usr/bin/pg_config"))
     postgresql.make(unpacked, "deb")
     [package] = unpacked.glob(f"build/postgresql-{postgresql.major}-cdc_*.deb")
-    assert "librdkafka1" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
+    assert "libzstd1" in run(["dpkg-deb", "--field", package, "Depends"]).stdout
     run(["apt-get", "install", "--simulate", package])
 
     install = bare(postgresql)

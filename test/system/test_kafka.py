@@ -225,4 +225,4 @@ def test_the_clients_log_lines_reach_the_server_log(db, server, kafka):
         pipe.call("gateway_edit", pipe.name, options={"client.id": f"c{n}", "debug": "broker"})
 
     assert pipe.delivered() == list(range(5))
-    assert "cdc: librdkafka CONNECT" in server.log(since)
+    assert f"Kafka broker {kafka.brokers}: sending Produce" in server.log(since)

@@ -245,12 +245,14 @@ def test_drop_database_is_prompt_with_a_frozen_broker(stuck, db, server):
         assert admin.value("SELECT count(*) FROM pg_replication_slots") == 0
 
 
-def test_abandoned_readers_leave_no_threads_behind(db, kafka):
+def test_abandoned_readers_leave_no_descriptors_behind(db, kafka):
     pipe = started(db, kafka)
-    tasks = Path(f"/proc/{db.value('SELECT pg_backend_pid()')}/task")
-    for timeout in range(1, 60, 3):
+    descriptors = Path(f"/proc/{db.value('SELECT pg_backend_pid()')}/fd")
+    for timeout in range(1, 20):
         db.sql(f"SET statement_timeout = {timeout}")
         with suppress(psycopg.errors.QueryCanceled):
             db.read(pipe.changelog())
 
-    wait_until(lambda: len(list(tasks.iterdir())) == 1, "the threads to end")
+    db.sql("RESET statement_timeout")
+    sockets = [each for each in descriptors.iterdir() if each.is_socket()]
+    assert len(sockets) == 1, "only the session's own"

@@ -195,7 +195,7 @@ REFUSED_OPTIONS = {
     "plugin.library.paths": "nothing.so",
     "ssl.engine.location": "nothing.so",
     "ssl.providers": "nothing",
-    "sasl.oauthbearer.method": "oidc",
+    "sasl.oauthbearer.method": "unsecured",
     "sasl.mechanism": "GSSAPI",
     "sasl.jaas.config": "s3cret",
     "internal.termination.signal": 29,

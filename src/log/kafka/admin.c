@@ -1,10 +1,12 @@
 /*
  * admin.c
- *		Asking about Kafka topics and creating them, many to a request.
+ *		Creating Kafka topics and reading their settings, many to a request.
  */
 #include "postgres.h"
 
+#include "log/gateway_options.h"
 #include "log/kafka/admin.h"
+#include "log/kafka/metadata.h"
 
 /* The controller refuses a request that makes more than 10,000 changes. */
 #define TOPICS_PER_REQUEST 500
@@ -13,207 +15,39 @@
 #define ADMIN_TIMEOUT_MS 20000
 #define PROPAGATION_MS 10000
 
-/* One kind of admin request. */
-typedef struct AdminCall
-{
-	rd_kafka_admin_op_t operation;
-	const char *verb;
-	bool (*concerns)(const KafkaTopic *topic);
-	void (*send)(rd_kafka_t *client, KafkaTopics topics, const rd_kafka_AdminOptions_t *options,
-				 rd_kafka_queue_t *queue);
-	void (*receive)(rd_kafka_event_t *answer, KafkaTopics topics);
-} AdminCall;
+#define RESOURCE_TOPIC 2
 
-static KafkaTopic *
-find_by_name(KafkaTopics topics, const char *name)
+typedef struct AdminRequest
 {
-	return kafka_topics_find(topics, name, strlen(name));
-}
-
-static bool
-is_present(const KafkaTopic *topic)
-{
-	return topic->status == LOG_OK && topic->partitions > 0;
-}
+	List *topics;
+	bool validate_only;
+} AdminRequest;
 
 static void
-note_topic(KafkaTopic *topic, const rd_kafka_metadata_topic_t *metadata)
+ask_in_chunks(KafkaJob *job, KafkaTopics topics, bool (*concerns)(const KafkaTopic *), KafkaApi api,
+			  CallEncoder encode, bool validate_only)
 {
-	topic->partitions = metadata->partition_cnt;
-	topic->has_leaders = metadata->partition_cnt > 0;
-	for (int i = 0; i < metadata->partition_cnt; i++)
+	bool is_change = api != API_DESCRIBE_CONFIGS;
+	int32 controller = job->cluster->controller;
+	AdminRequest *request = NULL;
+	int partitions = 0;
+
+	if (!is_change || cluster_connection(job->cluster, controller, false) == NULL)
+		controller = ANY_BROKER;
+	foreach_topic (topic, topics)
 	{
-		if (metadata->partitions[i].leader < 0)
-			topic->has_leaders = false;
-	}
-}
-
-void
-kafka_note_topics(const rd_kafka_metadata_t *metadata, KafkaTopics topics)
-{
-	for (int i = 0; i < topics.count; i++)
-		topics.items[i]->partitions = 0;
-	for (int i = 0; i < metadata->topic_cnt; i++)
-	{
-		KafkaTopic *topic = find_by_name(topics, metadata->topics[i].topic);
-
-		if (topic)
-			note_topic(topic, &metadata->topics[i]);
-	}
-}
-
-static const rd_kafka_metadata_t *
-ask_metadata(KafkaSession *session, const char *topic)
-{
-	rd_kafka_t *client = kafka_consumer(session, false);
-
-	return client ? kafka_metadata(session, client, topic) : NULL;
-}
-
-bool
-kafka_find_topics(KafkaSession *session, KafkaTopics topics)
-{
-	const rd_kafka_metadata_t *metadata = ask_metadata(session, NULL);
-
-	if (metadata == NULL)
-		return false;
-	kafka_note_topics(metadata, topics);
-	rd_kafka_metadata_destroy(metadata);
-	return true;
-}
-
-bool
-kafka_find_topic(KafkaSession *session, KafkaTopic *topic)
-{
-	const rd_kafka_metadata_t *metadata = ask_metadata(session, topic->name);
-	rd_kafka_resp_err_t code;
-
-	if (metadata == NULL)
-		return false;
-	kafka_note_topics(metadata, kafka_topics_of_one(topic));
-	code = metadata->topic_cnt > 0 ? metadata->topics[0].err : RD_KAFKA_RESP_ERR_UNKNOWN;
-	rd_kafka_metadata_destroy(metadata);
-
-	if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-		kafka_topic_fail(topic, LOG_UNAVAILABLE, "is denied: the account lacks the ACL Describe");
-	else if (code && code != RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART)
-		kafka_topic_fail(topic, LOG_UNAVAILABLE, "is not available: %s", rd_kafka_err2str(code));
-	return true;
-}
-
-void
-kafka_require_topics(KafkaTopics topics)
-{
-	for (int i = 0; i < topics.count; i++)
-	{
-		KafkaTopic *topic = topics.items[i];
-
-		if (topic->partitions == 0)
-			kafka_topic_fail(topic, LOG_UNAVAILABLE,
-							 "does not exist, or the account lacks the ACL Describe on it");
-		else if (!topic->has_leaders)
-			kafka_topic_fail(topic, LOG_UNAVAILABLE, "has a partition without a leader");
-	}
-}
-
-static bool
-request(KafkaSession *session, const AdminCall *call, KafkaTopics topics, bool validate_only)
-{
-	rd_kafka_t *client = session->uncommitted;
-	rd_kafka_queue_t *queue = rd_kafka_queue_new(client);
-	rd_kafka_AdminOptions_t *options = rd_kafka_AdminOptions_new(client, call->operation);
-	rd_kafka_event_t *answer = NULL;
-	char ignored[128];
-
-	rd_kafka_AdminOptions_set_request_timeout(options, ADMIN_TIMEOUT_MS, ignored, sizeof(ignored));
-	rd_kafka_AdminOptions_set_operation_timeout(options, ADMIN_TIMEOUT_MS, ignored,
-												sizeof(ignored));
-	rd_kafka_AdminOptions_set_validate_only(options, validate_only, ignored, sizeof(ignored));
-	call->send(client, topics, options, queue);
-	rd_kafka_AdminOptions_destroy(options);
-
-	while (answer == NULL && kafka_keep_waiting(session, client, 0))
-		answer = rd_kafka_queue_poll(queue, KAFKA_SLICE_MS);
-	if (answer)
-	{
-		kafka_got_answer(session);
-		if (rd_kafka_event_error(answer))
-			kafka_fail(session, LOG_UNAVAILABLE, "could not %s Kafka topics: %s", call->verb,
-					   rd_kafka_event_error_string(answer));
-		else
-			call->receive(answer, topics);
-		rd_kafka_event_destroy(answer);
-	}
-	rd_kafka_queue_destroy(queue);
-	return session->status == LOG_OK;
-}
-
-static bool
-request_in_chunks(KafkaSession *session, const AdminCall *call, KafkaTopics topics,
-				  bool validate_only)
-{
-	KafkaTopic *items[TOPICS_PER_REQUEST];
-	int next = 0;
-
-	while (next < topics.count)
-	{
-		KafkaTopics chunk = {items, 0};
-		int partitions = 0;
-
-		for (; next < topics.count && chunk.count < TOPICS_PER_REQUEST &&
-			   partitions < PARTITIONS_PER_REQUEST;
-			 next++)
-		{
-			if (!call->concerns(topics.items[next]))
-				continue;
-			items[chunk.count++] = topics.items[next];
-			partitions += topics.items[next]->wanted_partitions;
-		}
-		if (chunk.count > 0 && !request(session, call, chunk, validate_only))
-			return false;
-	}
-	return true;
-}
-
-static LogStatus
-status_of_refusal(const KafkaTopic *topic, rd_kafka_resp_err_t code)
-{
-	switch (code)
-	{
-		case RD_KAFKA_RESP_ERR_INVALID_CONFIG:
-		case RD_KAFKA_RESP_ERR_INVALID_PARTITIONS:
-		case RD_KAFKA_RESP_ERR_INVALID_REQUEST:
-		case RD_KAFKA_RESP_ERR_POLICY_VIOLATION:
-		case RD_KAFKA_RESP_ERR_TOPIC_EXCEPTION:
-			return LOG_REFUSED;
-		case RD_KAFKA_RESP_ERR_INVALID_REPLICATION_FACTOR:
-			/* The cluster's own default is too high only while brokers are away. */
-			return topic->replication_factor > 0 ? LOG_REFUSED : LOG_UNAVAILABLE;
-		default:
-			return LOG_UNAVAILABLE;
-	}
-}
-
-static void
-note_changes(const rd_kafka_topic_result_t **results, size_t count, KafkaTopics topics)
-{
-	for (size_t i = 0; i < count; i++)
-	{
-		KafkaTopic *topic = find_by_name(topics, rd_kafka_topic_result_name(results[i]));
-		rd_kafka_resp_err_t code = rd_kafka_topic_result_error(results[i]);
-		const char *reason = rd_kafka_topic_result_error_string(results[i]);
-		bool growing = topic && topic->partitions > 0;
-
-		if (topic == NULL || !code || code == RD_KAFKA_RESP_ERR_TOPIC_ALREADY_EXISTS)
+		if (!concerns(topic))
 			continue;
-		if (code == RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED)
-			kafka_topic_fail(topic, LOG_UNAVAILABLE, "%s on it",
-							 growing ? "cannot grow: the account lacks the ACL Alter" :
-									   "was not found, and the account lacks the ACL Create");
-		else
-			kafka_topic_fail(topic, status_of_refusal(topic, code), "could not be %s: %s",
-							 growing ? "given more partitions" : "created",
-							 reason ? reason : rd_kafka_err2str(code));
+		if (request == NULL || list_length(request->topics) == TOPICS_PER_REQUEST ||
+			partitions >= PARTITIONS_PER_REQUEST)
+		{
+			request = palloc0(sizeof(AdminRequest));
+			request->validate_only = validate_only;
+			partitions = 0;
+			kafka_job_call(job, controller, api, encode, request)->is_optional = !is_change;
+		}
+		request->topics = lappend(request->topics, topic);
+		partitions += topic->wanted_partitions;
 	}
 }
 
@@ -223,197 +57,239 @@ needs_creating(const KafkaTopic *topic)
 	return topic->status == LOG_OK && topic->partitions == 0 && topic->may_create;
 }
 
-static void
-send_creation(rd_kafka_t *client, KafkaTopics topics, const rd_kafka_AdminOptions_t *options,
-			  rd_kafka_queue_t *queue)
-{
-	rd_kafka_NewTopic_t *requests[TOPICS_PER_REQUEST];
-	size_t count = 0;
-
-	for (int i = 0; i < topics.count; i++)
-	{
-		KafkaTopic *topic = topics.items[i];
-		char reason[128];
-		ListCell *cell;
-
-		requests[count] = rd_kafka_NewTopic_new(topic->name, topic->wanted_partitions,
-												topic->replication_factor, reason, sizeof(reason));
-		if (requests[count] == NULL)
-		{
-			kafka_topic_fail(topic, LOG_REFUSED, "could not be created: %s", reason);
-			continue;
-		}
-		foreach (cell, topic->config)
-		{
-			const KafkaSetting *setting = lfirst(cell);
-
-			rd_kafka_NewTopic_set_config(requests[count], setting->name, setting->value);
-		}
-		count++;
-	}
-	rd_kafka_CreateTopics(client, requests, count, options, queue);
-	rd_kafka_NewTopic_destroy_array(requests, count);
-}
-
-static void
-receive_creation(rd_kafka_event_t *answer, KafkaTopics topics)
-{
-	size_t count;
-	const rd_kafka_topic_result_t **results = rd_kafka_CreateTopics_result_topics(answer, &count);
-
-	note_changes(results, count, topics);
-}
-
 static bool
 needs_growing(const KafkaTopic *topic)
 {
-	return is_present(topic) && topic->may_grow && topic->partitions < topic->wanted_partitions;
+	return kafka_topic_is_present(topic) && topic->may_grow &&
+		   topic->partitions < topic->wanted_partitions;
 }
 
 static void
-send_growth(rd_kafka_t *client, KafkaTopics topics, const rd_kafka_AdminOptions_t *options,
-			rd_kafka_queue_t *queue)
+encode_creation(WireOut *out, void *argument)
 {
-	rd_kafka_NewPartitions_t *requests[TOPICS_PER_REQUEST];
+	const AdminRequest *request = argument;
+	ListCell *cell;
+	ListCell *setting;
 
-	for (int i = 0; i < topics.count; i++)
-		requests[i] = rd_kafka_NewPartitions_new(topics.items[i]->name,
-												 topics.items[i]->wanted_partitions, NULL, 0);
-	rd_kafka_CreatePartitions(client, requests, topics.count, options, queue);
-	rd_kafka_NewPartitions_destroy_array(requests, topics.count);
+	wire_put_count(out, list_length(request->topics));
+	foreach (cell, request->topics)
+	{
+		const KafkaTopic *topic = lfirst(cell);
+
+		wire_put_string(out, topic->name);
+		wire_put_int32(out, topic->wanted_partitions);
+		wire_put_int16(out, (int16) topic->replication_factor);
+		wire_put_count(out, 0); /* the cluster assigns the replicas */
+		wire_put_count(out, list_length(topic->config));
+		foreach (setting, topic->config)
+		{
+			wire_put_string(out, ((KafkaSetting *) lfirst(setting))->name);
+			wire_put_string(out, ((KafkaSetting *) lfirst(setting))->value);
+		}
+	}
+	wire_put_int32(out, ADMIN_TIMEOUT_MS);
+	wire_put_int8(out, (int8) request->validate_only);
 }
 
 static void
-receive_growth(rd_kafka_event_t *answer, KafkaTopics topics)
+encode_growth(WireOut *out, void *argument)
 {
-	size_t count;
-	const rd_kafka_topic_result_t **results =
-		rd_kafka_CreatePartitions_result_topics(answer, &count);
+	const AdminRequest *request = argument;
+	ListCell *cell;
 
-	note_changes(results, count, topics);
+	wire_put_count(out, list_length(request->topics));
+	foreach (cell, request->topics)
+	{
+		const KafkaTopic *topic = lfirst(cell);
+
+		wire_put_string(out, topic->name);
+		wire_put_int32(out, topic->wanted_partitions);
+		wire_put_count(out, -1); /* the cluster assigns the replicas */
+	}
+	wire_put_int32(out, ADMIN_TIMEOUT_MS);
+	wire_put_int8(out, (int8) request->validate_only);
 }
 
+void
+kafka_ask_changes(KafkaJob *job, KafkaTopics topics, bool validate_only)
+{
+	ask_in_chunks(job, topics, needs_creating, API_CREATE_TOPICS, encode_creation, validate_only);
+	ask_in_chunks(job, topics, needs_growing, API_CREATE_PARTITIONS, encode_growth, validate_only);
+}
+
+static LogStatus
+status_of_refusal(const KafkaTopic *topic, int code)
+{
+	switch (code)
+	{
+		case KAFKA_INVALID_CONFIG:
+		case KAFKA_INVALID_PARTITIONS:
+		case KAFKA_INVALID_REQUEST:
+		case KAFKA_POLICY_VIOLATION:
+		case KAFKA_INVALID_TOPIC_EXCEPTION:
+			return LOG_REFUSED;
+		case KAFKA_INVALID_REPLICATION_FACTOR:
+			/* The cluster's own default is too high only while brokers are away. */
+			return topic->replication_factor > 0 ? LOG_REFUSED : LOG_UNAVAILABLE;
+		default:
+			return LOG_UNAVAILABLE;
+	}
+}
+
+/* Returns false if the step must be repeated. */
 static bool
-any_change_is_due(KafkaTopics topics)
+read_change(KafkaJob *job, WireIn *in, bool is_growth)
 {
-	for (int i = 0; i < topics.count; i++)
-	{
-		if (needs_creating(topics.items[i]) || needs_growing(topics.items[i]))
-			return true;
-	}
-	return false;
-}
+	KafkaTopic *topic = kafka_topics_find(job->topics, wire_string(in));
+	int16 code = wire_int16(in);
+	const char *reason = wire_text(in);
 
-bool
-kafka_create_topics(KafkaSession *session, KafkaTopics topics, bool validate_only)
-{
-	static const AdminCall creation = {RD_KAFKA_ADMIN_OP_CREATETOPICS, "create", needs_creating,
-									   send_creation, receive_creation};
-	static const AdminCall growth = {RD_KAFKA_ADMIN_OP_CREATEPARTITIONS, "grow", needs_growing,
-									 send_growth, receive_growth};
-	int64 until;
-	int pause_ms = 0;
-
-	if (!request_in_chunks(session, &creation, topics, validate_only) ||
-		!request_in_chunks(session, &growth, topics, validate_only))
-		return false;
-
-	/* The controller has answered, but the brokers learn of it a little later. */
-	until = kafka_clock() + PROPAGATION_MS;
-	while (!validate_only && any_change_is_due(topics) && kafka_clock() < until)
-	{
-		if (!kafka_keep_waiting(session, session->uncommitted, pause_ms) ||
-			!kafka_find_topics(session, topics))
-			return false;
-		pause_ms += 5;
-	}
+	if (topic == NULL || code == 0 || code == KAFKA_TOPIC_ALREADY_EXISTS)
+		return true;
+	if (code == KAFKA_NOT_CONTROLLER || code == KAFKA_THROTTLING_QUOTA_EXCEEDED)
+		return kafka_job_retry(
+			job, psprintf("could not create Kafka topics: %s", kafka_error_name(code)));
+	if (code == KAFKA_TOPIC_AUTHORIZATION_FAILED)
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "%s on it",
+						 is_growth ? "cannot grow: the account lacks the ACL Alter" :
+									 "was not found, and the account lacks the ACL Create");
+	else
+		kafka_topic_fail(topic, status_of_refusal(topic, code), "could not be %s: %s",
+						 is_growth ? "given more partitions" : "created",
+						 reason ? reason : kafka_error_name(code));
 	return true;
 }
 
-static void
-send_describe(rd_kafka_t *client, KafkaTopics topics, const rd_kafka_AdminOptions_t *options,
-			  rd_kafka_queue_t *queue)
+bool
+kafka_read_changes(KafkaJob *job)
 {
-	rd_kafka_ConfigResource_t *requests[TOPICS_PER_REQUEST];
+	bool is_complete = true;
+	ListCell *cell;
 
-	for (int i = 0; i < topics.count; i++)
-		requests[i] = rd_kafka_ConfigResource_new(RD_KAFKA_RESOURCE_TOPIC, topics.items[i]->name);
-	rd_kafka_DescribeConfigs(client, requests, topics.count, options, queue);
-	rd_kafka_ConfigResource_destroy_array(requests, topics.count);
+	foreach (cell, job->calls)
+	{
+		KafkaCall *call = lfirst(cell);
+
+		(void) wire_int32(&call->answer); /* throttle time */
+		for (int count = wire_count(&call->answer); count > 0; count--)
+			is_complete &= read_change(job, &call->answer, call->api == API_CREATE_PARTITIONS);
+	}
+	return is_complete;
+}
+
+static bool
+any_is_awaited(KafkaTopics topics)
+{
+	foreach_topic (topic, topics)
+		if (needs_creating(topic) || needs_growing(topic))
+			return true;
+	return false;
 }
 
 static void
-note_config(KafkaTopic *topic, const rd_kafka_ConfigResource_t *resource)
+send_await(KafkaJob *job)
 {
-	size_t count;
-	const rd_kafka_ConfigEntry_t **entries = rd_kafka_ConfigResource_configs(resource, &count);
+	if (any_is_awaited(job->topics))
+		(void) kafka_ask_metadata(job, job->topics);
+}
 
-	topic->max_bytes = 0;
-	for (size_t i = 0; i < count; i++)
+static bool
+take_await(KafkaJob *job)
+{
+	if (job->calls != NIL)
+		kafka_read_metadata(job, linitial(job->calls));
+	foreach_topic (topic, job->topics)
+		if (topic->is_hidden)
+			kafka_topic_require(topic);
+	if (any_is_awaited(job->topics) &&
+		monotonic_now() < TimestampTzPlusMilliseconds(job->step_began, PROPAGATION_MS))
+		return kafka_job_retry(job, NULL);
+	foreach_topic (topic, job->topics)
+		kafka_topic_require(topic);
+	return true;
+}
+
+const KafkaStep kafka_await_topics_step = {send_await, take_await, false};
+
+static bool
+is_present(const KafkaTopic *topic)
+{
+	return kafka_topic_is_present(topic);
+}
+
+static void
+encode_describe(WireOut *out, void *argument)
+{
+	const AdminRequest *request = argument;
+	ListCell *cell;
+
+	wire_put_count(out, list_length(request->topics));
+	foreach (cell, request->topics)
 	{
-		const char *name = rd_kafka_ConfigEntry_name(entries[i]);
-		const char *value = rd_kafka_ConfigEntry_value(entries[i]);
+		wire_put_int8(out, RESOURCE_TOPIC);
+		wire_put_string(out, ((KafkaTopic *) lfirst(cell))->name);
+		wire_put_count(out, 2);
+		wire_put_string(out, "max.message.bytes");
+		wire_put_string(out, "cleanup.policy");
+	}
+	wire_put_int8(out, false); /* synonyms */
+}
 
-		if (value && strcmp(name, "max.message.bytes") == 0)
-			topic->max_bytes = (int32) strtol(value, NULL, 10);
-		else if (value && strcmp(name, "cleanup.policy") == 0)
+static void
+send_describe(KafkaJob *job)
+{
+	ask_in_chunks(job, job->topics, is_present, API_DESCRIBE_CONFIGS, encode_describe, false);
+}
+
+/* Returns false if the broker does not know the topic yet. */
+static bool
+read_config(KafkaJob *job, WireIn *in)
+{
+	int16 code = wire_int16(in);
+	KafkaTopic *topic;
+
+	(void) wire_string(in); /* the error's text */
+	(void) wire_int8(in);
+	topic = kafka_topics_find(job->topics, wire_string(in));
+	if (topic)
+		topic->max_bytes = 0;
+	for (int count = wire_count(in); count > 0; count--)
+	{
+		Span name = wire_string(in);
+		const char *value = wire_text(in);
+
+		(void) wire_take(in, 3); /* whether it is read-only, its source, whether it is secret */
+		for (int synonyms = wire_count(in); synonyms > 0; synonyms--)
+		{
+			(void) wire_string(in);
+			(void) wire_string(in);
+			(void) wire_int8(in);
+		}
+		if (topic && value && span_equals(name, SPAN("max.message.bytes")))
+			topic->max_bytes = (int32) Max(Min(strtoi64(value, NULL, 10), PG_INT32_MAX), 0);
+		else if (topic && value && span_equals(name, SPAN("cleanup.policy")))
 			topic->expires = strstr(value, "delete") != NULL;
 	}
+	return code != KAFKA_UNKNOWN_TOPIC_OR_PARTITION;
 }
 
-static void
-receive_describe(rd_kafka_event_t *answer, KafkaTopics topics)
+static bool
+take_describe(KafkaJob *job)
 {
-	size_t count;
-	const rd_kafka_ConfigResource_t **resources =
-		rd_kafka_DescribeConfigs_result_resources(answer, &count);
+	bool is_complete = true;
+	ListCell *cell;
 
-	for (size_t i = 0; i < count; i++)
+	foreach (cell, job->calls)
 	{
-		KafkaTopic *topic = find_by_name(topics, rd_kafka_ConfigResource_name(resources[i]));
+		KafkaCall *call = lfirst(cell);
 
-		if (topic)
-			note_config(topic, resources[i]);
+		if (call->state != CALL_ANSWERED)
+			continue;
+		(void) wire_int32(&call->answer); /* throttle time */
+		for (int count = wire_count(&call->answer); count > 0; count--)
+			is_complete &= read_config(job, &call->answer);
 	}
+	return is_complete || kafka_job_retry(job, "a topic is not known to every broker yet");
 }
 
-bool
-kafka_read_configs(KafkaSession *session, KafkaTopics topics)
-{
-	static const AdminCall describe = {RD_KAFKA_ADMIN_OP_DESCRIBECONFIGS, "describe", is_present,
-									   send_describe, receive_describe};
-
-	return request_in_chunks(session, &describe, topics, false);
-}
-
-bool
-kafka_read_extents(KafkaSession *session, KafkaTopics topics)
-{
-	rd_kafka_topic_partition_list_t *ends = rd_kafka_topic_partition_list_new(topics.count);
-	rd_kafka_topic_partition_list_t *starts;
-	bool answered;
-
-	for (int i = 0; i < topics.count; i++)
-	{
-		KafkaTopic *topic = topics.items[i];
-
-		topic->has_records = topic->was_written = false;
-		if (is_present(topic))
-			rd_kafka_topic_partition_list_add_range(ends, topic->name, 0, topic->partitions - 1);
-	}
-	rd_kafka_topic_partition_list_sort(ends, NULL, NULL);
-	starts = rd_kafka_topic_partition_list_copy(ends);
-
-	answered = kafka_list_offsets(session, false, RD_KAFKA_OFFSET_BEGINNING, starts) &&
-			   kafka_list_offsets(session, false, RD_KAFKA_OFFSET_END, ends);
-	for (int i = 0; answered && i < ends->cnt; i++)
-	{
-		KafkaTopic *topic = find_by_name(topics, ends->elems[i].topic);
-
-		topic->was_written |= ends->elems[i].offset > 0;
-		topic->has_records |= ends->elems[i].offset > starts->elems[i].offset;
-	}
-	rd_kafka_topic_partition_list_destroy(starts);
-	rd_kafka_topic_partition_list_destroy(ends);
-	return answered;
-}
+const KafkaStep kafka_configs_step = {send_describe, take_describe, false};

@@ -2,116 +2,48 @@
  * check.c
  *		Trying out a Kafka gateway.
  *
- * Each step is a job of its own, so that one failure does not hide the next.
- * The functions named run_* are on the thread.
+ * Each part is a job of its own, so that one failure does not hide the next.
  */
 #include "postgres.h"
 
 #include "utils/memutils.h"
 #include "utils/wait_event.h"
 
+#include "log/gateway_options.h"
 #include "log/implementations.h"
 #include "log/kafka/admin.h"
+#include "log/kafka/job.h"
+#include "log/kafka/metadata.h"
 #include "log/kafka/producer.h"
-#include "log/kafka/progress.h"
+#include "log/kafka/topic.h"
 #include "log/registry.h"
 
 #define CHECK_PATIENCE_MS 10000
 
-typedef struct CheckState
-{
-	KafkaSession session;
-	KafkaProducer producer;
-	KafkaTopics topics;
-	int brokers;
-} CheckState;
-
 typedef struct Check
 {
+	KafkaProducer producer;
 	const Gateway *gateway;
-	CheckState *state;
-	char error[KAFKA_ERROR_SIZE];
+	List *topics;
 	MemoryContext result_context;
 	List *findings;
 } Check;
 
-static void
-run_connection(void *arg)
-{
-	CheckState *state = arg;
-	rd_kafka_t *client = kafka_consumer(&state->session, false);
-	const rd_kafka_metadata_t *metadata =
-		client ? kafka_metadata(&state->session, client, NULL) : NULL;
+#define run_steps(check, topics, ...) \
+	run_job(check, topics, (const KafkaStep *const[]){__VA_ARGS__, NULL})
 
-	if (metadata == NULL)
-		return;
-	state->brokers = metadata->broker_cnt;
-	kafka_note_topics(metadata, state->topics);
-	rd_kafka_metadata_destroy(metadata);
-}
-
-static void
-run_progress(void *arg)
-{
-	CheckState *state = arg;
-	KafkaSession *session = &state->session;
-	KafkaTopic *progress = &state->producer.progress.topic;
-	KafkaTopics none = {NULL, 0};
-	int64 end;
-
-	if (!kafka_find_topic(session, progress) || progress->status != LOG_OK)
-		return;
-	if (progress->partitions == 0)
-		kafka_create_topics(session, kafka_topics_of_one(progress), true);
-	else if (kafka_read_configs(session, kafka_topics_of_one(progress)) &&
-			 kafka_probe_writing(session, progress, state->topics))
-		kafka_read_progress(session, progress->name, none, false, &end);
-
-	if (progress->expires)
-		kafka_topic_fail(progress, LOG_REFUSED,
-						 "lets records expire: set its cleanup.policy to compact");
-}
-
-static void
-run_transactions(void *arg)
-{
-	KafkaProducer *producer = &((CheckState *) arg)->producer;
-
-	kafka_producer_fence(producer, producer->name);
-}
-
-static void
-run_topics(void *arg)
-{
-	CheckState *state = arg;
-
-	for (int i = 0; i < state->topics.count; i++)
-	{
-		KafkaTopic *topic = state->topics.items[i];
-
-		if (topic->partitions > 0 || !topic->may_create)
-			kafka_require_topics(kafka_topics_of_one(topic));
-	}
-	if (kafka_create_topics(&state->session, state->topics, true))
-		kafka_read_configs(&state->session, state->topics);
-}
-
-static void
-run_cleanup(void *arg)
-{
-	kafka_close_consumers(&((CheckState *) arg)->session);
-}
+#define job_error(check) ((check)->producer.job.error)
 
 static bool
-run_step(Check *check, IoJob job)
+run_job(Check *check, const List *topics, const KafkaStep *const *steps)
 {
-	KafkaSession *session = &check->state->session;
+	KafkaJob *job = &check->producer.job;
 	Waiter waiter = {0};
 	LogStatus status;
 
-	kafka_session_submit(session, job);
-	while ((status = kafka_session_poll(session, &waiter, check->error, sizeof(check->error))) ==
-		   LOG_PENDING)
+	job->topics = kafka_topics_from_list(topics);
+	kafka_job_start(job, steps);
+	while ((status = kafka_job_poll(job, &waiter)) == LOG_PENDING)
 		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
 	return status == LOG_OK;
 }
@@ -127,36 +59,84 @@ report(Check *check, const char *item, bool ok, const char *detail)
 	MemoryContextSwitchTo(caller);
 }
 
+static void
+check_registry(Check *check)
+{
+	Registry *registry = registry_create(check->gateway);
+	Waiter waiter = {0};
+	LogStatus status;
+
+	while ((status = registry_check(registry, &waiter)) == LOG_PENDING)
+		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
+	report(check, "schema registry", status == LOG_OK,
+		   status == LOG_OK ? "reachable" : registry_error(registry));
+}
+
 static bool
 check_connection(Check *check)
 {
-	const char *protocol = kafka_option(check->gateway, "security.protocol");
-	bool connected = run_step(check, run_connection);
+	List *all = lappend(list_copy(check->topics), &check->producer.progress);
+	bool connected = run_steps(check, all, &kafka_metadata_step);
 
-	if (!connected && !check->state->session.was_refused)
+	if (!connected && !check->producer.job.was_denied)
 	{
-		report(check, "brokers", false, check->error);
+		report(check, "brokers", false, job_error(check));
 		return false;
 	}
 	report(check, "brokers", true,
-		   connected ? psprintf("%d in the cluster", check->state->brokers) : "reachable");
+		   connected ? psprintf("%d in the cluster", check->producer.job.cluster->brokers) :
+					   "no fault was found");
 	report(check, "authentication", connected,
-		   connected ? psprintf("security.protocol is %s", protocol ? protocol : "plaintext") :
-					   check->error);
+		   connected ? psprintf("security.protocol is %s",
+								kafka_option(check->gateway, "security.protocol")) :
+					   job_error(check));
 	return connected;
+}
+
+static void
+require_right(KafkaTopic *topic, int operation, const char *name)
+{
+	if (topic->denied_operations & operation)
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "is denied: the account lacks the ACL %s", name);
+}
+
+/* Every write needs the progress topic, so it decides how many brokers may be away. */
+static void
+compare_replicas(const Check *check, KafkaTopic *progress)
+{
+	ListCell *cell;
+
+	foreach (cell, check->topics)
+	{
+		const KafkaTopic *topic = lfirst(cell);
+		int32 replicas = topic->partitions > 0 ? topic->replicas : topic->replication_factor;
+
+		if (progress->replicas < replicas)
+			kafka_topic_fail(progress, LOG_REFUSED,
+							 "has %d of the %d replicas that \"%s\" has, so one broker's restart "
+							 "stalls the gateway; give it more with kafka-reassign-partitions.sh",
+							 progress->replicas, replicas, topic->name);
+	}
 }
 
 static void
 check_progress(Check *check)
 {
-	const KafkaTopic *topic = &check->state->producer.progress.topic;
-	bool answered = run_step(check, run_progress);
+	KafkaTopic *topic = &check->producer.progress;
+	bool answered =
+		run_steps(check, list_make1(topic), &kafka_validate_progress_step, &kafka_configs_step);
 
-	if (topic->status != LOG_OK)
+	require_right(topic, MAY_WRITE, "Write");
+	require_right(topic, MAY_READ, "Read");
+	if (topic->expires)
+		kafka_topic_fail(topic, LOG_REFUSED,
+						 "lets records expire: set its cleanup.policy to compact");
+	if (topic->partitions > 0)
+		compare_replicas(check, topic);
+
+	if (topic->status != LOG_OK || !answered)
 		report(check, "progress topic", false,
-			   answered ? topic->error : psprintf("%s; %s", topic->error, check->error));
-	else if (!answered)
-		report(check, "progress topic", false, check->error);
+			   topic->status != LOG_OK ? topic->error : job_error(check));
 	else
 		report(
 			check, "progress topic", true,
@@ -171,55 +151,53 @@ check_transactions(Check *check)
 {
 	if (!check->gateway->exactly_once)
 		report(check, "transactions", true, "not needed for at_least_once");
-	else if (run_step(check, run_transactions))
+	else if (run_steps(check, NIL, &kafka_init_step))
 		report(check, "transactions", true,
-			   psprintf("ids start with \"%s\"", check->state->producer.id_prefix));
+			   psprintf("ids start with \"%s\"",
+						kafka_option(check->gateway, "transactional.id.prefix")));
 	else
-		report(check, "transactions", false, check->error);
+		report(check, "transactions", false, job_error(check));
+}
+
+static void
+send_validation(KafkaJob *job)
+{
+	foreach_topic (topic, job->topics)
+	{
+		if (topic->partitions > 0 || !topic->may_create)
+			kafka_topic_require(topic);
+		require_right(topic, MAY_WRITE, "Write");
+	}
+	kafka_ask_changes(job, job->topics, true);
 }
 
 static void
 check_topics(Check *check)
 {
-	KafkaTopics topics = check->state->topics;
+	static const KafkaStep validation = {send_validation, kafka_read_changes, false};
 	int usable = 0;
 	int undescribed = 0;
 
-	if (!run_step(check, run_topics))
+	if (!run_steps(check, check->topics, &validation, &kafka_configs_step))
 	{
-		report(check, "topics", false, check->error);
+		report(check, "topics", false, job_error(check));
 		return;
 	}
-	for (int i = 0; i < topics.count; i++)
+	foreach_topic (topic, check->producer.job.topics)
 	{
-		const KafkaTopic *topic = topics.items[i];
-
 		if (topic->status != LOG_OK)
 			report(check, psprintf("topic %s", topic->name), false, topic->error);
 		else
 			usable++;
 		undescribed += topic->partitions > 0 && topic->max_bytes == 0;
 	}
-	report(check, "topics", usable == topics.count,
-		   psprintf("%d of %d can be used%s", usable, topics.count,
+	report(check, "topics", usable == list_length(check->topics),
+		   psprintf("%d of %d can be used%s", usable, list_length(check->topics),
 					undescribed ? "; without the ACL DescribeConfigs, the size limit is assumed" :
 								  ""));
 }
 
-static void
-check_registry(Check *check)
-{
-	Registry *registry = registry_create(check->gateway);
-	Waiter waiter = {0};
-	LogStatus status;
-
-	while ((status = registry_check(registry, &waiter)) == LOG_PENDING)
-		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
-	report(check, "schema registry", status == LOG_OK,
-		   status == LOG_OK ? "reachable" : registry_error(registry));
-}
-
-static KafkaTopics
+static List *
 define_topics(const List *streams)
 {
 	List *topics = NIL;
@@ -238,22 +216,7 @@ define_topics(const List *streams)
 			topics = lappend(topics, topic);
 		}
 	}
-	return kafka_topics_from_list(topics);
-}
-
-static CheckState *
-create_state(const Gateway *gateway, const List *streams)
-{
-	IoThread *thread = io_thread_create(sizeof(CheckState), NULL, run_cleanup);
-	CheckState *state = io_thread_state(thread);
-	MemoryContext caller = MemoryContextSwitchTo(io_thread_context(thread));
-
-	kafka_session_init(&state->session, thread, gateway);
-	state->session.patience_ms = CHECK_PATIENCE_MS;
-	kafka_producer_init(&state->producer, &state->session, gateway, "check");
-	state->topics = define_topics(streams);
-	MemoryContextSwitchTo(caller);
-	return state;
+	return topics;
 }
 
 List *
@@ -261,19 +224,28 @@ kafka_check(const Gateway *gateway, const List *streams)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc gateway check", ALLOCSET_DEFAULT_SIZES);
-	Check check = {.gateway = gateway, .result_context = MemoryContextSwitchTo(context)};
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	Check *check = palloc0(sizeof(Check));
+	List *findings;
 
-	check.state = create_state(gateway, streams);
-	if (check_connection(&check))
+	check->gateway = gateway;
+	check->result_context = caller;
+	check->topics = define_topics(streams);
+	kafka_producer_init(&check->producer, gateway, "check");
+	check->producer.progress.status = LOG_OK;
+	check->producer.job.patience_ms = CHECK_PATIENCE_MS;
+	check->producer.job.asks_rights = true;
+	if (check_connection(check))
 	{
-		check_progress(&check);
-		check_transactions(&check);
-		check_topics(&check);
+		check_progress(check);
+		check_transactions(check);
+		check_topics(check);
 	}
 	if (gateway->schema_registry)
-		check_registry(&check);
+		check_registry(check);
 
-	MemoryContextSwitchTo(check.result_context);
+	findings = check->findings;
+	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(context);
-	return check.findings;
+	return findings;
 }

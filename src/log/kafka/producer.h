@@ -1,95 +1,112 @@
 /*
  * producer.h
- *		Writing records and their progress to Kafka.
+ *		Writing records and their progress to Kafka: the state that all steps share.
  *
- * Everything here but kafka_producer_init() runs on the session's thread.
+ * After a request that got no answer the job fails, and its producer is closed. So
+ * nothing more is written in that epoch, and a late request is fenced by the next.
  */
 #ifndef CDC_LOG_KAFKA_PRODUCER_H
 #define CDC_LOG_KAFKA_PRODUCER_H
 
-#include "log/kafka/records.h"
-#include "log/kafka/topic.h"
+#include "log/kafka/job.h"
+#include "log/kafka/protocol/record_batch.h"
+
+/* A producer id. Without transactions there is one, and it has no transactional id. */
+typedef struct ProducerLane
+{
+	const char *transactional_id;
+	int32 coordinator; /* or ANY_BROKER while it is not known */
+	bool is_ready;
+	int64 producer_id; /* -1 before it is ready, or if the cluster refuses idempotence */
+	int16 epoch;
+	uint64 epoch_serial;	  /* unique to this id and epoch */
+	bool has_transactions_v2; /* a commit gives a new epoch, and Produce adds the partitions */
+	int timeout_ms;
+} ProducerLane;
+
+typedef enum ScanPhase
+{
+	SCAN_TAIL,
+	SCAN_AWAIT_STABLE,
+	SCAN_BACKWARDS
+} ScanPhase;
+
+/* The reading of the progress topic. */
+typedef struct ProgressScan
+{
+	bool must_settle; /* waits for every transaction that may hide a later record */
+	ScanPhase phase;
+	int64 stable;
+	int64 newest; /* the offset of the last record that was found, or -1 */
+	int64 start;  /* of the window */
+	int64 next;
+	int64 end;
+	int64 width;
+} ProgressScan;
+
+typedef struct KafkaProducer
+{
+	KafkaJob job;
+	const char *name;
+	bool is_transactional;
+	ProducerLane lanes[KAFKA_LANES];
+	ProducerLane *lane; /* whose turn it is */
+	List *rivals;		/* of ProducerLane: those that this job is to fence */
+	KafkaTopic progress;
+	KafkaTopics opened; /* all that it has been asked about, and the progress topic */
+	int creation_tries;
+	ProgressScan scan;
+
+	/* From the gateway. */
+	int32 batch_bytes;
+	int32 batch_records;
+	int32 client_max_bytes; /* 0 unless it is set */
+	int request_timeout_ms;
+	Compression codec;
+	int level;
+
+	/* The running write. */
+	List *parts;		/* of LogPart */
+	List *part_topics;	/* of KafkaTopic, in step */
+	List *batches;		/* that are not acknowledged; produce.c's */
+	bool is_aborting;	/* a topic is to blame */
+	bool doubts_topics; /* one may have been replaced */
+	Instant began_at;
+	Instant verified_at; /* the ids of all topics */
+
+	/* Without transactions: see progress.h. */
+	char signature[2 * sizeof(uint64) + 1];
+	Instant watched_at;
+	int64 watched_to; /* an offset in the progress topic, or -1 */
+} KafkaProducer;
+
+#define producer_of(job) ((KafkaProducer *) (job))
+
+/* In the current memory context. */
+extern void kafka_producer_init(KafkaProducer *producer, const Gateway *gateway, const char *name);
+
+/* Has the job's kafka_init_step end the transactions of another writer, and lock it out. */
+extern void kafka_producer_add_rival(KafkaProducer *producer, const char *name);
+
+/* Creates the progress topic if it is missing; or only asks if it could. */
+extern const KafkaStep kafka_create_progress_step;
+extern const KafkaStep kafka_validate_progress_step;
+
+/* Gets a producer id for each lane that lacks one, which fences earlier writers of our name. */
+extern const KafkaStep kafka_init_step;
+
+/* Commits, or aborts if a topic is to blame. */
+extern const KafkaStep kafka_end_step;
 
 /*
- * A broker refuses a transaction while it is still finishing the one before,
- * and librdkafka then sleeps for a fixed 20 ms. Two clients taking turns do
- * not meet that.
+ * Calls the lane's coordinator, or asks first who that is. The second takes the answer to
+ * such a question, and returns false for any other.
  */
-#define KAFKA_LANES 2
+extern KafkaCall *kafka_call_coordinator(KafkaJob *job, ProducerLane *lane, KafkaApi api,
+										 CallEncoder encode);
+extern bool kafka_read_coordinator(KafkaJob *job, KafkaCall *call);
 
-typedef struct KafkaProducer KafkaProducer;
-
-/* A topic that a producer writes. It lasts as long as the producer. */
-typedef struct KafkaTarget
-{
-	KafkaTopic topic; /* first: its name is a hash key, and it leads back to the target */
-	KafkaProducer *producer;
-	rd_kafka_topic_t *handles[KAFKA_LANES];
-	struct KafkaTarget *next_with_handle;
-	SortedPart *sorted;	  /* while its part is being handed over */
-	bool was_unavailable; /* in a write */
-	bool progress_is_due; /* the next write has to wait for its progress */
-} KafkaTarget;
-
-#define kafka_target_of(topic) ((KafkaTarget *) (topic))
-
-typedef struct KafkaWrite
-{
-	LogPart *parts; /* only their batches are the caller's */
-	KafkaTarget **targets;
-	bool *has_records;
-	int nparts;
-	KafkaTopics topics;
-} KafkaWrite;
-
-struct KafkaProducer
-{
-	KafkaSession *session;
-	const char *id_prefix;
-	const char *gateway_name;
-	const char *name;
-	bool transactional;
-	bool idempotent;
-	int32 batch_bytes;
-	KafkaTarget progress;
-
-	rd_kafka_t *clients[KAFKA_LANES];
-	int lane;
-	KafkaTarget *targets_with_handle;
-	TicketPool tickets;
-	int64 bytes_in_flight;
-	int64 looked_at;			 /* for missing topics */
-	rd_kafka_resp_err_t failure; /* the first of this write */
-
-	/* Without transactions: see kafka_watch.c. */
-	char signature[2 * sizeof(uint64) + 1];
-	int64 watched_at;
-	int64 watched_to;		/* an offset in the progress topic, or -1 */
-	int64 progress_written; /* records of ours since then */
-};
-
-extern void kafka_producer_init(KafkaProducer *producer, KafkaSession *session,
-								const Gateway *gateway, const char *name);
-
-/* Makes the clients unless they exist, which fences earlier writers of our name. */
-extern bool kafka_producer_start(KafkaProducer *producer);
-extern void kafka_producer_stop(KafkaProducer *producer);
-
-/* Ends the transactions of the writer with this name, and keeps it from starting another. */
-extern bool kafka_producer_fence(KafkaProducer *producer, const char *name);
-
-/* The client whose turn it is, and its handle for a target. */
-#define kafka_producer_client(producer) ((producer)->clients[(producer)->lane])
-extern rd_kafka_topic_t *kafka_target_handle(KafkaTarget *target);
-
-/* Repeats a transactional call until it has a result: NULL, or an error to destroy. */
-extern rd_kafka_error_t *kafka_transaction_call(KafkaSession *session, rd_kafka_t *client,
-												rd_kafka_error_t *(*call)(rd_kafka_t *, int) );
-
-/* See LogWriterMethods.write. */
-extern void kafka_producer_write(KafkaProducer *producer, const KafkaWrite *write);
-
-/* Waits for progress that an earlier write has left on its way. */
-extern bool kafka_producer_settle(KafkaProducer *producer);
+/* Retries or fails the job, for an error of a lane. Returns false. */
+extern bool kafka_take_lane_error(KafkaJob *job, ProducerLane *lane, int code);
 
 #endif

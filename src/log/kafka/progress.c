@@ -9,247 +9,320 @@
  */
 #include "postgres.h"
 
+#include "utils/builtins.h"
+
 #include "log/kafka/progress.h"
+#include "log/kafka/protocol/fetch.h"
 
 #define FIRST_WINDOW 4096
 #define WINDOW_GROWTH 8
+#define FETCH_BYTES (4 * 1024 * 1024)
 
-typedef struct Scan
-{
-	KafkaSession *session;
-	const char *name;
-	KafkaTopics topics;
-	const char *signature; /* if it looks for the progress of others than this writer */
-	int64 newest;		   /* the offset of the last record that was found, or -1 */
-} Scan;
+/* Looking for rivals costs a round trip, so a busy writer does it only this often. */
+#define WATCH_INTERVAL_MS 1000
 
-void
-kafka_forget_progress(KafkaTopic *topic)
+typedef void (*ProgressVisitor)(KafkaProducer *producer, const Record *record);
+
+char *
+kafka_topic_identity(const KafkaJob *job, const KafkaTopic *topic)
 {
-	free(topic->progress);
-	topic->progress = NULL;
-	topic->progress_follows_records = false;
+	char hex[2 * KAFKA_TOPIC_ID_SIZE + 1] = {0};
+
+	hex_encode(topic->id, sizeof(topic->id), hex);
+	return hex[strspn(hex, "0")] ? psprintf("%s/%s", job->cluster->id, hex) : NULL;
 }
 
-void
-kafka_forget_rival(KafkaTopic *topic)
-{
-	free(topic->rival);
-	topic->rival = NULL;
-}
-
-static bool
-get_offset(Scan *scan, bool committed, int64 which, int64 *offset)
-{
-	rd_kafka_topic_partition_list_t *list = rd_kafka_topic_partition_list_new(1);
-	bool answered;
-
-	rd_kafka_topic_partition_list_add(list, scan->name, PROGRESS_PARTITION);
-	answered = kafka_list_offsets(scan->session, committed, which, list);
-	*offset = list->elems[0].offset;
-	rd_kafka_topic_partition_list_destroy(list);
-	return answered;
-}
-
-static bool
-find_header(const rd_kafka_message_t *message, const char *name, const void **value, size_t *size)
-{
-	rd_kafka_headers_t *headers;
-
-	return !rd_kafka_message_headers(message, &headers) &&
-		   !rd_kafka_header_get_last(headers, name, value, size);
-}
-
+/* NULL if it has none. */
 static char *
-copy_payload(Scan *scan, const rd_kafka_message_t *message)
+header_value(const Record *record, const char *name)
 {
-	char *copy = kafka_alloc(scan->session, message->len, 1);
+	HeaderCursor header = {0};
 
-	return copy ? memcpy(copy, message->payload, message->len) : NULL;
+	while (record_next_header(record, &header))
+		if (span_equals((Span){header.name, header.name_len}, span_of(name)))
+			return header.value ? pnstrdup(header.value, header.value_len) : "";
+	return NULL;
 }
 
 static void
-note_rival(Scan *scan, const rd_kafka_message_t *message)
+keep_value(const KafkaProducer *producer, bytea **kept, const Record *record)
 {
-	KafkaTopic *topic = kafka_topics_find(scan->topics, message->key, message->key_len);
-	const void *value;
-	size_t size;
+	MemoryContext caller = MemoryContextSwitchTo(producer->job.context);
 
-	if (topic == NULL || message->payload == NULL || message->offset < topic->rivals_from)
-		return;
-	if (find_header(message, SIGNATURE_HEADER, &value, &size) && size == strlen(scan->signature) &&
-		memcmp(value, scan->signature, size) == 0)
-		return;
-	kafka_forget_rival(topic);
-	topic->rival = copy_payload(scan, message);
-	topic->rival_len = (int32) message->len;
+	if (*kept)
+		pfree(*kept);
+	*kept = record && record->value_len >= 0 ?
+				cstring_to_text_with_len(record_value(record), record->value_len) :
+				NULL;
+	MemoryContextSwitchTo(caller);
 }
 
 static void
-note_record(Scan *scan, const rd_kafka_message_t *message)
+ask_from(KafkaJob *job, int64 offset, bool is_committed)
 {
-	KafkaTopic *topic = kafka_topics_find(scan->topics, message->key, message->key_len);
-	const void *value;
-	size_t size;
+	const KafkaTopic *topic = &producer_of(job)->progress;
+	FetchRequest *request = palloc0(sizeof(FetchRequest));
+	FetchPartition *partition = palloc(sizeof(FetchPartition));
 
-	if (topic == NULL || message->offset < topic->progress_offset)
-		return;
-	scan->newest = message->offset;
-	topic->progress_offset = message->offset;
-	kafka_forget_progress(topic);
-	if (message->payload == NULL)
-		return;
-
-	topic->progress = copy_payload(scan, message);
-	topic->progress_len = (int32) message->len;
-	topic->progress_follows_records = find_header(message, FOLLOWS_RECORDS_HEADER, &value, &size);
-}
-
-/* Returns whether the message ends the window. */
-static bool
-note_message(Scan *scan, const rd_kafka_message_t *message, int64 end)
-{
-	switch (message->err)
+	if (topic->partitions == 0)
 	{
-		case RD_KAFKA_RESP_ERR_NO_ERROR:
-			kafka_got_answer(scan->session);
-			if (message->offset < end && scan->signature)
-				note_rival(scan, message);
-			else if (message->offset < end)
-				note_record(scan, message);
-			return message->offset + 1 >= end;
-		case RD_KAFKA_RESP_ERR__PARTITION_EOF:
-			return message->offset >= end;
-		default:
-			kafka_fail(scan->session, LOG_UNAVAILABLE, "Kafka topic \"%s\" cannot be read: %s",
-					   scan->name, kafka_read_error(message));
-			return true;
+		kafka_job_fail(job, LOG_UNAVAILABLE, "Kafka topic \"%s\" does not exist any more",
+					   topic->name);
+		return;
 	}
+	*partition = (FetchPartition){.topic = topic->name,
+								  .partition = PROGRESS_PARTITION,
+								  .offset = offset,
+								  .max_bytes = FETCH_BYTES};
+	request->partitions = list_make1(partition);
+	request->is_committed = is_committed;
+	(void) kafka_job_call(job, topic->partition[PROGRESS_PARTITION].leader, API_FETCH, fetch_encode,
+						  request);
 }
 
-static bool
-read_window(Scan *scan, bool committed, int64 start, int64 end)
+/* NULL after an error that has been dealt with. The caller sees to an offset out of range. */
+static FetchPartition *
+read_answer(KafkaJob *job)
 {
-	rd_kafka_t *client = kafka_consumer(scan->session, committed);
-	rd_kafka_topic_t *handle;
-	bool done = false;
+	KafkaCall *call = linitial(job->calls);
+	FetchRequest *request = call->argument;
+	FetchPartition *answer = linitial(request->partitions);
+	const char *error;
 
-	/* Even an empty window is fetched, so that a missing ACL shows from the start. */
-	if (start > end)
+	fetch_read_answer(&call->answer, request);
+	if (!answer->is_answered || call->answer.is_malformed)
+	{
+		kafka_job_retry(job, NULL);
+		return NULL;
+	}
+	if (answer->error == 0 || answer->error == KAFKA_OFFSET_OUT_OF_RANGE)
+		return answer;
+	error = psprintf("Kafka topic \"%s\" cannot be read: %s", answer->topic,
+					 answer->error == KAFKA_TOPIC_AUTHORIZATION_FAILED ?
+						 "the account lacks the ACL Read" :
+						 kafka_error_name(answer->error));
+	if (kafka_error_is_retriable(answer->error))
+		kafka_job_retry(job, error);
+	else
+		kafka_job_fail(job, LOG_UNAVAILABLE, "%s", error);
+	return NULL;
+}
+
+/* Visits the records before "end", and moves "offset" on. Returns whether it is there. */
+static bool
+visit_records(KafkaJob *job, FetchPartition *answer, int64 *offset, int64 end,
+			  ProgressVisitor visit)
+{
+	BatchReader reader = {.checks_crc = true};
+	int64 before = *offset;
+	bool has_more = true;
+	Batch records;
+
+	initStringInfo(&reader.plain);
+	initStringInfo(&records);
+	while (has_more && *offset < end)
+	{
+		resetStringInfo(&records);
+		has_more = batch_read(&reader, &answer->records, PROGRESS_PARTITION, offset, &records);
+		foreach_record (record, &records)
+		{
+			if (record->kind == RECORD_GAP)
+				return kafka_job_fail(job, LOG_UNAVAILABLE,
+									  "Kafka topic \"%s\" cannot be read: %.*s", answer->topic,
+									  record->value_len, record_value(record));
+			if (record->offset < end)
+				visit(producer_of(job), record);
+		}
+	}
+	if (*offset >= end)
 		return true;
-	handle = kafka_topic_handle(scan->session, client, scan->name);
-	if (handle == NULL)
+	return *offset > before ? kafka_job_go_on(job) : kafka_job_retry(job, NULL);
+}
+
+static KafkaTopic *
+topic_of(KafkaTopics topics, const Record *record)
+{
+	return kafka_topics_find(topics, (Span){record_key(record), Max(record->key_len, 0)});
+}
+
+/* Ids are compared within a cluster only, so that topics may be moved to another. */
+static void
+note_progress(KafkaProducer *producer, const Record *record)
+{
+	KafkaTopic *topic = topic_of(producer->job.topics, record);
+
+	if (topic == NULL || record->offset < topic->progress_offset)
+		return;
+	producer->scan.newest = topic->progress_offset = record->offset;
+	keep_value(producer, &topic->progress, record);
+	topic->progress_follows_records = header_value(record, FOLLOWS_RECORDS_HEADER) != NULL;
+	topic->progress_is_of_other_topic = false;
+	if (topic->progress_follows_records)
+	{
+		const char *then = header_value(record, TOPIC_ID_HEADER);
+		const char *now = kafka_topic_identity(&producer->job, topic);
+
+		topic->progress_is_of_other_topic =
+			then && now && strcmp(then, now) != 0 && strncmp(then, now, strcspn(now, "/") + 1) == 0;
+	}
+}
+
+static void
+forget_progress(KafkaProducer *producer)
+{
+	foreach_topic (topic, producer->job.topics)
+	{
+		keep_value(producer, &topic->progress, NULL);
+		topic->progress_offset = -1;
+		topic->progress_follows_records = false;
+	}
+}
+
+static void
+send_scan(KafkaJob *job)
+{
+	KafkaProducer *producer = producer_of(job);
+	ProgressScan *scan = &producer->scan;
+
+	if (job->rounds == 0)
+	{
+		const KafkaPartition *partition = producer->progress.partition;
+
+		forget_progress(producer);
+		if (producer->progress.partitions == 0)
+			return;
+		*scan = (ProgressScan){.must_settle = scan->must_settle,
+							   .stable = partition->stable_offset,
+							   .newest = -1,
+							   .next = partition->stable_offset,
+							   .end = partition->end_offset};
+	}
+
+	/* Even an empty tail is fetched, so that a missing ACL shows from the start. */
+	ask_from(job, scan->phase == SCAN_AWAIT_STABLE ? scan->newest + 1 : scan->next,
+			 scan->phase != SCAN_TAIL);
+}
+
+/*
+ * A topic that has never had a record is not looked for further back, unless we know that
+ * it has progress. Else each new topic would cost a reading of the whole.
+ */
+static bool
+all_are_found(const KafkaProducer *producer)
+{
+	foreach_topic (topic, producer->job.topics)
+		if (topic != &producer->progress && topic->status == LOG_OK && topic->progress_offset < 0 &&
+			(producer->scan.width == 0 || topic->was_written || topic->expects_progress))
+			return false;
+	return true;
+}
+
+/* Returns true if there is no need for one. */
+static bool
+begin_window(KafkaProducer *producer, int64 first_offset, int64 end)
+{
+	ProgressScan *scan = &producer->scan;
+
+	if (end <= first_offset || all_are_found(producer))
+		return true;
+	scan->phase = SCAN_BACKWARDS;
+	scan->width =
+		scan->width == 0 ? FIRST_WINDOW : Min(scan->width, end / WINDOW_GROWTH + 1) * WINDOW_GROWTH;
+	scan->start = scan->next = Max(first_offset, end - scan->width);
+	scan->end = end;
+	return kafka_job_go_on(&producer->job);
+}
+
+static bool
+take_scan(KafkaJob *job)
+{
+	KafkaProducer *producer = producer_of(job);
+	ProgressScan *scan = &producer->scan;
+	FetchPartition *answer;
+
+	if (job->calls == NIL)
+		return true;
+	if ((answer = read_answer(job)) == NULL)
 		return false;
-
-	rd_kafka_consume_start(handle, PROGRESS_PARTITION, start);
-	while (!done && kafka_keep_waiting(scan->session, client, 0))
-	{
-		rd_kafka_message_t *message = rd_kafka_consume(handle, PROGRESS_PARTITION, KAFKA_SLICE_MS);
-
-		if (message == NULL)
-			continue;
-		done = note_message(scan, message, end);
-		rd_kafka_message_destroy(message);
-	}
-	rd_kafka_consume_stop(handle, PROGRESS_PARTITION);
-	rd_kafka_topic_destroy(handle);
-	return scan->session->status == LOG_OK;
-}
-
-static bool
-all_are_found(KafkaTopics topics)
-{
-	for (int i = 0; i < topics.count; i++)
-	{
-		if (topics.items[i]->status == LOG_OK && topics.items[i]->progress_offset < 0)
-			return false;
-	}
-	return true;
-}
-
-static bool
-read_backwards(Scan *scan, int64 first, int64 end)
-{
-	for (int64 window = FIRST_WINDOW; end > first && !all_are_found(scan->topics);
-		 window *= WINDOW_GROWTH)
-	{
-		int64 start = Max(first, end - window);
-
-		if (!read_window(scan, true, start, end))
-			return false;
-		end = start;
-	}
-	return true;
-}
-
-/* Moves "stable" past the last of our records in the tail. */
-static bool
-await_stable(Scan *scan, int64 *stable)
-{
-	KafkaSession *session = scan->session;
-	int64 since = kafka_clock();
-
-	for (int pause_ms = 1; *stable <= scan->newest; pause_ms = Min(pause_ms * 2, KAFKA_SLICE_MS))
-	{
-		if (pause_ms == KAFKA_SLICE_MS)
-			io_thread_set_cause(session->thread,
-								"waiting for an open transaction in the progress topic to end");
-		session->answered_at = since;
-		if (!kafka_keep_waiting(session, session->committed, pause_ms) ||
-			!get_offset(scan, true, RD_KAFKA_OFFSET_END, stable))
-			return false;
-	}
-	return true;
-}
-
-bool
-kafka_read_progress(KafkaSession *session, const char *progress_topic, KafkaTopics topics,
-					bool settled, int64 *end)
-{
-	Scan scan = {session, progress_topic, topics, NULL, -1};
-	int64 first;
-	int64 stable;
-
-	for (int i = 0; i < topics.count; i++)
-		topics.items[i]->progress_offset = -1;
-
-	if (!get_offset(&scan, false, RD_KAFKA_OFFSET_BEGINNING, &first) ||
-		!get_offset(&scan, true, RD_KAFKA_OFFSET_END, &stable) ||
-		!get_offset(&scan, false, RD_KAFKA_OFFSET_END, end) ||
-		!read_window(&scan, false, stable, *end) || (settled && !await_stable(&scan, &stable)))
+	if (answer->error != 0)
+		return kafka_job_fail(job, LOG_UNAVAILABLE,
+							  "Kafka topic \"%s\" has changed while it was read", answer->topic);
+	answer->first_offset = Max(answer->first_offset, 0);
+	if (scan->phase == SCAN_AWAIT_STABLE)
+		scan->stable = answer->stable_offset;
+	else if (!visit_records(job, answer, &scan->next, scan->end, note_progress))
 		return false;
+	if (scan->phase == SCAN_BACKWARDS)
+		return begin_window(producer, answer->first_offset, scan->start);
+
+	if (scan->must_settle && scan->stable <= scan->newest)
+	{
+		scan->phase = SCAN_AWAIT_STABLE;
+		strlcpy(job->error, "waiting for an open transaction in the progress topic to end",
+				sizeof(job->error));
+		return kafka_job_retry(job, NULL);
+	}
 
 	/*
-	 * What the tail has shown may be aborted, so read it again. One who does not
+	 * What the tail has shown may be aborted, so it is read again. One who does not
 	 * wait keeps it: an older record would look like progress that has gone back.
 	 */
-	for (int i = 0; settled && i < topics.count; i++)
-	{
-		topics.items[i]->progress_offset = -1;
-		kafka_forget_progress(topics.items[i]);
-	}
-	return read_backwards(&scan, first, stable);
+	if (scan->must_settle)
+		forget_progress(producer);
+	return begin_window(producer, answer->first_offset, scan->stable);
 }
 
-bool
-kafka_read_rivals(KafkaSession *session, const char *progress_topic, KafkaTopics topics,
-				  const char *signature, int64 *offset)
+const KafkaStep kafka_progress_step = {send_scan, take_scan, false};
+
+/* The latest record of a topic would not do: ours may hide theirs. */
+static void
+note_rival(KafkaProducer *producer, const Record *record)
 {
-	Scan scan = {session, progress_topic, topics, signature, -1};
-	int64 end;
+	KafkaTopic *topic = topic_of(producer->opened, record);
+	const char *signature = header_value(record, SIGNATURE_HEADER);
 
-	if (!get_offset(&scan, false, RD_KAFKA_OFFSET_END, &end))
-		return false;
+	if (topic && record->value_len >= 0 && record->offset >= topic->rivals_from &&
+		(signature == NULL || strcmp(signature, producer->signature) != 0))
+		keep_value(producer, &topic->rival, record);
+}
 
-	/* The progress topic has been made anew. */
-	if (end < *offset)
+static void
+send_watch(KafkaJob *job)
+{
+	const KafkaProducer *producer = producer_of(job);
+
+	if (!producer->is_transactional &&
+		monotonic_now() >= TimestampTzPlusMilliseconds(producer->watched_at, WATCH_INTERVAL_MS))
+		ask_from(job, producer->watched_to, false);
+}
+
+static bool
+take_watch(KafkaJob *job)
+{
+	KafkaProducer *producer = producer_of(job);
+
+	if (job->calls != NIL)
 	{
-		for (int i = 0; i < topics.count; i++)
-			topics.items[i]->rivals_from = 0;
-		*offset = 0;
+		FetchPartition *answer = read_answer(job);
+
+		if (answer && answer->error != 0)
+			return kafka_job_fail(job, LOG_UNAVAILABLE, "Kafka topic \"%s\" was made anew",
+								  answer->topic);
+		if (answer == NULL ||
+			!visit_records(job, answer, &producer->watched_to, answer->end_offset, note_rival))
+			return false;
+		producer->watched_at = monotonic_now();
 	}
-	if (*offset < end && !read_window(&scan, false, *offset, end))
-		return false;
-	*offset = end;
+	foreach_topic (topic, job->topics)
+	{
+		if (topic->rival == NULL)
+			continue;
+		kafka_topic_fail(topic, LOG_FENCED, "has progress of another writer");
+		keep_value(producer, &topic->progress, NULL);
+		topic->progress = topic->rival;
+		topic->rival = NULL;
+	}
 	return true;
 }
+
+const KafkaStep kafka_watch_step = {send_watch, take_watch, false};

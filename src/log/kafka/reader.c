@@ -2,240 +2,123 @@
  * reader.c
  *		The log interface for reading from Kafka.
  *
- * The reader's thread asks for extents and makes and destroys the clients: the
- * functions named run_* and what they call. Records need no call that blocks,
- * so they are taken straight from the library's queue of each partition. A
- * stopped partition is merely left alone, and the library stops fetching for it
- * once its queue is full.
+ * A stopped partition keeps what has been fetched for it, since its reader mostly
+ * goes on from where it stopped.
  */
 #include "postgres.h"
 
-#include <unistd.h>
-
-#include "storage/latch.h"
-
+#include "log/gateway_options.h"
 #include "log/implementations.h"
-#include "log/kafka/admin.h"
+#include "log/kafka/fetcher.h"
+#include "log/kafka/job.h"
+#include "log/kafka/metadata.h"
+#include "log/kafka/protocol/record_batch.h"
+#include "log/kafka/topic.h"
 #include "log/registry.h"
-
-/* Fetched ahead, for all partitions together. A fetch counts compressed bytes. */
-#define QUEUED_KB (32 * 1024)
-#define FETCH_BYTES (3 * 1024 * 1024)
 
 /* A commit is acknowledged a moment before readers can see it. */
 #define COMMIT_LAG_MS 2000
 
-/* A silent fetch cannot tell an idle topic from a dead broker, so we ask this often. */
-#define HEALTH_CHECK_MS 5000
-
-typedef struct Partition
-{
-	rd_kafka_queue_t *queue; /* NULL until it is first read */
-	bool is_active;
-	bool must_seek;
-	int64 offset;
-	int64 taken_bytes; /* since the queue was last empty */
-} Partition;
-
-typedef struct ReaderState
-{
-	KafkaSession session;
-	KafkaTopic topic;
-	rd_kafka_topic_partition_list_t *starts;
-	rd_kafka_topic_partition_list_t *ends;
-	int64 stuck_at; /* the sum of the ends when waiting last failed to move them */
-
-	/* Set by the first job. From then on, these are the main thread's. */
-	rd_kafka_t *fetcher;
-	rd_kafka_topic_t *handle;
-	int queued_kb; /* for each partition */
-	int pipe[2];   /* written when a queue stops being empty */
-	Partition *partitions;
-	int npartitions;
-} ReaderState;
+/* How long fetches may fail, though the cluster answers other requests. */
+#define FETCH_PATIENCE_MS 15000
+#define FETCH_RETRY_MS 100
 
 typedef enum Asking
 {
 	ASKING_NOTHING,
-	ASKING_HEALTH,
+	ASKING_LEADERS,
 	ASKING_EXTENTS
 } Asking;
+
+typedef struct Describer
+{
+	KafkaJob job;
+	KafkaTopic topic;
+	int64 *written; /* each partition's end when the job began */
+	int32 nwritten;
+	int64 stuck_at; /* the sum of the stable offsets when waiting last failed to move them */
+} Describer;
 
 typedef struct KafkaReader
 {
 	LogReader base;
-	ReaderState *state;
-	Registry *registry;
+	Describer describer;
 	Asking asking;
-	bool has_answered; /* so the fetcher exists */
-	Instant check_at;
-	int turn; /* the partition that was read last */
+	bool has_leaders; /* as far as we know */
+	Instant ask_at;
+	Instant failing_since;
+	Instant failed_at;
+
+	Fetcher *fetcher;
+	List *cursors; /* of FetchCursor or NULL, by partition */
+	int turn;	   /* the one that was read last */
+	BatchReader batch;
+	Registry *registry;
 } KafkaReader;
 
 static bool
-create_fetcher(ReaderState *state)
+take_found(KafkaJob *job)
 {
-	int partitions = state->topic.partitions;
-	char queued_kb[16];
-	char fetch_bytes[16];
-	const KafkaSetting settings[] = {
-		{"auto.offset.reset", "error"},
-		{"isolation.level", "read_committed"},
-		{"queued.min.messages", "10000000"},
-		{"queued.max.messages.kbytes", queued_kb},
-		{"max.partition.fetch.bytes", fetch_bytes},
-		{"fetch.max.bytes", "4194304"},
-		{NULL, NULL},
-	};
+	KafkaTopic *topic = &((Describer *) job)->topic;
 
-	state->queued_kb = Max(QUEUED_KB / partitions, 32);
-	snprintf(queued_kb, sizeof(queued_kb), "%d", state->queued_kb);
-	snprintf(fetch_bytes, sizeof(fetch_bytes), "%d", Max(FETCH_BYTES / Max(partitions, 3), 4096));
-	state->fetcher = kafka_client_create(&state->session, RD_KAFKA_CONSUMER, settings);
-	if (state->fetcher)
-		state->handle = kafka_topic_handle(&state->session, state->fetcher, state->topic.name);
-	return state->handle != NULL;
+	if (topic->partitions > 0 && !topic->has_leaders && job->rounds < 10)
+		return kafka_job_retry(job, "a partition lacks a leader");
+	kafka_topic_require(topic);
+	return topic->status == LOG_OK || kafka_job_fail(job, topic->status, "%s", topic->error);
 }
 
-static void
-forget_extents(ReaderState *state)
-{
-	if (state->starts)
-	{
-		rd_kafka_topic_partition_list_destroy(state->starts);
-		rd_kafka_topic_partition_list_destroy(state->ends);
-	}
-	state->starts = state->ends = NULL;
-}
-
-static int64
-sum_of_offsets(const rd_kafka_topic_partition_list_t *list)
-{
-	int64 sum = 0;
-
-	for (int i = 0; i < list->cnt; i++)
-		sum += list->elems[i].offset;
-	return sum;
-}
-
+/* Waits so that whoever has seen a commit succeed finds its records. */
 static bool
-any_is_behind(const rd_kafka_topic_partition_list_t *list,
-			  const rd_kafka_topic_partition_list_t *goal)
+take_extents(KafkaJob *job)
 {
-	for (int i = 0; i < list->cnt; i++)
-	{
-		if (list->elems[i].offset < goal->elems[i].offset)
-			return true;
-	}
-	return false;
-}
+	Describer *describer = (Describer *) job;
+	KafkaTopic *topic = &describer->topic;
+	bool is_behind = false;
+	uint64 sum = 0;
 
-/* So that whoever has seen a commit succeed finds its records. */
-static bool
-find_committed_ends(ReaderState *state)
-{
-	KafkaSession *session = &state->session;
-	rd_kafka_topic_partition_list_t *written = state->starts; /* not needed yet */
-	int64 until = kafka_clock() + COMMIT_LAG_MS;
-
-	if (!kafka_list_offsets(session, false, RD_KAFKA_OFFSET_END, written))
+	if (!kafka_read_extents(job))
 		return false;
-	for (int pause_ms = 1; kafka_list_offsets(session, true, RD_KAFKA_OFFSET_END, state->ends);
-		 pause_ms = Min(pause_ms * 2, KAFKA_SLICE_MS))
-	{
-		if (!any_is_behind(state->ends, written) || sum_of_offsets(state->ends) == state->stuck_at)
-			return true;
-		if (kafka_clock() > until)
-			state->stuck_at = sum_of_offsets(state->ends);
-		else if (!kafka_keep_waiting(session, session->committed, pause_ms))
-			return false;
-	}
-	return false;
-}
-
-static bool
-find_topic(ReaderState *state)
-{
-	KafkaTopic *topic = &state->topic;
-
-	if (!kafka_find_topic(&state->session, topic))
-		return false;
-	kafka_require_topics(kafka_topics_of_one(topic));
+	kafka_topic_require(topic);
 	if (topic->status != LOG_OK)
-		return kafka_fail(&state->session, topic->status, "%s", topic->error);
-	if (state->fetcher == NULL)
-		return create_fetcher(state);
-	return kafka_keep_waiting(&state->session, state->fetcher, 0);
-}
-
-static void
-run_health_check(void *arg)
-{
-	find_topic(arg);
-}
-
-static void
-run_describe(void *arg)
-{
-	ReaderState *state = arg;
-
-	if (!find_topic(state))
-		return;
-	forget_extents(state);
-	state->starts = rd_kafka_topic_partition_list_new(state->topic.partitions);
-	rd_kafka_topic_partition_list_add_range(state->starts, state->topic.name, 0,
-											state->topic.partitions - 1);
-	rd_kafka_topic_partition_list_sort(state->starts, NULL, NULL);
-	state->ends = rd_kafka_topic_partition_list_copy(state->starts);
-	if (find_committed_ends(state))
-		kafka_list_offsets(&state->session, false, RD_KAFKA_OFFSET_BEGINNING, state->starts);
-}
-
-static void
-run_cleanup(void *arg)
-{
-	ReaderState *state = arg;
-
-	for (int i = 0; i < state->npartitions; i++)
+		return kafka_job_fail(job, topic->status, "%s", topic->error);
+	if (describer->written == NULL)
 	{
-		if (state->partitions[i].queue == NULL)
-			continue;
-		rd_kafka_queue_io_event_enable(state->partitions[i].queue, -1, NULL, 0);
-		rd_kafka_consume_stop(state->handle, i);
-		rd_kafka_queue_destroy(state->partitions[i].queue);
+		describer->nwritten = topic->partitions;
+		describer->written = MemoryContextAlloc(job->arguments, topic->partitions * sizeof(int64));
+		for (int i = 0; i < topic->partitions; i++)
+			describer->written[i] = topic->partition[i].end_offset;
 	}
-	if (state->handle)
-		rd_kafka_topic_destroy(state->handle);
-	forget_extents(state);
-	kafka_client_destroy(&state->fetcher);
-	kafka_close_consumers(&state->session);
-	if (state->pipe[0] >= 0)
+	for (int i = 0; i < Min(describer->nwritten, topic->partitions); i++)
 	{
-		close(state->pipe[0]);
-		close(state->pipe[1]);
+		is_behind |= topic->partition[i].stable_offset < describer->written[i];
+		sum += topic->partition[i].stable_offset;
 	}
+	if (monotonic_now() > TimestampTzPlusMilliseconds(job->step_began, COMMIT_LAG_MS))
+		describer->stuck_at = (int64) sum;
+	return !is_behind || (int64) sum == describer->stuck_at || kafka_job_retry(job, NULL);
 }
 
 static void
 ask(KafkaReader *reader, Asking what)
 {
-	kafka_session_submit(&reader->state->session,
-						 what == ASKING_EXTENTS ? run_describe : run_health_check);
+	static const KafkaStep found = {NULL, take_found, false};
+	static const KafkaStep extents = {kafka_ask_extents, take_extents, false};
+	static const KafkaStep *const leader_steps[] = {&kafka_metadata_step, &found, NULL};
+	static const KafkaStep *const extent_steps[] = {&kafka_metadata_step, &found, &extents, NULL};
+	KafkaJob *job = &reader->describer.job;
+
+	MemoryContextSwitchTo(kafka_job_prepare(job));
+	reader->describer.written = NULL;
 	reader->asking = what;
+	kafka_job_start(job, what == ASKING_EXTENTS ? extent_steps : leader_steps);
 }
 
 static LogStatus
 poll_answer(KafkaReader *reader, Waiter *waiter)
 {
-	LogStatus status = kafka_session_poll(&reader->state->session, waiter, reader->base.error,
-										  sizeof(reader->base.error));
+	LogStatus status = kafka_job_poll(&reader->describer.job, waiter);
 
-	if (status == LOG_OK)
-	{
-		reader->asking = ASKING_NOTHING;
-		reader->has_answered = true;
-		reader->check_at = monotonic_after(HEALTH_CHECK_MS);
-	}
+	strlcpy(reader->base.error, reader->describer.job.error, sizeof(reader->base.error));
 	return status;
 }
 
@@ -243,204 +126,147 @@ static LogStatus
 kafka_describe(LogReader *base, Waiter *waiter, LogExtent **extents, int *partitions)
 {
 	KafkaReader *reader = (KafkaReader *) base;
-	ReaderState *state = reader->state;
-	LogStatus status = reader->asking == ASKING_HEALTH ? poll_answer(reader, waiter) : LOG_OK;
+	const KafkaTopic *topic = &reader->describer.topic;
+	LogStatus status;
 
-	if (status != LOG_OK)
-		return status;
-	if (reader->asking == ASKING_NOTHING)
+	if (reader->asking != ASKING_EXTENTS)
 		ask(reader, ASKING_EXTENTS);
-	status = poll_answer(reader, waiter);
-	if (status != LOG_OK)
+	if ((status = poll_answer(reader, waiter)) != LOG_OK)
 		return status;
+	reader->asking = ASKING_NOTHING;
+	reader->has_leaders = true;
 
-	*partitions = state->ends->cnt;
+	*partitions = topic->partitions;
 	*extents = palloc(*partitions * sizeof(LogExtent));
 	for (int i = 0; i < *partitions; i++)
 	{
-		(*extents)[i].first_offset = state->starts->elems[i].offset;
-		(*extents)[i].next_offset = Max(state->ends->elems[i].offset, (*extents)[i].first_offset);
+		(*extents)[i].first_offset = topic->partition[i].first_offset;
+		(*extents)[i].next_offset =
+			Max(topic->partition[i].stable_offset, (*extents)[i].first_offset);
 	}
 	return LOG_OK;
 }
 
 static void
-kafka_seek(LogReader *base, int32 number, int64 offset)
+kafka_seek(LogReader *base, int32 partition, int64 offset)
 {
-	ReaderState *state = ((KafkaReader *) base)->state;
-	Partition *partition;
+	KafkaReader *reader = (KafkaReader *) base;
+	MemoryContext caller = MemoryContextSwitchTo(reader->describer.job.context);
+	FetchCursor *cursor;
+	ListCell *cell;
 
-	if (number >= state->npartitions)
+	while (list_length(reader->cursors) <= partition)
+		reader->cursors = lappend(reader->cursors, NULL);
+	cell = list_nth_cell(reader->cursors, partition);
+	if (lfirst(cell) == NULL)
+		lfirst(cell) = fetcher_open(reader->fetcher, &reader->describer.topic, partition);
+	MemoryContextSwitchTo(caller);
+
+	cursor = lfirst(cell);
+	cursor->is_active = offset >= 0;
+	if (cursor->is_active && offset != cursor->offset)
 	{
-		int count = Max(number + 1, 2 * state->npartitions);
-		Partition *grown = MemoryContextAllocZero(io_thread_context(state->session.thread),
-												  count * sizeof(Partition));
-
-		for (int i = 0; i < state->npartitions; i++)
-			grown[i] = state->partitions[i];
-		state->partitions = grown;
-		state->npartitions = count;
+		batch_reader_reset(&reader->batch);
+		fetcher_seek(reader->fetcher, cursor, offset);
 	}
-
-	partition = &state->partitions[number];
-	partition->is_active = offset >= 0;
-	if (partition->is_active && offset != partition->offset)
-	{
-		partition->offset = offset;
-		partition->must_seek = true;
-	}
+	fetcher_resume(reader->fetcher);
 }
 
-static void
-start_fetching(ReaderState *state, int32 number)
-{
-	Partition *partition = &state->partitions[number];
-
-	if (state->pipe[0] < 0)
-		wake_pipe_open(state->pipe);
-	if (partition->queue == NULL)
-	{
-		partition->queue = rd_kafka_queue_new(state->fetcher);
-		rd_kafka_queue_io_event_enable(partition->queue, state->pipe[1], "", 1);
-		rd_kafka_consume_start_queue(state->handle, number, partition->offset, partition->queue);
-	}
-	else
-		rd_kafka_seek(state->handle, number, partition->offset, 0);
-	partition->must_seek = false;
-	partition->taken_bytes = 0;
-}
-
-static void
-append_record(Batch *out, const rd_kafka_message_t *message)
-{
-	int start = record_begin(out);
-	rd_kafka_headers_t *headers;
-	const char *name;
-	const void *value;
-	size_t size;
-	Record *record;
-
-	if (message->key)
-	{
-		appendBinaryStringInfo(out, message->key, (int) message->key_len);
-		record_end_key(out, start);
-	}
-	if (message->payload)
-	{
-		appendBinaryStringInfo(out, message->payload, (int) message->len);
-		record_end_value(out, start);
-	}
-	if (!rd_kafka_message_headers(message, &headers))
-	{
-		for (size_t i = 0; !rd_kafka_header_get_all(headers, i, &name, &value, &size); i++)
-			record_add_header(out, start, name, (int) strlen(name), value, (int) size);
-	}
-	record = record_end(out, start);
-	record->partition = message->partition;
-	record->offset = message->offset;
-	record->timestamp = Max(rd_kafka_message_timestamp(message, NULL), 0);
-}
-
+/* Returns LOG_PENDING if new leaders may help, and then clears the cursor's error. */
 static LogStatus
-note_read_error(KafkaReader *reader, const rd_kafka_message_t *message)
+take_fault(KafkaReader *reader, FetchCursor *cursor)
 {
-	const char *name = reader->state->topic.name;
-	bool expired = message->err == RD_KAFKA_RESP_ERR__AUTO_OFFSET_RESET ||
-				   message->err == RD_KAFKA_RESP_ERR_OFFSET_OUT_OF_RANGE;
-	char text[KAFKA_ERROR_SIZE];
+	const char *name = reader->describer.topic.name;
+	Instant now = monotonic_now();
+	int code = cursor->error;
 
-	if (expired)
-		snprintf(text, sizeof(text),
+	if (code == KAFKA_OFFSET_OUT_OF_RANGE)
+	{
+		snprintf(reader->base.error, sizeof(reader->base.error),
 				 "records of Kafka topic \"%s\" in partition %d have expired unread", name,
-				 message->partition);
-	else
-		snprintf(text, sizeof(text), "Kafka topic \"%s\" cannot be read: %s", name,
-				 kafka_read_error(message));
-	copy_printable(reader->base.error, text, sizeof(reader->base.error));
-	return expired ? LOG_REFUSED : LOG_UNAVAILABLE;
+				 cursor->partition);
+		return LOG_REFUSED;
+	}
+	snprintf(reader->base.error, sizeof(reader->base.error),
+			 "Kafka topic \"%s\" cannot be read: %s", name,
+			 cursor->failure						  ? cursor->failure :
+			 code == KAFKA_TOPIC_AUTHORIZATION_FAILED ? "the account lacks the ACL Read" :
+														kafka_error_name(code));
+	if (now > TimestampTzPlusMilliseconds(reader->failed_at, 2 * FETCH_PATIENCE_MS))
+		reader->failing_since = now;
+	reader->failed_at = now;
+	if ((cursor->failure == NULL && !kafka_error_is_retriable(code)) ||
+		now > TimestampTzPlusMilliseconds(reader->failing_since, FETCH_PATIENCE_MS))
+		return LOG_UNAVAILABLE;
+
+	if (cursor->failure)
+		pfree(cursor->failure);
+	cursor->failure = NULL;
+	cursor->error = 0;
+	reader->has_leaders = false;
+	reader->ask_at = TimestampTzPlusMilliseconds(now, FETCH_RETRY_MS);
+	return LOG_PENDING;
 }
 
 static LogStatus
-take_message(KafkaReader *reader, Partition *partition, rd_kafka_message_t *message, Batch *out)
+read_cursor(KafkaReader *reader, FetchCursor *cursor, Batch *out)
 {
-	volatile LogStatus status = LOG_OK;
+	int64 offset = cursor->offset;
 
-	/* A message that is never destroyed would keep its client from ending. */
-	PG_TRY();
+	while (cursor->chunks != NIL && cursor->offset == offset)
 	{
-		if (message->err == RD_KAFKA_RESP_ERR__PARTITION_EOF)
-		{
-			partition->offset = Max(partition->offset, message->offset);
-			partition->taken_bytes = 0;
-		}
-		else if (message->err)
-			status = note_read_error(reader, message);
-		else if (message->offset >= partition->offset)
-		{
-			append_record(out, message);
-			partition->offset = message->offset + 1;
-			partition->taken_bytes += (int64) (message->key_len + message->len);
-		}
+		if (batch_read(&reader->batch, linitial(cursor->chunks), cursor->partition, &cursor->offset,
+					   out))
+			break;
+		batch_reader_reset(&reader->batch);
+		fetcher_release_chunk(reader->fetcher, cursor);
 	}
-	PG_CATCH();
+	if (cursor->offset != offset)
+		return LOG_OK;
+	return cursor->error || cursor->failure ? take_fault(reader, cursor) : LOG_PENDING;
+}
+
+/* Stays with a partition in the middle of a batch, or that would be decompressed again. */
+static LogStatus
+read_any_partition(KafkaReader *reader, Batch *out, int32 *partition, int64 *next_offset)
+{
+	int count = list_length(reader->cursors);
+	LogStatus status = LOG_PENDING;
+
+	for (int i = 0; i < count && status == LOG_PENDING; i++)
 	{
-		rd_kafka_message_destroy(message);
-		PG_RE_THROW();
+		FetchCursor *cursor;
+
+		if (i > 0 || reader->batch.batch == NULL)
+			reader->turn = (reader->turn + 1) % count;
+		cursor = list_nth(reader->cursors, reader->turn);
+		if (cursor == NULL || !cursor->is_active)
+			continue;
+		status = read_cursor(reader, cursor, out);
+		*partition = cursor->partition;
+		*next_offset = cursor->offset;
 	}
-	PG_END_TRY();
-	rd_kafka_message_destroy(message);
 	return status;
 }
 
+/* An answer that describe() waits for is left to it. */
 static LogStatus
-read_partition(KafkaReader *reader, int32 number, Batch *out)
+find_leaders(KafkaReader *reader, Waiter *waiter)
 {
-	ReaderState *state = reader->state;
-	Partition *partition = &state->partitions[number];
-	int64 offset = partition->offset;
-	int full = out->len + BATCH_BYTES;
-	LogStatus status = LOG_OK;
+	LogStatus status;
 
-	while (status == LOG_OK && out->len < full)
+	if (monotonic_now() < reader->ask_at)
 	{
-		rd_kafka_message_t *message = rd_kafka_consume_queue(partition->queue, 0);
-
-		if (message == NULL)
-		{
-			/* After finding a queue full, librdkafka 2.0 rests for a second unless roused. */
-			if (partition->taken_bytes >= state->queued_kb * INT64CONST(1024))
-				start_fetching(state, number);
-			partition->taken_bytes = 0;
-			break;
-		}
-		status = take_message(reader, partition, message, out);
+		waiter_wake_at(waiter, reader->ask_at);
+		return LOG_PENDING;
 	}
-	return status == LOG_OK && partition->offset == offset ? LOG_PENDING : status;
-}
-
-static LogStatus
-read_any_partition(KafkaReader *reader, Batch *out, int32 *number, int64 *next_offset)
-{
-	ReaderState *state = reader->state;
-	LogStatus status = LOG_PENDING;
-
-	for (int i = 0; i < state->npartitions; i++)
-	{
-		const Partition *partition = &state->partitions[i];
-
-		if (partition->is_active && (partition->queue == NULL || partition->must_seek))
-			start_fetching(state, i);
-	}
-	if (state->pipe[0] >= 0)
-		wake_pipe_drain(state->pipe[0]);
-
-	for (int i = 0; i < state->npartitions && status == LOG_PENDING; i++)
-	{
-		*number = reader->turn = (reader->turn + 1) % state->npartitions;
-		if (state->partitions[*number].is_active)
-			status = read_partition(reader, *number, out);
-		*next_offset = state->partitions[*number].offset;
-	}
+	if (reader->asking == ASKING_NOTHING)
+		ask(reader, ASKING_LEADERS);
+	status = poll_answer(reader, waiter);
+	reader->has_leaders = status == LOG_OK;
+	if (status == LOG_OK && reader->asking == ASKING_LEADERS)
+		reader->asking = ASKING_NOTHING;
+	fetcher_resume(reader->fetcher);
 	return status;
 }
 
@@ -448,25 +274,28 @@ static LogStatus
 kafka_read(LogReader *base, Waiter *waiter, Batch *out, int32 *partition, int64 *next_offset)
 {
 	KafkaReader *reader = (KafkaReader *) base;
-	LogStatus status = LOG_PENDING;
+	LogStatus status = reader->has_leaders ? LOG_OK : find_leaders(reader, waiter);
 
-	if (reader->asking == ASKING_NOTHING && monotonic_now() >= reader->check_at)
-		ask(reader, ASKING_HEALTH);
-
-	/* An answer that describe() waits for is left to it, unless we cannot go on without. */
-	if (reader->asking == ASKING_HEALTH || !reader->has_answered)
-		status = poll_answer(reader, waiter);
-	if (status == LOG_OK)
-		waiter_wake_in(waiter, 0); /* describe() may be waiting its turn */
-	if (status != LOG_OK && (status != LOG_PENDING || !reader->has_answered))
+	if (status != LOG_OK)
 		return status;
-
+	fetcher_poll(reader->fetcher, waiter);
 	status = read_any_partition(reader, out, partition, next_offset);
-	if (status == LOG_PENDING && reader->state->pipe[0] >= 0)
-		waiter_add_socket(waiter, reader->state->pipe[0], WL_SOCKET_READABLE);
-	if (status == LOG_PENDING && reader->asking == ASKING_NOTHING)
-		waiter_wake_at(waiter, reader->check_at);
+	if (status == LOG_PENDING && !reader->has_leaders)
+		waiter_wake_at(waiter, reader->ask_at);
+	else if (status == LOG_OK || status == LOG_PENDING)
+		fetcher_poll(reader->fetcher, waiter);
 	return status;
+}
+
+static void
+kafka_release(LogReader *base)
+{
+	KafkaReader *reader = (KafkaReader *) base;
+	ListCell *cell;
+
+	foreach (cell, reader->cursors)
+		if (lfirst(cell))
+			fetcher_close(reader->fetcher, lfirst(cell));
 }
 
 static LogStatus
@@ -502,20 +331,22 @@ kafka_reader_create(const Gateway *gateway, const Stream *stream, const Topic *t
 		.seek = kafka_seek,
 		.read = kafka_read,
 		.schema = kafka_schema,
+		.release = kafka_release,
 		.subject = kafka_subject,
 	};
 	KafkaReader *reader = palloc0(sizeof(KafkaReader));
-	IoThread *thread = io_thread_create(sizeof(ReaderState), NULL, run_cleanup);
-	ReaderState *state = io_thread_state(thread);
-
-	kafka_session_init(&state->session, thread, gateway);
-	strlcpy(state->topic.name, topic->external_name, sizeof(state->topic.name));
-	state->topic.status = LOG_OK;
-	state->stuck_at = -1;
-	state->pipe[0] = -1;
+	Describer *describer = &reader->describer;
 
 	reader->base.methods = &methods;
-	reader->state = state;
+	reader->fetcher = fetcher_for(gateway);
+	reader->batch.checks_crc = kafka_option_bool(gateway, "check.crcs");
+	initStringInfo(&reader->batch.plain);
 	reader->registry = registry_create(gateway);
+
+	kafka_job_init(&describer->job, fetcher_cluster(reader->fetcher));
+	strlcpy(describer->topic.name, topic->external_name, sizeof(describer->topic.name));
+	describer->topic.status = LOG_OK;
+	describer->stuck_at = -1;
+	describer->job.topics = kafka_topics_from_list(list_make1(&describer->topic));
 	return &reader->base;
 }

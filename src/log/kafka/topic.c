@@ -4,18 +4,26 @@
  */
 #include "postgres.h"
 
+#include "base/printable.h"
+#include "log/gateway_options.h"
 #include "log/kafka/topic.h"
 
+#define PROGRESS_REPLICAS 3
+
 /*
- * Every commit leaves a record and a marker, and a topic with no progress yet
- * has to be looked for among all of them. So segments roll and are compacted
- * early, and markers go after ten minutes instead of a day.
+ * Every commit leaves a record and a marker. So segments roll and are compacted
+ * early, and markers go after ten minutes instead of a day. The second row is what
+ * Confluent Cloud allows, and the third what MSK Serverless does.
  */
-static const KafkaSetting progress_config[] = {
-	{"cleanup.policy", "compact"},
-	{"segment.bytes", "4194304"},
-	{"delete.retention.ms", "600000"},
-	{"min.cleanable.dirty.ratio", "0.1"},
+static const KafkaSetting progress_configs[][4] = {
+	{{"cleanup.policy", "compact"},
+	 {"segment.bytes", "4194304"},
+	 {"delete.retention.ms", "600000"},
+	 {"min.cleanable.dirty.ratio", "0.1"}},
+	{{"cleanup.policy", "compact"},
+	 {"segment.bytes", "52428800"},
+	 {"delete.retention.ms", "600000"}},
+	{{"cleanup.policy", "compact"}},
 };
 
 static List *
@@ -52,17 +60,23 @@ kafka_topic_define(KafkaTopic *topic, const Stream *stream, const Topic *definit
 	topic->status = LOG_OK;
 }
 
-void
-kafka_topic_define_progress(KafkaTopic *topic, const Gateway *gateway)
+/* The last try leaves the replicas to the cluster too. */
+bool
+kafka_topic_define_progress(KafkaTopic *topic, int brokers, int try)
 {
-	strlcpy(topic->name, kafka_option(gateway, "progress.topic"), sizeof(topic->name));
+	int last = lengthof(progress_configs);
+	const KafkaSetting *config = progress_configs[Min(try, last - 1)];
+
+	if (try > last)
+		return false;
 	topic->may_create = true;
 	topic->wanted_partitions = 1;
-	topic->replication_factor = -1;
+	topic->replication_factor = try < last && brokers > 1 ? Min(brokers, PROGRESS_REPLICAS) : -1;
 	topic->status = LOG_OK;
-	for (size_t i = 0; i < lengthof(progress_config); i++)
-		topic->config =
-			with_default(topic->config, progress_config[i].name, progress_config[i].value);
+	topic->config = NIL;
+	for (size_t i = 0; i < lengthof(progress_configs[0]) && config[i].name; i++)
+		topic->config = with_default(topic->config, config[i].name, config[i].value);
+	return true;
 }
 
 static int
@@ -90,16 +104,16 @@ kafka_topics_from_list(const List *list)
 }
 
 KafkaTopic *
-kafka_topics_find(KafkaTopics topics, const char *name, size_t length)
+kafka_topics_find(KafkaTopics topics, Span name)
 {
 	KafkaTopic wanted;
 	KafkaTopic *key = &wanted;
 	KafkaTopic **found;
 
-	if (topics.count == 0 || name == NULL || length >= sizeof(wanted.name))
+	if (topics.count == 0 || name.len == 0 || name.len >= KAFKA_NAME_SIZE)
 		return NULL;
-	memcpy(wanted.name, name, length);
-	wanted.name[length] = '\0';
+	memcpy(wanted.name, name.data, name.len);
+	wanted.name[name.len] = '\0';
 	found = bsearch(&key, topics.items, topics.count, sizeof(KafkaTopic *), compare_topics);
 	return found ? *found : NULL;
 }
@@ -120,4 +134,15 @@ kafka_topic_fail(KafkaTopic *topic, LogStatus status, const char *format, ...)
 
 	topic->status = status;
 	copy_printable(topic->error, text, sizeof(topic->error));
+}
+
+void
+kafka_topic_require(KafkaTopic *topic)
+{
+	if (topic->is_hidden)
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "is denied: the account lacks the ACL Describe");
+	else if (topic->partitions == 0)
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "does not exist");
+	else if (!topic->has_leaders)
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "has a partition without a leader");
 }

@@ -1,40 +1,28 @@
 /*
  * writer.c
  *		The log interface for writing to Kafka.
- *
- * The methods copy a job's arguments for the writer's thread and hand its
- * results back. The functions named run_* and what they call are on the thread.
  */
 #include "postgres.h"
 
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "base/compat.h"
+#include "catalog/names.h"
 #include "log/implementations.h"
 #include "log/kafka/admin.h"
+#include "log/kafka/job.h"
+#include "log/kafka/metadata.h"
+#include "log/kafka/produce.h"
 #include "log/kafka/producer.h"
 #include "log/kafka/progress.h"
-#include "log/kafka/watch.h"
+#include "log/kafka/topic.h"
 #include "log/registry.h"
 
-/* What Kafka counts against a limit besides the bytes of a record. */
-#define FRAMING_BYTES 256
+/* One broker's word that a topic is missing may be stale. This long it is not believed. */
+#define ABSENCE_MS 3000
 
-/* What the thread works on. */
-typedef struct WriterState
-{
-	KafkaSession session;
-	KafkaProducer producer;
-	HTAB *targets;
-	KafkaTopics all_topics; /* of those, as of the last opening */
-	int32 client_max_bytes; /* 0 unless the gateway sets it */
-
-	/* The arguments of the job. */
-	KafkaTopics topics;
-	List *foreign_writers;
-	KafkaWrite write;
-} WriterState;
+/* Opening reads the progress topic back to the oldest record that it needs. */
+#define FRESH_PROGRESS_OFFSETS 100000
 
 typedef enum JobKind
 {
@@ -46,304 +34,220 @@ typedef enum JobKind
 typedef struct KafkaWriter
 {
 	LogWriter base;
-	WriterState *state;
+	KafkaProducer producer;
+	HTAB *topics; /* of KafkaTopic */
 	Registry *registry;
 	List *fenced_writers;
 
 	JobKind job;
-	List *topics; /* the job's, as LogTopic */
+	List *job_topics; /* of LogTopic */
 } KafkaWriter;
 
-static int32
-batch_limit(const WriterState *state, const KafkaTopic *topic)
+static bool
+take_found(KafkaJob *job)
 {
-	int32 limit = topic->max_bytes;
+	KafkaTopic *progress = &producer_of(job)->progress;
 
-	if (state->client_max_bytes > 0 && (limit == 0 || limit > state->client_max_bytes))
-		limit = state->client_max_bytes;
-	if (limit == 0)
-		limit = KAFKA_DEFAULT_MAX_BYTES;
+	foreach_topic (topic, job->topics)
+	{
+		if (topic->partitions > 0 ?
+				!topic->has_leaders :
+				topic != progress &&
+					(!topic->may_create || (topic->is_hidden && topic->expects_progress)))
+			kafka_topic_require(topic);
 
-	/* Compressing what does not compress makes it a little longer. */
-	return Max(limit - FRAMING_BYTES - limit / 4096, 1);
+		/* Better to find out now than by failing a write that other topics share. */
+		if (topic->was_denied && (topic->denied_operations & MAY_WRITE))
+			kafka_topic_fail(topic, LOG_UNAVAILABLE, "is denied: the account lacks the ACL Write");
+	}
+	if (progress->is_hidden)
+		kafka_topic_require(progress);
+	return progress->status == LOG_OK ||
+		   kafka_job_fail(job, LOG_UNAVAILABLE, "%s", progress->error);
+}
+
+static void
+send_create(KafkaJob *job)
+{
+	KafkaTopic *progress = &producer_of(job)->progress;
+	bool may_create = progress->may_create;
+
+	progress->may_create = false; /* a step of its own has seen to it */
+	kafka_ask_changes(job, job->topics, false);
+	progress->may_create = may_create;
+}
+
+static bool
+take_extents(KafkaJob *job)
+{
+	const KafkaTopic *progress = &producer_of(job)->progress;
+
+	return kafka_read_extents(job) && (progress->status == LOG_OK ||
+									   kafka_job_fail(job, LOG_UNAVAILABLE, "%s", progress->error));
+}
+
+static bool
+is_briefly_missing(const KafkaTopic *topic)
+{
+	return topic->partitions == 0 &&
+		   monotonic_now() < TimestampTzPlusMilliseconds(topic->missing_since, ABSENCE_MS);
 }
 
 /* If the topic was deleted since, its progress has gone with the records. */
-static bool
-read_progress(WriterState *state, bool settled)
+static void
+judge_progress(const KafkaProducer *producer, KafkaTopic *topic)
 {
-	int64 end;
+	bool is_void =
+		topic->progress && topic->progress_follows_records &&
+		(!topic->was_written || topic->was_replaced || topic->progress_is_of_other_topic);
 
-	if (!kafka_read_extents(&state->session, state->topics) ||
-		!kafka_read_progress(&state->session, state->producer.progress.topic.name, state->topics,
-							 settled, &end))
-		return false;
-	if (settled)
-		kafka_watch_begin(&state->producer, end);
-	else
-		kafka_watch_anew(state->topics);
-
-	for (int i = 0; i < state->topics.count; i++)
+	if (topic->is_hidden && is_void)
+		kafka_topic_require(topic);
+	else if (is_void && is_briefly_missing(topic))
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "does not exist any more");
+	else if (topic->expects_progress && is_briefly_missing(&producer->progress))
+		kafka_topic_fail(topic, LOG_UNAVAILABLE, "has its progress in \"%s\", which is missing",
+						 producer->progress.name);
+	else if (is_void)
 	{
-		KafkaTopic *topic = state->topics.items[i];
+		pfree(topic->progress);
+		topic->progress = NULL;
+	}
+}
 
-		if (!topic->progress_follows_records || topic->was_written)
-			continue;
-		kafka_forget_progress(topic);
+static bool
+take_judged(KafkaJob *job)
+{
+	KafkaProducer *producer = producer_of(job);
 
-		/* Unless it is only hidden from us, or has just appeared. */
-		if (topic->status == LOG_OK && topic->partitions == 0)
+	foreach_topic (topic, job->topics)
+	{
+		if (topic != &producer->progress && topic->status == LOG_OK)
+			judge_progress(producer, topic);
+
+		/* What peeking has found is judged in place of any earlier rival. */
+		if (!producer->scan.must_settle)
 		{
-			if (!kafka_find_topic(&state->session, topic))
-				return false;
-			if (topic->partitions > 0)
-				kafka_topic_fail(topic, LOG_UNAVAILABLE, "is not known to every broker yet");
+			topic->rival = NULL;
+			topic->rivals_from = topic->progress_offset + 1;
 		}
+		else if (topic->status == LOG_OK)
+			topic->was_replaced = false;
 	}
+	if (producer->scan.must_settle && producer->watched_to < 0)
+		producer->watched_to = producer->progress.partition->end_offset;
 	return true;
 }
 
-static bool
-find_topics(WriterState *state)
+static const KafkaStep found_step = {NULL, take_found, false};
+static const KafkaStep create_step = {send_create, kafka_read_changes, false};
+static const KafkaStep extents_step = {kafka_ask_extents, take_extents, false};
+static const KafkaStep judged_step = {NULL, take_judged, false};
+
+static const KafkaStep *const peek_steps[] = {&kafka_metadata_step, &found_step,  &extents_step,
+											  &kafka_progress_step, &judged_step, NULL};
+
+static const KafkaStep *const open_steps[] = {&kafka_metadata_step,
+											  &found_step,
+											  &kafka_create_progress_step,
+											  &create_step,
+											  &kafka_await_topics_step,
+											  &kafka_configs_step,
+											  &kafka_init_step,
+											  &extents_step,
+											  &kafka_progress_step,
+											  &judged_step,
+											  NULL};
+
+static KafkaTopic *
+find_topic(KafkaWriter *writer, const LogTopic *wanted)
 {
-	KafkaSession *session = &state->session;
-	KafkaTopic *progress = &state->producer.progress.topic;
-
-	if (!kafka_producer_settle(&state->producer) || !kafka_find_topics(session, state->topics) ||
-		!kafka_find_topic(session, progress))
-		return false;
-
-	for (int i = 0; i < state->topics.count; i++)
-	{
-		KafkaTopic *topic = state->topics.items[i];
-
-		if (topic->partitions > 0 ? !topic->has_leaders : !topic->may_create)
-			kafka_require_topics(kafka_topics_of_one(topic));
-	}
-	return progress->status == LOG_OK ||
-		   kafka_fail(session, LOG_UNAVAILABLE, "%s", progress->error);
-}
-
-static void
-run_peek(void *arg)
-{
-	WriterState *state = arg;
-
-	if (find_topics(state) && state->producer.progress.topic.partitions > 0)
-		read_progress(state, false);
-}
-
-static bool
-create_topics(WriterState *state)
-{
-	KafkaSession *session = &state->session;
-	KafkaTopic *progress = &state->producer.progress.topic;
-
-	if (!kafka_create_topics(session, kafka_topics_of_one(progress), false))
-		return false;
-	kafka_require_topics(kafka_topics_of_one(progress));
-	if (progress->status != LOG_OK)
-		return kafka_fail(session, LOG_UNAVAILABLE, "%s", progress->error);
-
-	if (!kafka_create_topics(session, state->topics, false))
-		return false;
-	kafka_require_topics(state->topics);
-	return true;
-}
-
-static bool
-any_was_unavailable(KafkaTopics topics)
-{
-	for (int i = 0; i < topics.count; i++)
-	{
-		if (topics.items[i]->status == LOG_OK && kafka_target_of(topics.items[i])->was_unavailable)
-			return true;
-	}
-	return false;
-}
-
-/*
- * The library remembers a topic's past faults, and it has one batch size for
- * all topics and never splits a batch. Either may call for new clients.
- */
-static bool
-fit_producer_to_topics(WriterState *state)
-{
-	KafkaProducer *producer = &state->producer;
-
-	/* Better to find out now than by failing a write that other topics share. */
-	if (any_was_unavailable(state->topics) &&
-		!kafka_probe_writing(&state->session, &producer->progress.topic, state->topics))
-		return false;
-
-	for (int i = 0; i < state->topics.count; i++)
-	{
-		KafkaTarget *target = kafka_target_of(state->topics.items[i]);
-		int32 limit = batch_limit(state, &target->topic);
-
-		if (target->topic.status != LOG_OK)
-			continue;
-		if (target->was_unavailable || limit < producer->batch_bytes)
-			kafka_producer_stop(producer);
-		producer->batch_bytes = Min(producer->batch_bytes, limit);
-		target->was_unavailable = false;
-		target->progress_is_due = true;
-	}
-	return true;
-}
-
-static void
-run_open(void *arg)
-{
-	WriterState *state = arg;
-	ListCell *cell;
-
-	if (!find_topics(state) || !create_topics(state) ||
-		!kafka_read_configs(&state->session, state->topics) || !fit_producer_to_topics(state))
-		return;
-	foreach (cell, state->foreign_writers)
-	{
-		if (!kafka_producer_fence(&state->producer, lfirst(cell)))
-			return;
-	}
-	if (kafka_producer_start(&state->producer))
-		read_progress(state, true);
-}
-
-static void
-run_write(void *arg)
-{
-	WriterState *state = arg;
-
-	if (kafka_watch(&state->producer, state->all_topics, &state->write))
-		kafka_producer_write(&state->producer, &state->write);
-}
-
-static void
-run_idle(void *arg)
-{
-	WriterState *state = arg;
-
-	kafka_close_consumers(&state->session);
-	for (int lane = 0; lane < KAFKA_LANES; lane++)
-	{
-		if (state->producer.clients[lane])
-			kafka_poll_idle(&state->session, state->producer.clients[lane]);
-	}
-}
-
-static void
-run_cleanup(void *arg)
-{
-	WriterState *state = arg;
-
-	for (int i = 0; i < state->topics.count; i++)
-		kafka_forget_progress(state->topics.items[i]);
-	for (int i = 0; i < state->all_topics.count; i++)
-		kafka_forget_rival(state->all_topics.items[i]);
-	kafka_producer_stop(&state->producer);
-	kafka_close_consumers(&state->session);
-}
-
-static KafkaTarget *
-find_target(WriterState *state, const LogTopic *topic)
-{
-	const char *name = topic->topic->external_name;
+	const char *name = wanted->topic->external_name;
 	bool found;
-	KafkaTarget *target = hash_search(state->targets, name, HASH_ENTER, &found);
+	KafkaTopic *topic = hash_search(writer->topics, name, HASH_ENTER, &found);
 
 	if (!found)
 	{
-		memset(target, 0, sizeof(KafkaTarget));
-		strlcpy(target->topic.name, name, sizeof(target->topic.name));
-		target->producer = &state->producer;
+		*topic = (KafkaTopic){.progress_offset = -1};
+		strlcpy(topic->name, name, sizeof(topic->name));
 	}
-	return target;
+	return topic;
 }
 
 /* Leaves the job's memory context current, and returns the caller's. */
 static MemoryContext
 prepare_job(KafkaWriter *writer, JobKind job)
 {
-	WriterState *state = writer->state;
-
-	for (int i = 0; i < state->topics.count; i++)
-		kafka_forget_progress(state->topics.items[i]);
-	state->topics.count = 0;
-	state->foreign_writers = NIL;
 	writer->job = job;
-	writer->topics = NIL;
-	return io_thread_prepare(state->session.thread);
+	writer->job_topics = NIL;
+	writer->producer.rivals = NIL;
+	writer->producer.progress.status = LOG_OK;
+	writer->producer.job.asks_rights = false;
+	return kafka_job_prepare(&writer->producer.job);
 }
 
-/* Notes a writer to fence, unless that was done. */
 static void
-add_foreign_writer(KafkaWriter *writer, const char *name)
+add_rival(KafkaWriter *writer, const char *name)
 {
-	WriterState *state = writer->state;
 	MemoryContext caller;
-	ListCell *cell;
 
-	if (name == NULL || strcmp(name, state->producer.name) == 0)
+	if (name == NULL || strcmp(name, writer->producer.name) == 0 ||
+		has_name(writer->fenced_writers, name))
 		return;
-	foreach (cell, writer->fenced_writers)
-	{
-		if (strcmp(lfirst(cell), name) == 0)
-			return;
-	}
-	state->foreign_writers = lappend(state->foreign_writers, pstrdup(name));
-
-	caller = MemoryContextSwitchTo(GetMemoryChunkContext(writer));
+	kafka_producer_add_rival(&writer->producer, name);
+	caller = MemoryContextSwitchTo(writer->producer.job.context);
 	writer->fenced_writers = lappend(writer->fenced_writers, pstrdup(name));
 	MemoryContextSwitchTo(caller);
 }
 
-/* Targets are never removed, so an unchanged count means that none was added. */
+/* Topics are never removed, so an unchanged count means that none was added. */
 static void
-list_all_topics(WriterState *state)
+list_opened_topics(KafkaWriter *writer)
 {
-	List *topics = NIL;
+	KafkaProducer *producer = &writer->producer;
+	List *topics = list_make1(&producer->progress);
 	HASH_SEQ_STATUS scan;
-	KafkaTarget *target;
-	KafkaTopics former = state->all_topics;
 	MemoryContext caller;
+	KafkaTopic *topic;
 
-	if (hash_get_num_entries(state->targets) == former.count)
+	if (hash_get_num_entries(writer->topics) + 1 == producer->opened.count)
 		return;
-	hash_seq_init(&scan, state->targets);
-	while ((target = hash_seq_search(&scan)) != NULL)
-		topics = lappend(topics, &target->topic);
-
-	caller = MemoryContextSwitchTo(io_thread_context(state->session.thread));
-	state->all_topics = kafka_topics_from_list(topics);
+	hash_seq_init(&scan, writer->topics);
+	while ((topic = hash_seq_search(&scan)) != NULL)
+		topics = lappend(topics, topic);
+	if (producer->opened.items)
+		pfree(producer->opened.items);
+	caller = MemoryContextSwitchTo(producer->job.context);
+	producer->opened = kafka_topics_from_list(topics);
 	MemoryContextSwitchTo(caller);
-	if (former.items)
-		pfree(former.items);
 }
 
 static void
 start_inspection(KafkaWriter *writer, JobKind job, List *topics)
 {
-	WriterState *state = writer->state;
+	KafkaProducer *producer = &writer->producer;
 	MemoryContext caller = prepare_job(writer, job);
-	List *found = NIL;
+	List *found = list_make1(&producer->progress);
 	ListCell *cell;
 
-	writer->topics = list_copy(topics);
+	writer->job_topics = list_copy(topics);
 	foreach (cell, topics)
 	{
-		const LogTopic *topic = lfirst(cell);
-		KafkaTarget *target = find_target(state, topic);
+		const LogTopic *wanted = lfirst(cell);
+		KafkaTopic *topic = find_topic(writer, wanted);
 
-		kafka_topic_define(&target->topic, topic->stream, topic->topic);
-		found = lappend(found, &target->topic);
+		kafka_topic_define(topic, wanted->stream, wanted->topic);
+		topic->expects_progress = wanted->expects_progress;
+		producer->job.asks_rights |= topic->was_denied;
+		found = lappend(found, topic);
 		if (job == JOB_OPEN)
-			add_foreign_writer(writer, topic->foreign_writer);
+			add_rival(writer, wanted->foreign_writer);
 	}
-	state->topics = kafka_topics_from_list(found);
-	list_all_topics(state);
+	producer->job.topics = kafka_topics_from_list(found);
+	producer->scan.must_settle = job == JOB_OPEN;
+	list_opened_topics(writer);
 	MemoryContextSwitchTo(caller);
-	kafka_session_submit(&state->session, job == JOB_OPEN ? run_open : run_peek);
+	kafka_job_start(&producer->job, job == JOB_OPEN ? open_steps : peek_steps);
 }
 
 static void
@@ -359,67 +263,48 @@ kafka_open(LogWriter *writer, List *topics)
 	registry_publish(((KafkaWriter *) writer)->registry, topics);
 }
 
-static void *
-copy_bytes(const void *bytes, Size size)
-{
-	return size > 0 ? memcpy(palloc(size), bytes, size) : NULL;
-}
-
 static void
 kafka_write(LogWriter *base, List *parts)
 {
 	KafkaWriter *writer = (KafkaWriter *) base;
-	WriterState *state = writer->state;
-	KafkaWrite *write = &state->write;
+	KafkaProducer *producer = &writer->producer;
 	MemoryContext caller = prepare_job(writer, JOB_WRITE);
-	List *found = NIL;
+	ListCell *cell;
 
-	write->nparts = list_length(parts);
-	write->parts = palloc(write->nparts * sizeof(LogPart));
-	write->targets = palloc(write->nparts * sizeof(KafkaTarget *));
-	write->has_records = palloc(write->nparts * sizeof(bool));
-	for (int i = 0; i < write->nparts; i++)
+	producer->parts = list_copy(parts);
+	producer->part_topics = NIL;
+	foreach (cell, parts)
 	{
-		const LogPart *part = list_nth(parts, i);
-		LogPartCursor cursor = {0};
+		LogTopic *wanted = ((LogPart *) lfirst(cell))->topic;
+		KafkaTopic *topic = find_topic(writer, wanted);
 
-		write->parts[i] = *part;
-		write->parts[i].topic = NULL;
-		write->parts[i].batches = copy_bytes(part->batches, part->nbatches * sizeof(Batch *));
-		if (part->progress)
-			write->parts[i].progress = copy_bytes(part->progress, VARSIZE_ANY(part->progress));
-		write->has_records[i] = log_part_next(part, &cursor);
-		write->targets[i] = find_target(state, part->topic);
-		write->targets[i]->topic.status = LOG_OK;
-		found = lappend(found, &write->targets[i]->topic);
-		writer->topics = lappend(writer->topics, part->topic);
+		topic->status = LOG_OK;
+		producer->part_topics = lappend(producer->part_topics, topic);
+		writer->job_topics = lappend(writer->job_topics, wanted);
 	}
-	state->topics = write->topics = kafka_topics_from_list(found);
+	producer->job.topics =
+		kafka_topics_from_list(lappend(list_copy(producer->part_topics), &producer->progress));
 	MemoryContextSwitchTo(caller);
-	kafka_session_submit(&state->session, run_write);
+	kafka_start_write(producer);
 }
 
 static void
 set_results(KafkaWriter *writer, LogTopic *topic)
 {
-	const KafkaTopic *found = &find_target(writer->state, topic)->topic;
+	const KafkaTopic *found = find_topic(writer, topic);
 
 	topic->status = found->status;
 	topic->error = found->status == LOG_OK ? NULL : pstrdup(found->error);
+	topic->progress_offset = found->progress_offset;
+	topic->present_partitions = found->partitions;
 	if (writer->job == JOB_WRITE && found->status != LOG_FENCED)
 		return;
 
-	topic->progress = NULL;
-	if (found->progress)
-	{
-		topic->progress = palloc(VARHDRSZ + found->progress_len);
-		SET_VARSIZE(topic->progress, VARHDRSZ + found->progress_len);
-		memcpy(VARDATA(topic->progress), found->progress, found->progress_len);
-	}
+	topic->progress = found->progress ? DatumGetByteaPCopy(PointerGetDatum(found->progress)) : NULL;
 	if (writer->job == JOB_OPEN)
 	{
 		topic->partitions = found->partitions;
-		topic->max_record_size = Min(batch_limit(writer->state, found), RECORD_MAX_BYTES);
+		topic->max_record_size = Min(kafka_batch_limit(&writer->producer, found), RECORD_MAX_BYTES);
 		topic->has_records = found->has_records;
 		registry_set_results(writer->registry, topic);
 	}
@@ -429,25 +314,28 @@ static LogStatus
 kafka_poll(LogWriter *base, Waiter *waiter)
 {
 	KafkaWriter *writer = (KafkaWriter *) base;
-	LogStatus status =
-		kafka_session_poll(&writer->state->session, waiter, base->error, sizeof(base->error));
+	KafkaProducer *producer = &writer->producer;
+	LogStatus status = kafka_job_poll(&producer->job, waiter);
 	ListCell *cell;
 
+	strlcpy(base->error, producer->job.error, sizeof(base->error));
 	if (status != LOG_OK && status != LOG_PENDING)
 		return status;
 	if (writer->job == JOB_OPEN &&
-		!registry_poll_published(writer->registry, writer->topics, waiter))
+		!registry_poll_published(writer->registry, writer->job_topics, waiter))
 		return LOG_PENDING;
+	if (status == LOG_PENDING)
+		return status;
 
-	if (status == LOG_OK)
-	{
-		foreach (cell, writer->topics)
-			set_results(writer, lfirst(cell));
-	}
+	foreach (cell, writer->job_topics)
+		set_results(writer, lfirst(cell));
+	if (producer->progress.partitions > 0)
+		base->stale_before = producer->progress.partition->end_offset - FRESH_PROGRESS_OFFSETS -
+							 INT64CONST(10) * producer->opened.count;
+	MemoryContextSwitchTo(prepare_job(writer, writer->job));
 	return status;
 }
 
-/* This abandons the threads too. */
 static void
 kafka_close(LogWriter *writer)
 {
@@ -465,23 +353,15 @@ kafka_writer_create(const Gateway *gateway, const char *name)
 		.close = kafka_close,
 	};
 	KafkaWriter *writer = palloc0(sizeof(KafkaWriter));
-	IoThread *thread = io_thread_create(sizeof(WriterState), run_idle, run_cleanup);
-	WriterState *state = io_thread_state(thread);
-	const char *max_bytes = kafka_option(gateway, "message.max.bytes");
-	HASHCTL targets = {
-		.keysize = KAFKA_NAME_SIZE,
-		.entrysize = sizeof(KafkaTarget),
-		.hcxt = io_thread_context(thread),
-	};
+	HASHCTL topics = {
+		.keysize = KAFKA_NAME_SIZE, .entrysize = sizeof(KafkaTopic), .hcxt = CurrentMemoryContext};
 
-	kafka_session_init(&state->session, thread, gateway);
-	kafka_producer_init(&state->producer, &state->session, gateway, name);
-	state->targets =
-		hash_create("cdc Kafka topics", 16, &targets, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
-	state->client_max_bytes = max_bytes ? (int32) strtol(max_bytes, NULL, 0) : 0;
-
+	kafka_producer_init(&writer->producer, gateway, name);
+	writer->producer.verified_at = monotonic_now();
+	writer->topics =
+		hash_create("cdc Kafka topics", 16, &topics, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
 	writer->base.methods = &methods;
-	writer->state = state;
+	writer->base.max_write_ms = writer->producer.lane->timeout_ms;
 	writer->registry = registry_create(gateway);
 	return &writer->base;
 }

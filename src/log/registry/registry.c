@@ -13,10 +13,11 @@
 #include "utils/hsearch.h"
 #include "utils/json.h"
 
+#include "base/printable.h"
 #include "log/gateway_options.h"
 #include "log/io_thread.h"
 #include "log/registry.h"
-#include "log/registry/http.h"
+#include "log/registry/endpoint.h"
 #include "parse/value.h"
 
 /* How long one round may hold up the topics that need no registry. */
@@ -24,14 +25,6 @@
 
 #define SUBJECT_SIZE 264
 #define ERROR_SIZE 480
-
-#define HTTP_OK 200
-#define HTTP_BAD_REQUEST 400
-#define HTTP_UNAUTHORIZED 401
-#define HTTP_FORBIDDEN 403
-#define HTTP_NOT_FOUND 404
-#define HTTP_CONFLICT 409
-#define HTTP_UNPROCESSABLE 422
 
 #define NO_REGISTRY "the gateway has no schema_registry; give it one with cdc.gateway_edit()"
 
@@ -55,7 +48,7 @@ typedef struct RegistrySubject
 struct Registry
 {
 	MemoryContext context;
-	HttpClient *http; /* NULL if there is no registry */
+	RegistryEndpoint *endpoint; /* NULL if there is no registry */
 	bool may_register;
 	char error[ERROR_SIZE];
 
@@ -76,8 +69,8 @@ registry_create(const Gateway *gateway)
 						.hcxt = CurrentMemoryContext};
 
 	registry->context = CurrentMemoryContext;
-	registry->http = gateway->schema_registry ? http_client_create(gateway) : NULL;
-	registry->may_register = strcmp(kafka_option(gateway, "auto.register.schemas"), "true") == 0;
+	registry->endpoint = gateway->schema_registry ? endpoint_create(gateway) : NULL;
+	registry->may_register = kafka_option_bool(gateway, "auto.register.schemas");
 	registry->subjects =
 		hash_create("cdc subjects", 16, &subjects, HASH_ELEM | HASH_STRINGS | HASH_CONTEXT);
 	return registry;
@@ -89,33 +82,19 @@ registry_error(const Registry *registry)
 	return registry->error;
 }
 
-/* Reads an answer with whatever is not ASCII blotted out, so that nothing can raise an error. */
-static Value *
-read_as_ascii(const char *body)
-{
-	char *text = palloc(strlen(body) + 1);
-
-	copy_printable(text, body, strlen(body) + 1);
-	for (char *escape = strchr(text, '\\'); escape && escape[1]; escape = strchr(escape + 2, '\\'))
-	{
-		if (escape[1] == 'u')
-			*escape = '?';
-	}
-	return json_read(span_of(text), true);
-}
-
 static void
 describe_answer(HttpAnswer answer, char *out)
 {
 	const char *message =
-		answer.status ? value_member_text(read_as_ascii(answer.body), SPAN("message")) : NULL;
+		answer.status ? value_member_text(http_read_json(answer.body), SPAN("message")) : NULL;
 	const char *text;
 
 	if (answer.status == 0)
 		text = psprintf("cannot reach the schema registry: %s", answer.body);
 	else if (answer.status == HTTP_UNAUTHORIZED || answer.status == HTTP_FORBIDDEN)
-		text = psprintf("the schema registry denies access (HTTP %d); see basic.auth.user.info",
-						answer.status);
+		text = psprintf(
+			"the schema registry denies access (HTTP %d); see the gateway's credentials for it",
+			answer.status);
 	else if (message)
 		text = psprintf("the schema registry answered HTTP %d: %s", answer.status, message);
 	else
@@ -130,7 +109,7 @@ says_not_found(HttpAnswer answer)
 {
 	int64 code;
 	Value *member = answer.status == HTTP_NOT_FOUND ?
-						value_member(read_as_ascii(answer.body), SPAN("error_code")) :
+						value_member(http_read_json(answer.body), SPAN("error_code")) :
 						NULL;
 
 	return member && value_to_int64(member, &code);
@@ -204,22 +183,21 @@ start_round(Registry *registry)
 {
 	MemoryContext caller;
 
-	http_begin(registry->http);
+	endpoint_begin(registry->endpoint);
 	while (registry->queue != NIL && list_length(registry->round) < HTTP_ROUND_SIZE)
 	{
 		RegistrySubject *subject = linitial(registry->queue);
 		Publication *publication = next_publication(subject);
 
-		http_add(registry->http,
-				 psprintf("/subjects/%s%s", http_escape(subject->name),
-						  publication->is_absent ? "/versions" : ""),
-				 publication->request);
+		endpoint_add(registry->endpoint,
+					 psprintf("/subjects/%s%s", http_escape(subject->name),
+							  publication->is_absent ? "/versions" : ""),
+					 publication->request);
 		registry->queue = list_delete_first(registry->queue);
 		caller = MemoryContextSwitchTo(registry->context);
 		registry->round = lappend(registry->round, subject);
 		MemoryContextSwitchTo(caller);
 	}
-	http_send(registry->http);
 	registry->stalls_at = monotonic_after(STALL_MS);
 }
 
@@ -229,7 +207,7 @@ note_answer(Registry *registry, RegistrySubject *subject, HttpAnswer answer)
 {
 	Publication *publication = next_publication(subject);
 	Value *member =
-		answer.status == HTTP_OK ? value_member(read_as_ascii(answer.body), SPAN("id")) : NULL;
+		answer.status == HTTP_OK ? value_member(http_read_json(answer.body), SPAN("id")) : NULL;
 	const char *refusal = NULL;
 	int64 id;
 
@@ -268,7 +246,7 @@ finish_round(Registry *registry)
 	foreach (cell, registry->round)
 	{
 		RegistrySubject *subject = lfirst(cell);
-		HttpAnswer answer = http_answer(registry->http, foreach_current_index(cell));
+		HttpAnswer answer = endpoint_answer(registry->endpoint, foreach_current_index(cell));
 
 		subject->is_queued = false;
 		if (note_answer(registry, subject, answer) && next_publication(subject))
@@ -298,10 +276,12 @@ advance(Registry *registry, Waiter *waiter)
 	{
 		if (registry->round == NIL)
 			start_round(registry);
-		if (!http_poll(registry->http, waiter))
+		if (!endpoint_poll(registry->endpoint, waiter))
 			return false;
 		finish_round(registry);
 	}
+	if (registry->endpoint)
+		endpoint_rest(registry->endpoint);
 	return true;
 }
 
@@ -312,11 +292,11 @@ registry_publish(Registry *registry, List *topics)
 	ListCell *topic_cell;
 	ListCell *cell;
 
-	if (registry->http == NULL)
+	if (registry->endpoint == NULL)
 		return;
 
 	/* A failure from before this call must not answer it. */
-	if (registry->round != NIL && http_poll(registry->http, &unused))
+	if (registry->round != NIL && endpoint_poll(registry->endpoint, &unused))
 		finish_round(registry);
 
 	foreach (topic_cell, topics)
@@ -327,6 +307,8 @@ registry_publish(Registry *registry, List *topics)
 		{
 			RegistrySubject *subject = find_subject(registry, topic, lfirst(cell));
 
+			if (((TopicSchema *) lfirst(cell))->is_dormant)
+				continue;
 			if (find_publication(subject, lfirst(cell)) == NULL)
 				add_publication(registry, subject, lfirst(cell));
 			if (!subject->is_queued && next_publication(subject))
@@ -344,7 +326,7 @@ hand_over(Registry *registry, const LogTopic *topic, TopicSchema *schema)
 
 	/* A schema that has arrived since the call to publish is left to the next. */
 	if (publication == NULL)
-		return registry->http ? NULL : NO_REGISTRY;
+		return registry->endpoint ? NULL : NO_REGISTRY;
 	if (publication->request)
 		return subject->is_queued ? "the schema registry does not answer" : subject->error;
 
@@ -404,13 +386,13 @@ registry_set_results(Registry *registry, LogTopic *topic)
 static LogStatus
 get(Registry *registry, Waiter *waiter, const char *path, HttpAnswer *answer)
 {
-	if (registry->http == NULL)
+	if (registry->endpoint == NULL)
 	{
 		strlcpy(registry->error, NO_REGISTRY, ERROR_SIZE);
 		return LOG_REFUSED;
 	}
 
-	while (http_poll(registry->http, waiter))
+	while (endpoint_poll(registry->endpoint, waiter))
 	{
 		bool is_answered = registry->path_asked && strcmp(registry->path_asked, path) == 0;
 
@@ -419,15 +401,15 @@ get(Registry *registry, Waiter *waiter, const char *path, HttpAnswer *answer)
 		registry->path_asked = is_answered ? NULL : MemoryContextStrdup(registry->context, path);
 		if (is_answered)
 		{
-			*answer = http_answer(registry->http, 0);
-			if (answer->status == HTTP_OK && read_as_ascii(answer->body))
+			*answer = endpoint_answer(registry->endpoint, 0);
+			endpoint_rest(registry->endpoint);
+			if (answer->status == HTTP_OK && http_read_json(answer->body))
 				return LOG_OK;
 			describe_answer(*answer, registry->error);
 			return says_not_found(*answer) ? LOG_REFUSED : LOG_UNAVAILABLE;
 		}
-		http_begin(registry->http);
-		http_add(registry->http, path, NULL);
-		http_send(registry->http);
+		endpoint_begin(registry->endpoint);
+		endpoint_add(registry->endpoint, path, NULL);
 	}
 	return LOG_PENDING;
 }

@@ -1,6 +1,6 @@
 /*
  * http.c
- *		Requests to a schema registry, in rounds that run in the background.
+ *		HTTP requests, in rounds that run in the background.
  *
  * Even libcurl's multi interface blocks when it has to drop a name lookup, so
  * it runs on a thread.
@@ -11,31 +11,20 @@
 
 #include "lib/stringinfo.h"
 
+#include "base/printable.h"
 #include "log/gateway_options.h"
 #include "log/io_thread.h"
-#include "log/registry/http.h"
+#include "log/http.h"
 
 #define CONNECT_TIMEOUT_MS 5000L
 #define REQUEST_TIMEOUT_MS 15000L
 #define POLL_MS 100
 #define MAX_ANSWER_BYTES (16 * 1024 * 1024)
 
-static const struct
-{
-	const char *name;
-	CURLoption option;
-} curl_options[] = {
-	{"basic.auth.user.info", CURLOPT_USERPWD},
-	{"schema.registry.ssl.ca.location", CURLOPT_CAINFO},
-	{"schema.registry.ssl.certificate.location", CURLOPT_SSLCERT},
-	{"schema.registry.ssl.key.location", CURLOPT_SSLKEY},
-	{"schema.registry.ssl.key.password", CURLOPT_KEYPASSWD},
-};
-
 typedef struct Exchange
 {
-	char *url;
-	char *request; /* or NULL */
+	HttpRequest request;
+	struct curl_slist *headers;
 	CURL *handle;
 	long status;
 	char *answer; /* from malloc() */
@@ -47,8 +36,7 @@ struct HttpClient
 {
 	IoThread *thread;
 	MemoryContext round_context;
-	char *base_url;
-	char *option_values[lengthof(curl_options)];
+	HttpSecurity security;
 	CURLM *multi;
 	int count;
 	Exchange exchanges[HTTP_ROUND_SIZE];
@@ -69,34 +57,54 @@ collect_answer(char *data, size_t size, size_t count, void *arg)
 	return count;
 }
 
+static void
+set_text(CURL *handle, CURLoption option, const char *value)
+{
+	if (value)
+		curl_easy_setopt(handle, option, value);
+}
+
 /* Redirects are not followed, and no proxy is taken from the server's environment. */
 static void
-start_exchange(HttpClient *client, Exchange *exchange, struct curl_slist *headers)
+start_exchange(HttpClient *client, Exchange *exchange)
 {
-	CURL *handle = client->multi && headers ? curl_easy_init() : NULL;
+	const HttpRequest *request = &exchange->request;
+	const HttpSecurity *security = &client->security;
+	CURL *handle = client->multi ? curl_easy_init() : NULL;
+	ListCell *cell;
 
 	exchange->handle = handle;
 	if (handle == NULL)
 		return;
-	curl_easy_setopt(handle, CURLOPT_URL, exchange->url);
+	foreach (cell, request->headers)
+	{
+		struct curl_slist *longer = curl_slist_append(exchange->headers, lfirst(cell));
+
+		if (longer == NULL)
+			return;
+		exchange->headers = longer;
+	}
+	curl_easy_setopt(handle, CURLOPT_URL, request->url);
 	curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
 	curl_easy_setopt(handle, CURLOPT_PROXY, "");
 	curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
 	curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT_MS, CONNECT_TIMEOUT_MS);
 	curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, REQUEST_TIMEOUT_MS);
-	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+	curl_easy_setopt(handle, CURLOPT_HTTPHEADER, exchange->headers);
 	curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, exchange->error);
 	curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, collect_answer);
 	curl_easy_setopt(handle, CURLOPT_WRITEDATA, exchange);
 	curl_easy_setopt(handle, CURLOPT_PRIVATE, exchange);
 	curl_easy_setopt(handle, CURLOPT_KEYPASSWD, ""); /* or OpenSSL would prompt for one */
-	if (exchange->request)
-		curl_easy_setopt(handle, CURLOPT_POSTFIELDS, exchange->request);
-	for (size_t i = 0; i < lengthof(curl_options); i++)
-	{
-		if (client->option_values[i])
-			curl_easy_setopt(handle, curl_options[i].option, client->option_values[i]);
-	}
+	set_text(handle, CURLOPT_CUSTOMREQUEST, request->method);
+	set_text(handle, CURLOPT_POSTFIELDS, request->body);
+	set_text(handle, CURLOPT_USERNAME, request->user);
+	set_text(handle, CURLOPT_PASSWORD, request->password);
+	set_text(handle, CURLOPT_USERPWD, security->user_info);
+	set_text(handle, CURLOPT_CAINFO, security->ca_file);
+	set_text(handle, CURLOPT_SSLCERT, security->certificate_file);
+	set_text(handle, CURLOPT_SSLKEY, security->key_file);
+	set_text(handle, CURLOPT_KEYPASSWD, security->key_password);
 	curl_multi_add_handle(client->multi, handle);
 }
 
@@ -120,14 +128,12 @@ static void
 run_round(void *state)
 {
 	HttpClient *client = state;
-	struct curl_slist *headers =
-		curl_slist_append(NULL, "Content-Type: application/vnd.schemaregistry.v1+json");
 	int running = 0;
 
 	if (client->multi == NULL)
 		client->multi = curl_multi_init();
 	for (int i = 0; i < client->count; i++)
-		start_exchange(client, &client->exchanges[i], headers);
+		start_exchange(client, &client->exchanges[i]);
 
 	while (curl_multi_perform(client->multi, &running) == CURLM_OK && running > 0 &&
 		   !io_thread_is_abandoned(client->thread))
@@ -138,17 +144,8 @@ run_round(void *state)
 	{
 		curl_multi_remove_handle(client->multi, client->exchanges[i].handle);
 		curl_easy_cleanup(client->exchanges[i].handle);
+		curl_slist_free_all(client->exchanges[i].headers);
 	}
-	curl_slist_free_all(headers);
-}
-
-static void
-disconnect(void *state)
-{
-	HttpClient *client = state;
-
-	curl_multi_cleanup(client->multi);
-	client->multi = NULL;
 }
 
 static void
@@ -163,33 +160,31 @@ static void
 clean_up(void *state)
 {
 	forget_round(state);
-	disconnect(state);
+	curl_multi_cleanup(((HttpClient *) state)->multi);
+}
+
+static char *
+copy_text(const char *text)
+{
+	return text ? pstrdup(text) : NULL;
 }
 
 HttpClient *
-http_client_create(const Gateway *gateway)
+http_client_create(const HttpSecurity *security)
 {
 	static bool curl_is_initialized = false;
-	IoThread *thread = io_thread_create(sizeof(HttpClient), disconnect, clean_up);
+	IoThread *thread = io_thread_create(sizeof(HttpClient), clean_up);
 	HttpClient *client = io_thread_state(thread);
-	MemoryContext context = io_thread_context(thread);
-	char *url = MemoryContextStrdup(context, gateway->schema_registry);
+	MemoryContext caller = MemoryContextSwitchTo(io_thread_context(thread));
 
-	/* This also keeps every protocol but HTTP and HTTPS out of a restored row. */
-	kafka_check_registry_url(url);
 	if (!curl_is_initialized)
 		curl_is_initialized = curl_global_init(CURL_GLOBAL_DEFAULT) == CURLE_OK;
-
-	for (char *last = url + strlen(url) - 1; *last == '/'; last--)
-		*last = '\0';
 	client->thread = thread;
-	client->base_url = url;
-	for (size_t i = 0; i < lengthof(curl_options); i++)
-	{
-		const char *value = kafka_option(gateway, curl_options[i].name);
-
-		client->option_values[i] = value ? MemoryContextStrdup(context, value) : NULL;
-	}
+	client->security =
+		(HttpSecurity){copy_text(security->user_info), copy_text(security->ca_file),
+					   copy_text(security->certificate_file), copy_text(security->key_file),
+					   copy_text(security->key_password)};
+	MemoryContextSwitchTo(caller);
 	return client;
 }
 
@@ -200,16 +195,22 @@ http_begin(HttpClient *client)
 	client->round_context = MemoryContextSwitchTo(io_thread_prepare(client->thread));
 }
 
+/* A URL of another protocol can come from a restored row or the environment. It gets no answer. */
 void
-http_add(HttpClient *client, const char *path, const char *body)
+http_add(HttpClient *client, const HttpRequest *request)
 {
 	MemoryContext caller = MemoryContextSwitchTo(client->round_context);
 	Exchange exchange = {
-		.url = psprintf("%s%s", client->base_url, path),
-		.request = body ? pstrdup(body) : NULL,
-	};
+		.request = {.method = copy_text(request->method),
+					.url = pstrdup(http_url_is_valid(request->url) ? request->url : ""),
+					.user = copy_text(request->user),
+					.password = copy_text(request->password),
+					.body = copy_text(request->body)}};
+	ListCell *cell;
 
 	Assert(client->count < HTTP_ROUND_SIZE);
+	foreach (cell, request->headers)
+		exchange.request.headers = lappend(exchange.request.headers, pstrdup(lfirst(cell)));
 	client->exchanges[client->count++] = exchange;
 	MemoryContextSwitchTo(caller);
 }
@@ -245,10 +246,45 @@ http_escape(const char *text)
 	initStringInfo(&out);
 	for (; *text; text++)
 	{
-		if (!IS_HIGHBIT_SET(*text) && (isalnum((unsigned char) *text) || strchr("._-", *text)))
+		if (!IS_HIGHBIT_SET(*text) && (isalnum((unsigned char) *text) || strchr("._-~", *text)))
 			appendStringInfoChar(&out, *text);
 		else
 			appendStringInfo(&out, "%%%02X", (unsigned char) *text);
 	}
 	return out.data;
+}
+
+Value *
+http_read_json(const char *body)
+{
+	char *text = palloc(strlen(body) + 1);
+
+	copy_printable(text, body, strlen(body) + 1);
+	for (char *escape = strchr(text, '\\'); escape && escape[1]; escape = strchr(escape + 2, '\\'))
+	{
+		if (escape[1] == 'u')
+			*escape = '?';
+	}
+	return json_read(span_of(text), true);
+}
+
+bool
+http_url_is_valid(const char *url)
+{
+	CURLU *parsed = curl_url();
+	bool valid = parsed && curl_url_set(parsed, CURLUPART_URL, url, 0) == CURLUE_OK;
+
+	curl_url_cleanup(parsed);
+	return valid &&
+		   (pg_strncasecmp(url, "http://", 7) == 0 || pg_strncasecmp(url, "https://", 8) == 0);
+}
+
+char *
+http_join(const char *url, const char *path)
+{
+	int length = (int) strlen(url);
+
+	while (length > 0 && url[length - 1] == '/')
+		length--;
+	return psprintf("%.*s%s", length, url, path);
 }

@@ -1,0 +1,74 @@
+/*
+ * errors.h
+ *		Kafka's error codes, as far as we can meet them.
+ */
+#ifndef CDC_LOG_KAFKA_PROTOCOL_ERRORS_H
+#define CDC_LOG_KAFKA_PROTOCOL_ERRORS_H
+
+/* The name, the number, and whether asking again may help. */
+#define KAFKA_ERRORS(X) \
+	X(UNKNOWN_SERVER_ERROR, -1, false) \
+	X(OFFSET_OUT_OF_RANGE, 1, false) \
+	X(CORRUPT_MESSAGE, 2, false) \
+	X(UNKNOWN_TOPIC_OR_PARTITION, 3, true) \
+	X(LEADER_NOT_AVAILABLE, 5, true) \
+	X(NOT_LEADER_OR_FOLLOWER, 6, true) \
+	X(REQUEST_TIMED_OUT, 7, true) \
+	X(BROKER_NOT_AVAILABLE, 8, true) \
+	X(REPLICA_NOT_AVAILABLE, 9, true) \
+	X(MESSAGE_TOO_LARGE, 10, false) \
+	X(NETWORK_EXCEPTION, 13, true) \
+	X(COORDINATOR_LOAD_IN_PROGRESS, 14, true) \
+	X(COORDINATOR_NOT_AVAILABLE, 15, true) \
+	X(NOT_COORDINATOR, 16, true) \
+	X(INVALID_TOPIC_EXCEPTION, 17, false) \
+	X(RECORD_LIST_TOO_LARGE, 18, false) \
+	X(NOT_ENOUGH_REPLICAS, 19, true) \
+	X(NOT_ENOUGH_REPLICAS_AFTER_APPEND, 20, true) \
+	X(TOPIC_AUTHORIZATION_FAILED, 29, false) \
+	X(CLUSTER_AUTHORIZATION_FAILED, 31, false) \
+	X(INVALID_TIMESTAMP, 32, false) \
+	X(UNSUPPORTED_SASL_MECHANISM, 33, false) \
+	X(ILLEGAL_SASL_STATE, 34, false) \
+	X(UNSUPPORTED_VERSION, 35, false) \
+	X(TOPIC_ALREADY_EXISTS, 36, false) \
+	X(INVALID_PARTITIONS, 37, false) \
+	X(INVALID_REPLICATION_FACTOR, 38, false) \
+	X(INVALID_CONFIG, 40, false) \
+	X(NOT_CONTROLLER, 41, true) \
+	X(INVALID_REQUEST, 42, false) \
+	X(UNSUPPORTED_FOR_MESSAGE_FORMAT, 43, false) \
+	X(POLICY_VIOLATION, 44, false) \
+	X(OUT_OF_ORDER_SEQUENCE_NUMBER, 45, false) \
+	X(DUPLICATE_SEQUENCE_NUMBER, 46, false) \
+	X(INVALID_PRODUCER_EPOCH, 47, false) \
+	X(INVALID_TXN_STATE, 48, false) \
+	X(INVALID_PRODUCER_ID_MAPPING, 49, false) \
+	X(INVALID_TRANSACTION_TIMEOUT, 50, false) \
+	X(CONCURRENT_TRANSACTIONS, 51, true) \
+	X(TRANSACTIONAL_ID_AUTHORIZATION_FAILED, 53, false) \
+	X(OPERATION_NOT_ATTEMPTED, 55, false) \
+	X(KAFKA_STORAGE_ERROR, 56, true) \
+	X(SASL_AUTHENTICATION_FAILED, 58, false) \
+	X(UNKNOWN_PRODUCER_ID, 59, false) \
+	X(FENCED_LEADER_EPOCH, 74, true) \
+	X(UNKNOWN_LEADER_EPOCH, 75, true) \
+	X(UNSUPPORTED_COMPRESSION_TYPE, 76, false) \
+	X(OFFSET_NOT_AVAILABLE, 78, true) \
+	X(INVALID_RECORD, 87, false) \
+	X(THROTTLING_QUOTA_EXCEEDED, 89, true) \
+	X(PRODUCER_FENCED, 90, false) \
+	X(UNKNOWN_TOPIC_ID, 100, true) \
+	X(INCONSISTENT_TOPIC_ID, 103, true) \
+	X(TRANSACTION_ABORTABLE, 120, false)
+
+#define KAFKA_ERROR_CODE(name, number, is_retriable) KAFKA_##name = (number),
+enum
+{
+	KAFKA_ERRORS(KAFKA_ERROR_CODE)
+};
+
+extern const char *kafka_error_name(int code);
+extern bool kafka_error_is_retriable(int code);
+
+#endif
