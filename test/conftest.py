@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 from rig import Connect, Database, Kafka, Registry, Server
 from rig.process import Service
+from rig.relay import Relay
 from rig.server import Settings
 
 settings.register_profile(
@@ -106,6 +107,12 @@ def kafka(shared_kafka: Kafka, watch: Watch) -> Kafka:
     watch(shared_kafka)
     shared_kafka.revive()
     return shared_kafka
+
+
+@pytest.fixture
+def relay(kafka: Kafka) -> Iterator[Relay]:
+    with Relay(kafka) as relay:
+        yield relay
 
 
 @pytest.fixture(scope="session")

@@ -101,7 +101,9 @@ prepare_substitutes(const LayoutBuilder *builder, LayoutColumn *column, bool is_
 		codec->schema->default_json = default_json(layout->syntax, codec, value);
 	column->has_default = codec->schema->default_json != NULL;
 
-	if (layout->syntax == SYNTAX_AVRO && !bms_is_member(column->number, layout->key.set))
+	/* Connect cannot read the default of a record. */
+	if (layout->syntax == SYNTAX_AVRO && !bms_is_member(column->number, layout->key.set) &&
+		codec->schema->type != CONNECT_STRUCT)
 	{
 		Output zero = output_create(SYNTAX_AVRO_DEFAULT);
 

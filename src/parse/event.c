@@ -265,9 +265,12 @@ read_avro(Decoder *decoder, Span bytes, bool missing_ok)
 		return (Document){0};
 	}
 	schema = parsed_schema(decoder, known, true);
-	return (Document){
-		avro_read((Span){bytes.data + AVRO_FRAME_SIZE, bytes.len - AVRO_FRAME_SIZE}, schema),
-		schema_not_null(schema)};
+	bytes = (Span){bytes.data + AVRO_FRAME_SIZE, bytes.len - AVRO_FRAME_SIZE};
+
+	/* Confluent's serializer writes these as they are, with no length. */
+	if (schema->kind == SCHEMA_BYTES)
+		return (Document){scalar_document(VALUE_BYTES, bytes).value, schema};
+	return (Document){avro_read(bytes, schema), schema_not_null(schema)};
 }
 
 static bool

@@ -182,10 +182,10 @@ def mirror_sources(name: str) -> Path:
 
 
 @functools.cache
-def installation(major: int | None = None) -> Installation:
+def installation(major: int | None = None, sanitize: bool = False) -> Installation:
     """This checkout's installation for one release, with the extension as it is now."""
     postgresql = find_postgresql(major)
-    sanitize = bool(os.environ.get("SANITIZE"))
+    sanitize = sanitize or bool(os.environ.get("SANITIZE"))
     kind = f"{postgresql.major}-asan" if sanitize else str(postgresql.major)
     if os.environ.get("CASSERT"):
         postgresql, kind = with_assertions(postgresql), f"{kind}-cassert"

@@ -38,9 +38,18 @@ def unpacked(artifact: str) -> Path:
     )
 
 
-def java_command(flags: Sequence[str], classpath: Path) -> list[str]:
+def classes(release: str, name: str) -> Path:
+    """A directory with programs/`name`.java, compiled against the jars of `release`."""
+    source = Path(__file__).with_name("programs") / f"{name}.java"
+    return cached(
+        f"{name}-{zlib.crc32(source.read_bytes()):08x}",
+        lambda into: run(["javac", "-cp", f"{jars(release)}/*", "-d", into, source]),
+    )
+
+
+def java_command(flags: Sequence[str], libraries: Path, *more: Path) -> list[str]:
     quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-    return ["java", *flags, quiet, "-cp", f"{classpath}/*"]
+    return ["java", *flags, quiet, "-cp", ":".join([f"{libraries}/*", *map(str, more)])]
 
 
 def write_properties(path: Path, properties: Mapping[str, object]) -> Path:

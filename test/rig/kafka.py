@@ -1,4 +1,4 @@
-"""One node of Apache Kafka, broker and controller, on loopback."""
+"""Apache Kafka on loopback: one node, or three.  Each is both broker and controller."""
 
 import base64
 import itertools
@@ -7,6 +7,7 @@ import time
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from pathlib import Path
 from typing import Any
 
 from confluent_kafka import (
@@ -21,7 +22,7 @@ from confluent_kafka import (
 )
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
-from .java import QUICK_START, jars, java_command, write_properties
+from .java import QUICK_START, classes, jars, java_command, write_properties
 from .process import HOST, Service, free_port, is_listening, run
 from .records import Record
 from .waiting import wait_until
@@ -60,7 +61,7 @@ class Kafka(Service):
 
     `listeners` adds others, as {name: security protocol}; `addresses` has theirs by name.
     `format_arguments` go to the storage tool, for instance --add-scram.
-    `release` names a file in maven/.
+    `release` names a file in maven/, and `plugins` are directories of further classes.
     """
 
     def __init__(
@@ -71,11 +72,16 @@ class Kafka(Service):
         format_arguments: Sequence[str] = (),
         jvm: Sequence[str] = QUICK_START,
         release: str = "kafka",
+        plugins: Sequence[Path] = (),
+        controller_port: int | None = None,
+        cluster_id: str | None = None,
     ) -> None:
-        self._java = java_command(jvm, jars(release))
+        self._java = java_command(jvm, jars(release), *plugins)
+        self.nodes = [self]
         super().__init__("kafka")
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}
+        self.ports["CONTROLLER"] = controller_port or self.ports["CONTROLLER"]
         self.addresses = {name: f"{HOST}:{port}" for name, port in self.ports.items()}
         self.brokers = self.addresses["PLAINTEXT"]
         self._admin: AdminClient | None = None
@@ -91,7 +97,7 @@ class Kafka(Service):
                 **(properties or {}),
             },
         )
-        cluster = base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
+        cluster = cluster_id or _new_cluster_id()
         arguments = ["-c", self._properties, f"--cluster-id={cluster}", *format_arguments]
         run([*self._java, "kafka.tools.StorageTool", "format", *arguments])
 
@@ -212,6 +218,24 @@ class Kafka(Service):
         records = map(_record, self.messages(topic, committed, settle))
         return sorted(records, key=lambda record: (record.partition, record.offset))
 
+    def codecs(self, topic: str) -> set[str]:
+        """Those of the batches in partition 0, from the broker's files."""
+        names = ["none", "gzip", "snappy", "lz4", "zstd"]
+        return {names[head[2] & 7] for head in self._batches(topic) if not head[2] & IS_MARKER}
+
+    def _batches(self, topic: str) -> Iterator[tuple[int, ...]]:
+        segments = sorted((self.directory / "data" / f"{topic}-0").glob("*.log"))
+        log, at = b"".join(segment.read_bytes() for segment in segments), 0
+        while at < len(log):
+            head = BATCH_HEAD.unpack_from(log, at)
+            at += 12 + head[1]
+            yield head
+
+    def java_client(self, *arguments: str) -> str:
+        """Runs programs/Client.java, and returns its output."""
+        command = java_command(QUICK_START, jars("kafka"), classes("kafka", "Client"))
+        return run([*command, "Client", self.brokers, *arguments]).stdout
+
     def transactions(self, topic: str) -> list[list[int]]:
         """The offsets of each ended transaction in partition 0, from the broker's files.
 
@@ -219,18 +243,78 @@ class Kafka(Service):
         after it has answered the commit, so another producer's records may come first.
         """
         self.settle(topic)
-        segments = sorted((self.directory / "data" / f"{topic}-0").glob("*.log"))
-        log = b"".join(segment.read_bytes() for segment in segments)
         unended: dict[int, list[int]] = {}
-        ended, at = [], 0
-        while at < len(log):
-            first, size, attributes, more, producer = BATCH_HEAD.unpack_from(log, at)
-            at += 12 + size
+        ended = []
+        for first, _, attributes, more, producer in self._batches(topic):
             if not attributes & IS_MARKER:
                 unended.setdefault(producer, []).extend(range(first, first + more + 1))
             elif producer in unended:
                 ended.append(unended.pop(producer))
         return sorted(ended)
+
+
+class ThreeBrokers(Kafka):
+    """The first of `nodes`, which starts and closes all.  Topics have three replicas."""
+
+    def __init__(self, jvm: Sequence[str] = QUICK_START) -> None:
+        ports, cluster = [free_port() for _ in range(3)], _new_cluster_id()
+        voters = ",".join(f"{n}@{HOST}:{port}" for n, port in enumerate(ports, 1))
+        shared = {
+            "controller.quorum.voters": voters,
+            "default.replication.factor": 3,
+            "min.insync.replicas": 2,
+            "transaction.state.log.replication.factor": 3,
+            "transaction.state.log.num.partitions": 6,
+            "transaction.state.log.min.isr": 2,
+            "replica.lag.time.max.ms": 5000,
+            "leader.imbalance.check.interval.seconds": 10,
+        }
+
+        def node(n: int) -> dict[str, Any]:
+            properties = {**shared, "node.id": n}
+            return {
+                "properties": properties,
+                "controller_port": ports[n - 1],
+                "cluster_id": cluster,
+            }
+
+        super().__init__(jvm=jvm, **node(1))
+        self.nodes += [Kafka(jvm=jvm, **node(n)) for n in (2, 3)]
+        self.brokers = ",".join(each.addresses["PLAINTEXT"] for each in self.nodes)
+
+    def start(self) -> "Kafka":
+        """None is ready before a second one runs."""
+        for node in self.nodes:
+            if not node.running:
+                node.launch([*node._java, "kafka.Kafka", node._properties], lambda: True)
+        wait_until(lambda: self._answers() and len(self._metadata().brokers) == 3, timeout=300)
+        return self
+
+    def leader(self, topic: str, partition: int = 0) -> Kafka:
+        def ask() -> int:
+            return max(self._metadata().topics[topic].partitions[partition].leader, 0)
+
+        return self.nodes[wait_until(ask, f"a leader of {topic}") - 1]
+
+    def await_replicas(self) -> None:
+        """Until all are in sync."""
+
+        def in_sync() -> bool:
+            topics = self._metadata().topics.values()
+            return all(
+                len(p.isrs) == len(p.replicas) for t in topics for p in t.partitions.values()
+            )
+
+        wait_until(in_sync, "the replicas to catch up", timeout=300)
+
+    def close(self) -> None:
+        for node in self.nodes[1:]:
+            node.close()
+        super().close()
+
+
+def _new_cluster_id() -> str:
+    return base64.urlsafe_b64encode(uuid.uuid4().bytes).decode().rstrip("=")
 
 
 def _record(message: Message) -> Record:

@@ -1,8 +1,10 @@
-"""A way to the broker that can hold back one message, or make the broker seem to refuse records."""
+"""A way to the brokers that can hold back, change, slow down or cut what passes."""
 
 import socket
 import struct
 import threading
+import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal
@@ -13,17 +15,24 @@ from .waiting import wait_until
 
 # Kinds of request, by their numbers in Kafka's protocol.
 PRODUCE = 0
+FETCH = 1
+METADATA = 3
+API_VERSIONS = 18
 INIT_PRODUCER_ID = 22
 END_TRANSACTION = 26
 
 Side = Literal["request", "answer"]
 
+# Changes an answer in place, given its kind and version.  The answer begins with its length.
+Editor = Callable[[int, int, bytearray], None]
+
 
 class Trap:
     """Holds the next message of one kind, and all that follows it on its connection."""
 
-    def __init__(self, kind: int, side: Side) -> None:
+    def __init__(self, kind: int, side: Side, cuts: bool) -> None:
         self._prey = (kind, side)
+        self._cuts = cuts
         self._caught = False
         self._released = threading.Event()
 
@@ -34,79 +43,109 @@ class Trap:
         """A request reaches the broker even if its client has gone."""
         self._released.set()
 
-    def offer(self, kind: int, side: Side) -> None:
+    def offer(self, kind: int, side: Side, client: socket.socket) -> None:
         if (kind, side) == self._prey and not self._caught:
             self._caught = True
+            if self._cuts:
+                client.shutdown(socket.SHUT_RDWR)
             self._released.wait()
 
 
 class Relay:
-    """Clients of `brokers` stay on it, since it gives its own address for the broker's."""
+    """Clients of `brokers` stay on it, since it gives its own addresses for the brokers'.
+
+    `editor` sees each answer, and `rate` limits the requests' bytes a second on each connection.
+    """
 
     def __init__(self, kafka: Kafka) -> None:
-        self._port, self._broker_port = free_port(), kafka.ports["PLAINTEXT"]
-        self.brokers = f"{HOST}:{self._port}"
-        self._sockets = [socket.create_server((HOST, self._port))]
+        self._ports = {node.ports["PLAINTEXT"]: free_port() for node in kafka.nodes}
+        self.brokers = ",".join(f"{HOST}:{port}" for port in self._ports.values())
+        self.editor: Editor | None = None
+        self.rate: int | None = None
+        self.requests: Counter[int] = Counter()
+        self._listeners = [socket.create_server((HOST, port)) for port in self._ports.values()]
+        self._clients: set[socket.socket] = set()
         self._traps: list[Trap] = []
-        self._refusal: tuple[bytes, int] | None = None
-        _in_background(self._accept)
+        for listener, broker_port in zip(self._listeners, self._ports):
+            _in_background(self._accept, listener, broker_port)
 
     def __enter__(self) -> "Relay":
         return self
 
     def __exit__(self, *exception: object) -> None:
-        for each in self._sockets:
-            with suppress(OSError), each:
-                each.shutdown(socket.SHUT_RDWR)
+        for listener in self._listeners:
+            with suppress(OSError), listener:
+                listener.shutdown(socket.SHUT_RDWR)
+        self.cut()
         for trap in self._traps:
             trap.release()
 
-    def withhold(self, kind: int, side: Side) -> Trap:
-        self._traps.append(Trap(kind, side))
+    def cut(self) -> None:
+        """Ends the connections that there are."""
+        for client in list(self._clients):
+            with suppress(OSError):
+                client.shutdown(socket.SHUT_RDWR)
+
+    def withhold(self, kind: int, side: Side, cut: bool = False) -> Trap:
+        """With `cut`, the client sees its connection end at that moment."""
+        self._traps = [*self._traps[-9:], Trap(kind, side, cut)]
         return self._traps[-1]
 
     def refuse(self, topic: str, error_code: int) -> None:
         """Until relent(), a topic of one partition stores records and answers with an error."""
-        self._refusal = (topic.encode(), error_code)
+
+        def edit(kind: int, version: int, answer: bytearray) -> None:
+            if kind == PRODUCE and topic.encode() in answer:
+                _set_error(answer, version, topic.encode(), error_code)
+
+        self.editor = edit
 
     def relent(self) -> None:
-        self._refusal = None
+        self.editor = None
 
-    def _accept(self) -> None:
+    def _accept(self, listener: socket.socket, broker_port: int) -> None:
         while True:
-            client, _ = self._sockets[0].accept()
-            broker = socket.create_connection((HOST, self._broker_port))
-            self._sockets += [client, broker]
+            _in_background(self._serve, listener.accept()[0], broker_port)
+
+    def _serve(self, client: socket.socket, broker_port: int) -> None:
+        with client, socket.create_connection((HOST, broker_port)) as broker:
             for each in (client, broker):
                 each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             asked: dict[int, tuple[int, int]] = {}
+            self._clients.add(client)
             _in_background(self._pass_requests, client, broker, asked)
-            _in_background(self._pass_answers, broker, client, asked)
+            try:
+                self._pass_answers(broker, client, asked)
+            finally:
+                self._clients.discard(client)
+                client.shutdown(socket.SHUT_RDWR)
 
     def _pass_requests(
         self, client: socket.socket, broker: socket.socket, asked: dict[int, tuple[int, int]]
     ) -> None:
-        for message in _messages(client):
-            kind, version, number = struct.unpack_from(">hhi", message, 4)
-            asked[number] = (kind, version)
-            for trap in self._traps:
-                trap.offer(kind, "request")
-            broker.sendall(message)
+        try:
+            for message in _messages(client, lambda: self.rate):
+                kind, version, number = struct.unpack_from(">hhi", message, 4)
+                asked[number] = (kind, version)
+                self.requests[kind] += 1
+                for trap in self._traps:
+                    trap.offer(kind, "request", client)
+                broker.sendall(message)
+        finally:
+            broker.shutdown(socket.SHUT_WR)
 
     def _pass_answers(
         self, broker: socket.socket, client: socket.socket, asked: dict[int, tuple[int, int]]
     ) -> None:
-        theirs, ours = (
-            HOST.encode() + struct.pack(">i", n) for n in (self._broker_port, self._port)
-        )
-        for message in _messages(broker):
+        for message in _messages(broker, lambda: None):
             kind, version = asked.pop(*struct.unpack_from(">i", message, 4))
             for trap in self._traps:
-                trap.offer(kind, "answer")
-            refusal = self._refusal
-            if kind == PRODUCE and refusal and refusal[0] in message:
-                _set_error(message, version, *refusal)
-            client.sendall(message.replace(theirs, ours))
+                trap.offer(kind, "answer", client)
+            for ports in self._ports.items():
+                message = message.replace(*(HOST.encode() + struct.pack(">i", n) for n in ports))
+            if editor := self.editor:
+                editor(kind, version, message)
+            client.sendall(message)
 
 
 def _set_error(answer: bytearray, version: int, topic: bytes, error_code: int) -> None:
@@ -115,11 +154,19 @@ def _set_error(answer: bytearray, version: int, topic: bytes, error_code: int) -
     struct.pack_into(">h", answer, place, error_code)
 
 
-def _messages(source: socket.socket) -> Iterator[bytearray]:
+def _messages(source: socket.socket, rate: Callable[[], int | None]) -> Iterator[bytearray]:
     """Each with the four bytes of its length."""
     with source.makefile("rb") as stream:
         while len(head := stream.read(4)) == 4:
-            yield bytearray(head + stream.read(int.from_bytes(head, "big")))
+            message, size = bytearray(head), 4 + int.from_bytes(head, "big")
+            while len(message) < size:
+                piece = stream.read(min(size - len(message), 1 << 16))
+                if not piece:
+                    return
+                message += piece
+                if limit := rate():
+                    time.sleep(len(piece) / limit)
+            yield message
 
 
 def _in_background(work: Callable[..., None], *arguments: object) -> None:

@@ -66,6 +66,7 @@ class Server(Service):
         self.port = free_port()
         self.admin = Database(self, "postgres")
         self.expect_crash = False
+        self.variables = dict(self.install.server_environment)
 
         if like:
             source = ["-d", like.admin.conninfo, "--checkpoint=fast"]
@@ -131,7 +132,7 @@ class Server(Service):
 
     def start(self) -> "Server":
         command = as_server_user([self.install.bindir / "postgres", "-D", self.data])
-        self.launch(command, self.admin.is_reachable, self.install.server_environment)
+        self.launch(command, self.admin.is_reachable, self.variables)
         return self
 
     def stop(self, mode: str = "fast", timeout: float = 60) -> None:

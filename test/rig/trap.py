@@ -1,6 +1,5 @@
 """Faults below a server: crashes inside libraries, a full disk and a wrong clock."""
 
-import copy
 from pathlib import Path
 
 from .process import run
@@ -15,10 +14,7 @@ class Trap:
         library = server.directory / "trap.so"
         run(["gcc", "-shared", "-fPIC", "-o", library, Path(__file__).with_suffix(".c"), "-ldl"])
         library.chmod(0o755)
-        environment = dict(server.install.server_environment)
-        environment["LD_PRELOAD"] = f"{environment.get('LD_PRELOAD', '')} {library}"
-        server.install = copy.copy(server.install)
-        server.install.server_environment = environment
+        server.variables["LD_PRELOAD"] = f"{server.variables.get('LD_PRELOAD', '')} {library}"
 
     def arm(self, fault: str, argument: object) -> None:
         self.server.write_file("trap", f"{fault} {argument}").rename(self.server.data / "trap")

@@ -9,7 +9,7 @@ from confluent_kafka import KafkaError
 
 from rig import free_port, wait_until
 from rig.pipeline import Pipeline
-from rig.relay import END_TRANSACTION, Relay
+from rig.relay import API_VERSIONS, END_TRANSACTION, INIT_PRODUCER_ID, METADATA
 
 both_modes = pytest.mark.parametrize("delivery", ["exactly_once", "at_least_once"])
 
@@ -20,12 +20,6 @@ PROMPT = 10
 @pytest.fixture(autouse=True)
 def impatient(server):
     server.set({"cdc.outage_timeout": "300ms"})
-
-
-@pytest.fixture
-def relay(kafka):
-    with Relay(kafka) as relay:
-        yield relay
 
 
 def started(db, kafka, delivery="exactly_once", relay=None, **options):
@@ -256,3 +250,104 @@ def test_abandoned_readers_leave_no_descriptors_behind(db, kafka):
     db.sql("RESET statement_timeout")
     sockets = [each for each in descriptors.iterdir() if each.is_socket()]
     assert len(sockets) == 1, "only the session's own"
+
+
+@both_modes
+@pytest.mark.parametrize("noticed", ["by a write", "after a restart"])
+def test_a_topic_that_is_made_anew_is_lost(db, server, kafka, delivery, noticed):
+    pipe = started(db, kafka, delivery)
+    if noticed == "after a restart":
+        server.stop()
+    kafka.delete_topic(pipe.topic())
+    kafka.create_topic(pipe.topic())
+    if noticed == "after a restart":
+        stranger = kafka.producer()
+        for _ in range(10):
+            stranger.produce(pipe.topic(), "more than it had")
+        stranger.flush()
+        server.start()
+    pipe.insert(2)
+
+    pipe.wait_for("lost", "no longer holds")
+
+
+@pytest.mark.parametrize("missing", ["progress", "data"])
+def test_a_stale_word_that_a_topic_is_missing_is_not_believed(db, kafka, relay, missing):
+    pipe = started(db, kafka, relay=relay)
+    name = ("_cdc_progress" if missing == "progress" else pipe.topic()).encode()
+    lies = []
+
+    def deny_once(kind, version, answer):
+        if kind == METADATA and name in answer and not lies:
+            # The topic's error, name, id and a flag; then one partition of 26 bytes.
+            start = answer.index(name)
+            partitions = start + len(name) + 17
+            assert answer[partitions] == 2
+            answer[start - 3 : start - 1] = KafkaError.UNKNOWN_TOPIC_OR_PART.to_bytes(2, "big")
+            answer[partitions : partitions + 27] = b"\1"
+            answer[:4] = (len(answer) - 4).to_bytes(4, "big")
+            lies.append(answer)
+
+    relay.editor = deny_once
+    pipe.call("gateway_edit", pipe.name, options={"client.id": "new"})
+    pipe.insert(2)
+
+    pipe.wait_for("buffering", "missing" if missing == "progress" else "does not exist")
+    assert pipe.delivered() == [1, 2]
+
+
+def test_a_cluster_that_refuses_lz4_is_answered_with_the_option(db, kafka, relay):
+    pipe = started(db, kafka, relay=relay)
+    relay.refuse(pipe.topic(), KafkaError.UNSUPPORTED_COMPRESSION_TYPE)
+    pipe.insert(2)
+    pipe.wait_for("buffering", '"compression.type"', "gzip")
+
+
+def test_a_cluster_without_transactions_is_answered_with_the_option(db, kafka, relay):
+    def hide_producer_ids(kind, version, answer):
+        if kind == API_VERSIONS:
+            at = next(at for at in range(11, len(answer), 7) if answer[at + 1] == INIT_PRODUCER_ID)
+            answer[at] = 99
+
+    relay.editor = hide_producer_ids
+    pipe = Pipeline(db, kafka, {"brokers": relay.brokers}).add()
+    pipe.insert(1)
+    pipe.wait_for("buffering", "delivery => 'at_least_once'")
+    assert "at_least_once" in pipe.faults()["transactions"]
+    pipe.call("gateway_edit", pipe.name, delivery="at_least_once")
+    assert pipe.delivered() == [1]
+
+
+def incompressible(first, last):
+    """A kilobyte a row."""
+    return f"""INSERT INTO t SELECT n, (SELECT string_agg(encode(sha512((n * 99 + m)::text::bytea),
+               'base64'), '') FROM generate_series(1, 11) m) FROM generate_series({first}, {last}) n"""
+
+
+def test_a_slow_broker_is_an_outage_for_its_own_changelogs_only(db, server, kafka, relay):
+    server.set({"cdc.outage_timeout": None, "cdc.publisher_memory": "4MB"})
+    pipe = started(db, kafka, relay=relay)
+    db.sql("SELECT cdc.stream_create('here'); SELECT cdc.changelog_add('t', 'here:t')")
+    relay.rate = 400_000
+    db.sql(incompressible(2, 30000))
+    written = db.value("SELECT pg_current_wal_lsn()")
+
+    db.wait_for("SELECT next_offset FROM cdc.topic_info('here:t')", equals=30000)
+    db.wait_for("SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots", written)
+    pipe.wait_for("buffering")
+    assert db.value("SELECT max(records_pending) FROM cdc.changelog_list()") > 15000
+    relay.rate = None
+    assert pipe.delivered() == list(range(1, 30001))
+
+
+@pytest.mark.slow
+def test_writes_shrink_until_they_fit_the_timeout(db, kafka, relay):
+    pipe = started(db, kafka, relay=relay, **{"transaction.timeout.ms": 2000})
+    pipe.call("changelog_pause", "t")
+    db.sql(incompressible(2, 6000))
+    db.wait_for("SELECT records_pending FROM cdc.changelog_list()", equals=5999)
+    relay.rate = 500_000
+    pipe.call("changelog_resume", "t")
+
+    db.wait_for("SELECT records_pending FROM cdc.changelog_list()", equals=0, timeout=150)
+    assert pipe.delivered() == list(range(1, 6001))

@@ -1,8 +1,11 @@
 """The schema registry client."""
 
+import json
+
 import pytest
 
 from rig import free_port, wait_until
+from rig.oauth import http_mock
 from rig.pipeline import Pipeline
 from rig.relay import INIT_PRODUCER_ID, Relay
 from rig.security import Authority, https_gate
@@ -152,3 +155,48 @@ def test_https_with_a_password_and_no_needless_registering(db, server, kafka, re
     assert pipe.faults() == {}
     assert [path for _, path in gate.requests if path.endswith("/versions")] == registered
     assert "s3cret" not in server.log(since)
+
+
+def test_a_version_that_an_operator_has_deleted_is_not_registered_again(
+    db, server, kafka, registry
+):
+    pipe = avro(db, kafka, registry.url)
+    subject = f"{pipe.topic()}-value"
+    db.sql("INSERT INTO t VALUES (1); ALTER TABLE t ADD a int")
+    pipe.settle()
+    wait_until(lambda: registry.versions(subject) == [1, 2])
+    registry.call("DELETE", f"/subjects/{subject}/versions/1")
+    server.restart()
+    pipe.insert(2)
+    pipe.settle()
+    assert registry.versions(subject) == [2]
+
+
+def test_an_older_version_is_looked_up_for_the_records_that_need_it(db, server, kafka, registry):
+    pipe = avro(db, kafka, registry.url)
+    pipe.call("changelog_pause", "t")
+    db.sql("INSERT INTO t VALUES (1); ALTER TABLE t ADD a int; INSERT INTO t VALUES (2)")
+    db.wait_for("SELECT schemas_published FROM cdc.topic_state", equals=3)
+    server.restart()
+    pipe.call("changelog_resume", "t")
+    assert [len(row) for row in rows(pipe, registry)] == [2, 3]
+
+
+def test_a_bearer_token_a_context_and_a_second_url(db, kafka, registry):
+    def in_front(request):
+        if request.headers.get("Authorization") != "Bearer t0ken":
+            return 401, "{}"
+        assert request.headers["target-sr-cluster"] == "lsrc-1"
+        _, path = request.path.split("/contexts/.shop")
+        status, answer = registry.request(request.method, path, json.loads(request.body or "null"))
+        return status, json.dumps(answer)
+
+    with http_mock(in_front) as url:
+        urls = f"http://127.0.0.1:{free_port()}/contexts/.shop, {url}/contexts/.shop"
+        options = {"bearer.auth.token": "t0ken", "bearer.auth.logical.cluster": "lsrc-1"}
+        pipe = avro(db, kafka, urls, **options)
+        pipe.insert(1)
+        assert rows(pipe, registry) == [{"id": 1, "v": "x"}]
+        assert db.value("SELECT key FROM cdc.consume_raw(%s)", pipe.changelog()) == {"id": 1}
+        assert pipe.faults() == {}
+    assert "t0ken" not in str(db.rows("SELECT * FROM cdc.gateway_list()"))
