@@ -12,7 +12,7 @@ SELECT * FROM cdc.gateway_list();
 \x
 SELECT cdc.gateway_edit(gateway, conninfo => conninfo, schema_registry => schema_registry, options => options)
 FROM cdc.gateway_list();
-SELECT name, conninfo, schema_registry, options->>'sasl.password' AS password FROM cdc.gateway ORDER BY 1;
+SELECT umoptions FROM pg_user_mappings WHERE srvname LIKE 'cdc_gateway%' ORDER BY srvid;
 SELECT cdc.gateway_edit('kafka', schema_registry => '', options => '{}');
 SELECT brokers, schema_registry, delivery, options FROM cdc.gateway_list() WHERE gateway = 'kafka';
 

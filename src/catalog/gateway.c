@@ -12,6 +12,10 @@
 #include "catalog/secret.h"
 #include "catalog/sql.h"
 
+/* One statement, since the caches can show a mapping of another moment than the row. */
+#define SELECT_GATEWAYS \
+	"SELECT *, " SECRET_VALUE_SQL("'cdc_gateway_' || id") " AS secret FROM cdc.gateway "
+
 GatewayKind
 gateway_kind_of_address(const char *brokers, const char *conninfo)
 {
@@ -28,16 +32,12 @@ secret_name(int32 id)
 
 /* Replaces the masked forms that the row has. */
 static void
-load_secrets(Gateway *gateway)
+load_secrets(Gateway *gateway, const char *secret)
 {
-	const char *secret = secret_value(secret_name(gateway->id));
-	const Row *row;
+	const Row *row = sql_row("SELECT * FROM jsonb_to_record($1::jsonb) "
+							 "AS (conninfo text, schema_registry text, options jsonb)",
+							 arg_text(secret));
 
-	if (secret == NULL)
-		return;
-	row = sql_row("SELECT * FROM jsonb_to_record($1::jsonb) "
-				  "AS (conninfo text, schema_registry text, options jsonb)",
-				  arg_text(secret));
 	gateway->conninfo = row_text(row, "conninfo");
 	gateway->schema_registry = row_text(row, "schema_registry");
 	gateway->options = row_jsonb(row, "options");
@@ -73,7 +73,8 @@ gateway_from_row(const Row *row)
 						 .options = row_jsonb(row, "options"),
 						 .revision = row_int32(row, "revision"),
 						 .home = row_has(row, "home") ? row_text(row, "home") : NULL};
-	load_secrets(gateway);
+	if (!row_is_null(row, "secret"))
+		load_secrets(gateway, row_text(row, "secret"));
 	gateway->kind = gateway_kind_of_address(gateway->brokers, gateway->conninfo);
 	return gateway;
 }
@@ -81,19 +82,19 @@ gateway_from_row(const Row *row)
 Gateway *
 gateway_by_id(int32 id)
 {
-	return gateway_from_row(sql_row("SELECT * FROM cdc.gateway WHERE id = $1", arg_int32(id)));
+	return gateway_from_row(sql_row(SELECT_GATEWAYS "WHERE id = $1", arg_int32(id)));
 }
 
 Gateway *
 gateway_by_name(const char *name)
 {
-	return gateway_from_row(sql_row("SELECT * FROM cdc.gateway WHERE name = $1", arg_text(name)));
+	return gateway_from_row(sql_row(SELECT_GATEWAYS "WHERE name = $1", arg_text(name)));
 }
 
 List *
 gateways_all(void)
 {
-	List *gateways = sql_query("SELECT * FROM cdc.gateway ORDER BY name");
+	List *gateways = sql_query(SELECT_GATEWAYS "ORDER BY name");
 	ListCell *cell;
 
 	foreach (cell, gateways)
@@ -125,8 +126,8 @@ gateway_copy(const Gateway *gateway)
 Gateway *
 gateway_lock(int32 id)
 {
-	return gateway_from_row(
-		sql_row("SELECT * FROM cdc.gateway WHERE id = $1 FOR UPDATE", arg_int32(id)));
+	sql_execute("SELECT FROM cdc.gateway WHERE id = $1 FOR UPDATE", arg_int32(id));
+	return gateway_by_id(id);
 }
 
 bool

@@ -16,6 +16,12 @@ extern void secret_store(const char *name, const char *value);
 /* NULL if there is none. Works under a historic snapshot. */
 extern char *secret_value(const char *name);
 
+/* The same as an SQL expression, which goes by the snapshot of its statement. */
+#define SECRET_VALUE_SQL(name) \
+	"(SELECT substr(umoptions[1], length('secret=') + 1) FROM pg_foreign_server s" \
+	" JOIN pg_foreign_data_wrapper w ON w.oid = srvfdw JOIN pg_user_mapping ON umserver = s.oid" \
+	" WHERE srvname = (" name ")::name AND fdwname = 'cdc' AND umuser = 0)"
+
 /* Before the extension is dropped. */
 extern void secrets_delete_all(void);
 

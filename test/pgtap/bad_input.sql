@@ -152,7 +152,7 @@ SELECT is(outcome(call), expected, left(call, 100)) FROM (VALUES
     ($$changelog_add('other', 's', mask => '["id"]')$$, '22023'),
     ($$changelog_add('other', 's', filter => repeat('id > 0 OR ', 100000) || 'true')$$, '54000'),
     ($$changelog_add('other', 's', filter => repeat(' ', 4000) || 'true' || repeat(' OR true', 400),
-        options => jsonb_build_object('mask.salt', repeat('s', 5000)))$$, '54000'),
+        columns => array_fill('id'::text, '{700}'))$$, '54000'),
     ($$changelog_add('other', 's:transaction',
         options => '{"provide.transaction.metadata": true}')$$, '55006'),
     ($$changelog_add('other', ' s : o ', format => ' JSON ', columns => '{" id "}', filter => ' ')$$, 'ok'),

@@ -97,6 +97,7 @@ class HostedKafka(Kafka):
         properties: dict[str, object] = {
             "create.topic.policy.class.name": "StrictPolicy",
             "sasl.oauthbearer.jwks.endpoint.url": issuer.keys.as_uri(),
+            "sasl.oauthbearer.jwt.validator.class": f"{package}.BrokerJwtValidator",
             "sasl.oauthbearer.expected.audience": "kafka",
             "sasl.oauthbearer.clock.skew.seconds": 0,
         }

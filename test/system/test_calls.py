@@ -64,6 +64,7 @@ WRITING = {
     "cursor_seek": {**GROUP, "partition": 0, "next_offset": 0},
     "detach": {},
     "flush": {},
+    "gateway_claim": {"gateway": "g"},
     "gateway_create": {"gateway": "n", "conninfo": "dbname=postgres"},
     "gateway_delete": {"gateway": "g"},
     "gateway_edit": {"gateway": "g"},

@@ -365,6 +365,7 @@ def test_a_restored_upstream_sends_nothing_and_then_mixes_nothing(db, server):
 
         restored.psql(dump)
         wait_for_replica(restored, "lost", "replica_resume")
+        restored.sql("SELECT cdc.gateway_claim(gateway) FROM cdc.gateway_list()")
         restored.sql("SELECT cdc.replica_resume('metrics', 'metrics')")
         wait_for_replica(restored, "failed", "ahead")
 

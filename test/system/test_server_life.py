@@ -344,6 +344,7 @@ def test_a_promoted_standby_carries_on_or_says_that_it_cannot(new_server, kafka)
         assert events(promoted.read("local:t")) == [("r", 1), *created(2, 3, 4, 5, 6)]
     else:
         promoted.wait_for_state(f"{stream}:t", "lost")
+        promoted.sql("SELECT cdc.gateway_claim(gateway) FROM cdc.gateway_list()")
         promoted.sql("SELECT cdc.changelog_resync('t')")
         promoted.flush()
         assert replay(kafka.read(f"{stream}.t")) == promoted.table("t")
