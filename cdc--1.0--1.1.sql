@@ -108,6 +108,11 @@ ALTER TABLE cdc.topic_state
 UPDATE cdc.topic_state t SET schemas_published = (SELECT count(*) FROM cdc.topic_schema WHERE topic_id = t.topic_id)
 WHERE opened AND trouble = 'n';
 
+-- Following DDL.
+
+DROP FUNCTION cdc.generation_text, cdc.partition_key_text;
+COMMENT ON TABLE cdc.changelog_draft IS 'changes of changelogs that DDL in release 1.0 has left beside their rows';
+
 -- Every table, old or new.
 
 DO $$

@@ -74,6 +74,21 @@ def db(server: Server) -> Iterator[Database]:
 
 
 @pytest.fixture
+def stream(db: Database) -> None:
+    """The local stream `s`."""
+    db.sql("SELECT cdc.stream_create('s')")
+
+
+@pytest.fixture
+def pair(db: Database) -> Iterator[tuple[Database, Database]]:
+    """Two more sessions in `db`."""
+    with db.session() as first, db.session() as second:
+        for session in (first, second):
+            session.sql("SET statement_timeout = '20s'")
+        yield first, second
+
+
+@pytest.fixture
 def new_server(watch: Watch) -> Iterator[Callable[..., Server]]:
     """Starts private servers.  Takes the arguments of Server, and `standby_of` and `start`."""
     with ExitStack() as stack:

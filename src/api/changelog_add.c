@@ -21,6 +21,7 @@
 #include "catalog/names.h"
 #include "catalog/secret.h"
 #include "ddl/schema_changes.h"
+#include "definition/partition_tree.h"
 #include "format/options.h"
 
 enum
@@ -126,7 +127,7 @@ was_fed_by(const Changelog *former, Oid table)
 {
 	if (OidIsValid(former->source))
 		return former->source == table;
-	return former->source_name && strcmp(former->source_name, source_qualified_name(table)) == 0;
+	return former->source_name && strcmp(former->source_name, qualified_relation_name(table)) == 0;
 }
 
 static void
@@ -138,7 +139,7 @@ check_existing_topic(const AddRequest *request, Oid table, const Topic *topic,
 	if (former && (!former->removed || !was_fed_by(former, table)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("cannot send %s to topic \"%s\", which holds %s %s",
-					   source_qualified_name(table), address,
+					   qualified_relation_name(table), address,
 					   former->source_name ? "the changes of" : "other",
 					   former->source_name ? former->source_name : "records"),
 				errhint("A topic has one table. Name another topic, as '%s:name'%s.",
@@ -157,7 +158,6 @@ follow_former(Changelog *changelog, const Changelog *former)
 {
 	changelog->epoch = former->epoch;
 	changelog->once_nullable = former->once_nullable;
-	changelog->revision = former->revision;
 	changelog->attempt = former->attempt;
 	changelog->skip_through = former->skip_through;
 }
@@ -237,7 +237,7 @@ add_tables(AddRequest *request, const List *candidates)
 	}
 
 	await_slot(request->copy);
-	sources_lock(tables, tables);
+	sources_lock(tables);
 	request->stream =
 		still_there(stream_share(request->stream->id), "stream", request->stream->name);
 
@@ -300,7 +300,7 @@ tables_of_schema(Oid schema)
 		Oid table = row_oid(lfirst(cell), "oid");
 
 		if (get_rel_persistence(table) == RELPERSISTENCE_UNLOGGED)
-			ereport(WARNING, errmsg("skipping unlogged table %s", source_qualified_name(table)),
+			ereport(WARNING, errmsg("skipping unlogged table %s", qualified_relation_name(table)),
 					errhint("Run ALTER TABLE ... SET LOGGED, and add it then."));
 		else
 			tables = lappend_oid(tables, table);

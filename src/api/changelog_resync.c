@@ -11,6 +11,7 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "ddl/schema_changes.h"
+#include "definition/partition_tree.h"
 
 #define ARG_RESET 2
 
@@ -56,15 +57,6 @@ needs_copy(const Report *report)
 			 (changelog->removed || changelog_is_dropped(changelog)));
 }
 
-/* A new epoch keeps the topic's senders out, and DDL, which is among them, must not wait. */
-static bool
-keeps_epoch(const Changelog *changelog, const Report *report)
-{
-	return changelog->kind == CHANGELOG_PRODUCE && report->stream->is_changelog &&
-		   strcmp(report->topic->name, SCHEMA_CHANGES_TOPIC) == 0 &&
-		   report_on(changelog)->state != STATE_LOST;
-}
-
 static void
 resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 {
@@ -82,10 +74,7 @@ resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 				errmsg("changelog \"%s\" has no table to copy, so its topic keeps the gap",
 					   report->address),
 				errdetail("What its bucket holds is still delivered."));
-	if (keeps_epoch(changelog, report))
-		changelog->attempt++;
-	else
-		begin_epoch(changelog);
+	begin_epoch(changelog);
 	changelog_store(changelog);
 }
 
@@ -152,12 +141,11 @@ cdc_changelog_move(PG_FUNCTION_ARGS)
 	if (former == table)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("changelog \"%s\" already reads %s", report->address,
-					   source_qualified_name(table)),
+					   qualified_relation_name(table)),
 				errhint("To copy it again, run cdc.changelog_resync()."));
 
 	await_slot(true);
-	sources_lock(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table),
-				 list_make1_oid(table));
+	sources_lock(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table));
 	changelog = lock_changelog(report);
 	changelog->source = table;
 	encoding = prepare_changelog(changelog, report->stream);

@@ -46,7 +46,7 @@ static void
 refuse_target(Oid table, const char *fault, const char *hint)
 {
 	ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("cannot consume into %s, which is %s", source_qualified_name(table), fault),
+			errmsg("cannot consume into %s, which is %s", qualified_relation_name(table), fault),
 			errhint("%s", hint));
 }
 
@@ -253,7 +253,7 @@ check_no_loop(const Consumer *consumer, const Changelog *changelog)
 		(list_member_oid(table_and_ancestors(consumer->target), changelog->source) ||
 		 list_member_oid(table_and_ancestors(changelog->source), consumer->target)))
 		refuse_arguments(psprintf("table %s feeds the topic, and so cannot consume it",
-								  source_qualified_name(consumer->target)),
+								  qualified_relation_name(consumer->target)),
 						 "Each change would come back for ever. Name another table.");
 }
 
@@ -288,7 +288,7 @@ cdc_consume(PG_FUNCTION_ARGS)
 												check_before_locking, NULL);
 	if (OidIsValid(consumer->target) && consumer_of_table(consumer->target))
 	{
-		report_duplicate("the consumer of table", source_qualified_name(consumer->target),
+		report_duplicate("the consumer of table", qualified_relation_name(consumer->target),
 						 bool_arg(fcinfo, ARG_IF_NOT_EXISTS));
 		PG_RETURN_OID(consumer->target);
 	}

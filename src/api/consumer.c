@@ -13,6 +13,7 @@
 #include "api/health.h"
 #include "api/result.h"
 #include "api/source.h"
+#include "definition/partition_tree.h"
 
 PG_FUNCTION_INFO_V1(cdc_consumer_list);
 PG_FUNCTION_INFO_V1(cdc_consumer_pause);
@@ -71,7 +72,7 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 			silent_gateways = lappend_int(silent_gateways, ref.gateway->id);
 
 		result_add(
-			fcinfo, arg_text(source_qualified_name(consumer->target)),
+			fcinfo, arg_text(qualified_relation_name(consumer->target)),
 			arg_text(topic_ref_name(&ref)), arg_text(state_of(consumer)),
 			only_if(topic.partitions > 0, arg_int64(lag_of(consumer, topic))),
 			arg_text(follower_error(consumer->last_error, !consumer->paused && !consumer->failed)),
@@ -99,7 +100,7 @@ locked_consumer_arg(FunctionCallInfo fcinfo)
 		consumer = consumer_by_id(consumer->id);
 	if (consumer == NULL)
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-				errmsg("table %s has no consumer", source_qualified_name(table)),
+				errmsg("table %s has no consumer", qualified_relation_name(table)),
 				errhint("See cdc.consumer_list(), or start one with cdc.consume()."));
 	return consumer;
 }
@@ -193,7 +194,7 @@ cdc_consumer_skip(PG_FUNCTION_ARGS)
 	else if (!waits_with_half && (!consumer->failed || !skip_expired(consumer)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the consumer of table %s has not failed on a record",
-					   source_qualified_name(consumer->target)),
+					   qualified_relation_name(consumer->target)),
 				errhint("See cdc.consumer_list()."));
 	(void) revive(consumer);
 

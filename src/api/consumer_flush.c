@@ -9,6 +9,7 @@
 #include "api/consumer.h"
 #include "api/source.h"
 #include "catalog/rights.h"
+#include "definition/partition_tree.h"
 #include "ipc/shared.h"
 
 int
@@ -32,7 +33,7 @@ describe_consumer(const Consumer *consumer)
 {
 	if (!is_monitor() && !source_is_owned(consumer->target))
 		return "a consumer that you may not see";
-	return psprintf("the consumer of table %s%s%s", source_qualified_name(consumer->target),
+	return psprintf("the consumer of table %s%s%s", qualified_relation_name(consumer->target),
 					consumer->last_error ? ": " : "",
 					consumer->last_error ? consumer->last_error : "");
 }

@@ -21,9 +21,11 @@
 #include "api/args.h"
 #include "api/result.h"
 #include "base/compat.h"
+#include "catalog/changelog.h"
 #include "catalog/names.h"
 #include "ddl/follow.h"
-#include "ddl/transaction.h"
+#include "definition/definition.h"
+#include "definition/history.h"
 #include "definition/partition_tree.h"
 #include "ipc/shared.h"
 
@@ -34,8 +36,6 @@ PG_FUNCTION_INFO_V1(cdc_catalog_snapshot);
 PG_FUNCTION_INFO_V1(cdc_catalog_unregister);
 PG_FUNCTION_INFO_V1(cdc_catalog_verify);
 PG_FUNCTION_INFO_V1(cdc_catalog_ddl);
-PG_FUNCTION_INFO_V1(cdc_generation_text);
-PG_FUNCTION_INFO_V1(cdc_partition_key_text);
 
 static bool
 relation_exists(Oid relation)
@@ -186,7 +186,7 @@ cdc_catalog_list(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-/* A table that has had thousands of partitions has as many versions, each of them large. */
+/* A table that has had thousands of partitions has as many versions, and each lists them all. */
 static void
 add_history(FunctionCallInfo fcinfo, const FollowedTable *table)
 {
@@ -305,7 +305,6 @@ lock_against_ddl(Oid source)
 	LockRelationOid(source, ShareUpdateExclusiveLock);
 	if (get_rel_relkind(source) == RELKIND_PARTITIONED_TABLE)
 		(void) find_all_inheritors(source, ShareUpdateExclusiveLock, NULL);
-	transaction_before_call(list_make1_oid(source));
 }
 
 Datum
@@ -320,7 +319,7 @@ cdc_catalog_snapshot(PG_FUNCTION_ARGS)
 	if (!shared_is_loaded())
 		ereport(WARNING, errmsg("other sessions' DDL is not recorded until cdc is preloaded"),
 				errhint("cdc.doctor() gives the fix."));
-	PG_RETURN_INT32(follow_table(source)->version);
+	PG_RETURN_INT32(follow_table(source));
 }
 
 static bool
@@ -356,12 +355,15 @@ cdc_catalog_unregister(PG_FUNCTION_ARGS)
 
 	/* Waits for a changelog that is being added, and for DDL. */
 	if (OidIsValid(table->source))
+	{
 		lock_against_ddl(table->source);
+		(void) followed_table_lock(table->source);
+	}
 	if (has_changelog(table))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("table \"%s\" has a changelog", text_arg(fcinfo, 0)),
 				errhint("Call cdc.changelog_remove() first."));
-	unfollow_table(table);
+	followed_table_delete(table);
 	PG_RETURN_VOID();
 }
 
@@ -425,26 +427,4 @@ cdc_catalog_ddl(PG_FUNCTION_ARGS)
 	dump_separately(definition_of_table(own_relation("table_version")), &out);
 	appendStringInfo(&out, "\n%s", definition_catalog_indexes());
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.data, out.len));
-}
-
-static Datum
-text_or_null(FunctionCallInfo fcinfo, const char *text)
-{
-	if (text == NULL)
-		PG_RETURN_NULL();
-	PG_RETURN_TEXT_P(cstring_to_text(text));
-}
-
-Datum
-cdc_generation_text(PG_FUNCTION_ARGS)
-{
-	Node *expression = stringToNode(text_to_cstring(PG_GETARG_TEXT_PP(1)));
-
-	return text_or_null(fcinfo, generation_text(PG_GETARG_OID(0), expression));
-}
-
-Datum
-cdc_partition_key_text(PG_FUNCTION_ARGS)
-{
-	return text_or_null(fcinfo, partition_key_text(PG_GETARG_OID(0)));
 }

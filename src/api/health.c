@@ -14,6 +14,7 @@
 #include "catalog/consumer.h"
 #include "catalog/replica.h"
 #include "catalog/rights.h"
+#include "definition/partition_tree.h"
 #include "ipc/crashes.h"
 
 static SlotHealth
@@ -189,7 +190,7 @@ add_followers(Health *health)
 		const Consumer *consumer = lfirst(cell);
 
 		add_follower(health,
-					 (Follower){"consumer", source_qualified_name(consumer->target),
+					 (Follower){"consumer", qualified_relation_name(consumer->target),
 								consumer->last_error, consumer->failed},
 					 consumer->paused);
 	}

@@ -9,6 +9,7 @@
 #include "api/args.h"
 #include "api/selection.h"
 #include "api/source.h"
+#include "definition/partition_tree.h"
 
 /* Of the changelogs, those that live in the stream and topic. NULL matches any. */
 static List *
@@ -33,7 +34,7 @@ matching_reports(const List *changelogs, const Stream *stream, const Topic *topi
 static List *
 find_changelogs(FunctionCallInfo fcinfo, Oid table, int n)
 {
-	const char *table_name = OidIsValid(table) ? source_qualified_name(table) : NULL;
+	const char *table_name = OidIsValid(table) ? qualified_relation_name(table) : NULL;
 	const Stream *stream = NULL;
 	const Topic *topic = NULL;
 	char *topic_name = NULL;
@@ -132,7 +133,7 @@ lock_sources_of(const List *reports)
 		if (OidIsValid(report->changelog->source))
 			tables = list_append_unique_oid(tables, report->changelog->source);
 	}
-	sources_lock(tables, NIL);
+	sources_lock(tables);
 }
 
 /* Rights were checked, and locks taken, for the table that it had then. */

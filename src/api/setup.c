@@ -16,6 +16,7 @@
 #include "base/compat.h"
 #include "catalog/secret.h"
 #include "ddl/follow.h"
+#include "definition/partition_tree.h"
 #include "encode/encoder.h"
 #include "format/options.h"
 
@@ -208,7 +209,7 @@ check_encoding(const Changelog *changelog)
 	const AttrNumber *key;
 	Batch schemas;
 
-	encoder_check_table(encoder, table, ERROR);
+	encoder_check_table(encoder, table, partition_tree(changelog->source));
 	AtEOXact_GUC(false, guc_level);
 	table_close(table, NoLock);
 
@@ -231,9 +232,8 @@ prepare_changelog(Changelog *changelog, const Stream *stream)
 		ereport(WARNING, errmsg("nothing is sent yet: %s", obstacle));
 	source_check(changelog->source);
 	source_check_partitions(changelog->source);
-	changelog->revision++;
-	changelog->source_name = source_qualified_name(changelog->source);
-	changelog->table_version = follow_table(changelog->source)->version;
+	changelog->source_name = qualified_relation_name(changelog->source);
+	changelog->table_version = follow_table(changelog->source);
 	changelog->transaction_topic_id =
 		options->provide_transaction_metadata ? prepare_transaction_topic(changelog, stream) : 0;
 	return check_encoding(changelog);

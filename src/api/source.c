@@ -26,7 +26,6 @@
 #include "base/settings.h"
 #include "base/waiter.h"
 #include "catalog/sql.h"
-#include "ddl/transaction.h"
 #include "definition/partition_tree.h"
 
 /* Writers queue behind a try, so it is short, and they get as long again after it. */
@@ -40,23 +39,11 @@
 typedef struct LockTry
 {
 	const List *tables;
-	const List *newcomers; /* those of them whose ancestors are locked too */
+
 	Instant deadline;
 	Oid waiting_for;
 	int locked;
 } LockTry;
-
-char *
-source_qualified_name(Oid table)
-{
-	const char *name = get_rel_name(table);
-
-	if (name == NULL)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("table with OID %u does not exist", table),
-				errhint("Give the name of a table."));
-	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)), name);
-}
 
 bool
 source_is_owned(Oid table)
@@ -68,7 +55,7 @@ static void
 refuse_table(Oid table, const char *reason, const char *remedy)
 {
 	ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
-			errmsg("cannot capture %s: %s", source_qualified_name(table), reason),
+			errmsg("cannot capture %s: %s", qualified_relation_name(table), reason),
 			errhint("%s", remedy));
 }
 
@@ -96,7 +83,7 @@ check_kind(Oid table)
 void
 source_check(Oid table)
 {
-	const char *name = source_qualified_name(table);
+	const char *name = qualified_relation_name(table);
 
 	if (!source_is_owned(table))
 		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
@@ -155,16 +142,6 @@ lock_tree(LockTry *try, Oid table)
 		lock_tree(try, lfirst_oid(cell));
 }
 
-/* From the top, as writers do. */
-static void
-lock_ancestors(LockTry *try, Oid table)
-{
-	List *lineage = list_member_oid(try->newcomers, table) ? table_and_ancestors(table) : NIL;
-
-	for (int i = list_length(lineage) - 1; i > 0; i--)
-		lock_one(try, list_nth_oid(lineage, i));
-}
-
 /* In a subtransaction, so that a failed try lets go of all that it got. */
 static void
 try_locks(void *arg)
@@ -175,11 +152,8 @@ try_locks(void *arg)
 
 	foreach (cell, try->tables)
 	{
-		lock_ancestors(try, lfirst_oid(cell));
+		CHECK_FOR_INTERRUPTS();
 		lock_tree(try, lfirst_oid(cell));
-
-		/* It may have been attached meanwhile. */
-		lock_ancestors(try, lfirst_oid(cell));
 	}
 	AtEOXact_GUC(true, guc_level);
 }
@@ -192,15 +166,15 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 		   (error->sqlerrcode == ERRCODE_T_R_DEADLOCK_DETECTED && try->locked > 0);
 }
 
-static void
-lock_in_tries(const List *tables, const List *newcomers)
+void
+sources_lock(const List *tables)
 {
 	int timeout_ms = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
 	Instant give_up = monotonic_after(timeout_ms);
 
 	for (int ms = FIRST_TRY_MS;; ms = Min(2 * ms, LONGEST_TRY_MS))
 	{
-		LockTry try = {.tables = tables, .newcomers = newcomers, .deadline = monotonic_after(ms)};
+		LockTry try = {.tables = tables, .deadline = monotonic_after(ms)};
 		ErrorData *error = transaction_try(try_locks, &try);
 		Waiter waiter = {0};
 
@@ -211,7 +185,7 @@ lock_in_tries(const List *tables, const List *newcomers)
 		if (monotonic_now() >= give_up)
 			ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE),
 					errmsg("could not lock table %s within %d ms",
-						   source_qualified_name(try.waiting_for), timeout_ms),
+						   qualified_relation_name(try.waiting_for), timeout_ms),
 					errdetail("A transaction that has written to it or altered it is still open."),
 					errhint("Find it in pg_locks and let it end, or raise lock_timeout."));
 
@@ -220,13 +194,6 @@ lock_in_tries(const List *tables, const List *newcomers)
 		waiter_wake_in(&waiter, ms);
 		waiter_sleep(&waiter, PG_WAIT_EXTENSION);
 	}
-}
-
-void
-sources_lock(const List *tables, const List *newcomers)
-{
-	lock_in_tries(tables, newcomers);
-	transaction_before_call(tables);
 }
 
 void

@@ -7,9 +7,6 @@
 
 #include "nodes/pg_list.h"
 
-/* Quoted where need be. */
-extern char *source_qualified_name(Oid table);
-
 extern bool source_is_owned(Oid table);
 
 /*
@@ -22,12 +19,8 @@ extern void source_check(Oid table);
  * Keeps writers out of the tables, a list of OIDs, and of their partitions until
  * the transaction ends. A writer that was open across our commit would have the
  * first part of its changes decoded under the old configuration.
- *
- * The "newcomers" among them get a changelog, and the tables above those are locked
- * too. A statement locks a partition only at its first row for it, which is too late
- * to give the new changelog the version of its own transaction's DDL.
  */
-extern void sources_lock(const List *tables, const List *newcomers);
+extern void sources_lock(const List *tables);
 
 /* These two need that lock. The second may answer false for a table that is empty. */
 extern void source_check_partitions(Oid table);

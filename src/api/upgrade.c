@@ -16,6 +16,8 @@
 
 PG_FUNCTION_INFO_V1(cdc_database_identity);
 PG_FUNCTION_INFO_V1(cdc_move_secrets);
+PG_FUNCTION_INFO_V1(cdc_generation_text);
+PG_FUNCTION_INFO_V1(cdc_partition_key_text);
 
 Datum
 cdc_database_identity(PG_FUNCTION_ARGS)
@@ -43,4 +45,18 @@ cdc_move_secrets(PG_FUNCTION_ARGS)
 	}
 	sql_execute("UPDATE cdc.changelog_draft SET mask_salt = NULL");
 	PG_RETURN_VOID();
+}
+
+/* The script of 1.0 declares these two, and that of the update drops them. */
+Datum
+cdc_generation_text(PG_FUNCTION_ARGS)
+{
+	require_extension_updated();
+	PG_RETURN_NULL();
+}
+
+Datum
+cdc_partition_key_text(PG_FUNCTION_ARGS)
+{
+	return cdc_generation_text(fcinfo);
 }

@@ -26,10 +26,7 @@
 #define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
 #define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
-#define cdc_lock_holder(instance) ((instance)->vxid)
-#define cdc_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
 #else
-#define cdc_lock_is_held(tag, mode) LockHeldByMe(tag, mode)
 #define cdc_change_tuple(logged) ((logged) ? &(logged)->tuple : NULL)
 #define cdc_json_lexer(text, len, encoding, unescape) \
 	makeJsonLexContextCstringLen(text, len, encoding, unescape)
@@ -40,7 +37,6 @@
 #define cdc_slot_was_synced(slot) false
 #define cdc_standby_slots_caught_up(lsn) true
 #define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false)
-#define cdc_lock_holder(instance) ((VirtualTransactionId){(instance)->backend, (instance)->lxid})
 #endif
 
 #if PG_VERSION_NUM >= 160000

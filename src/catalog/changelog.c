@@ -21,10 +21,6 @@
 /* What a page has room for besides a row's header, fixed columns, skip_through and padding. */
 #define MAX_ROW_BYTES 7900
 
-#define PARAMETERS \
-	"($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, " \
-	"$20, $21, $22, $23, $24, $25, $26, $27, $28, $29, $30, $31, $32, $33, $34)"
-
 Changelog *
 changelog_from_row(const Row *row)
 {
@@ -55,10 +51,10 @@ changelog_from_row(const Row *row)
 							 .key_signature = row_int64(row, "key_signature"),
 							 .table_version = row_int32(row, "table_version"),
 							 .transaction_topic_id = row_int32(row, "transaction_topic_id"),
-							 .revision = row_int32(row, "revision"),
+
 							 .copy_id = row_int64(row, "copy_id"),
 							 .copy_reset = row_bool(row, "copy_reset"),
-							 .copy_awaits_writers = row_bool(row, "copy_awaits_writers"),
+
 							 .paused = row_bool(row, "paused"),
 							 .attempt = row_int32(row, "attempt"),
 							 .skip_through = position_from_text(row_text(row, "skip_through")),
@@ -71,7 +67,7 @@ changelog_from_row(const Row *row)
 	return changelog;
 }
 
-/* As this transaction sees them. Under one snapshot, since a draft may be folded meanwhile. */
+/* As this transaction sees them. Under one snapshot, since a draft may be deleted meanwhile. */
 static List *
 find_changelogs(const char *index, SqlArg key)
 {
@@ -136,27 +132,41 @@ changelogs_all(void)
 	return changelogs;
 }
 
-/* DDL may commit a draft at any time, and one that is not folded here must not be stored. */
+static Row *
+lock_row(int32 topic_id)
+{
+	const Row *row = row_find("changelog", "changelog_pkey", arg_int32(topic_id));
+
+	return row ? row_lock(row, LockWaitBlock) : NULL;
+}
+
 Changelog *
 changelog_lock(int32 topic_id)
 {
-	const Row *row = changelog_lock_row(topic_id, LockWaitBlock);
+	const Row *row = lock_row(topic_id);
 
-	if (row == NULL)
-		return NULL;
-	drafts_fold(topic_id);
-	return draft_apply_own(changelog_from_row(changelog_lock_row(topic_id, LockWaitBlock)));
+	return row ? drafts_apply(changelog_from_row(row), NULL) : NULL;
 }
 
 static Size
-size_of(const SqlArg *args, int nargs)
+size_of(const NamedArg *columns, int count)
 {
 	Size size = 0;
 
-	for (int i = 0; i < nargs; i++)
-		if (!args[i].isnull && get_typlen(args[i].type) == -1)
-			size += VARSIZE_ANY(DatumGetPointer(args[i].value));
+	for (int i = 0; i < count; i++)
+		if (!columns[i].arg.isnull && get_typlen(columns[i].arg.type) == -1)
+			size += VARSIZE_ANY(DatumGetPointer(columns[i].arg.value));
 	return size;
+}
+
+static void
+check_size(Size size, int limit)
+{
+	if (size > (Size) limit)
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", size,
+					   limit),
+				errhint("Shorten its filter, mask or lists of columns."));
 }
 
 static SqlArg
@@ -166,27 +176,9 @@ clipped_text(const char *text, Size room)
 						   NULL);
 }
 
-/* The last arguments are not the user's. They share the rest of the page, so DDL can add them. */
-static void
-fit_in_line(const Changelog *changelog, SqlArg *args, int nargs)
-{
-	const char *notes[] = {changelog->lost_reason, changelog->schema_mismatch,
-						   changelog->divergence};
-	int first_note = nargs - (int) lengthof(notes);
-	Size size = size_of(args, first_note - 1);
-
-	if (size > CHANGELOG_MAX_BYTES)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", size,
-					   CHANGELOG_MAX_BYTES),
-				errhint("Shorten its filter, mask or lists of columns."));
-	for (int i = first_note; i < nargs; i++)
-		args[i] = clipped_text(notes[i - first_note], (MAX_ROW_BYTES - size) / lengthof(notes));
-}
-
 /* The table need not be locked, so it may just have been dropped. */
-void
-changelog_invalidate_source(Oid source)
+static void
+invalidate_source(Oid source)
 {
 	HeapTuple table = SearchSysCache1(RELOID, ObjectIdGetDatum(source));
 
@@ -196,93 +188,89 @@ changelog_invalidate_source(Oid source)
 	ReleaseSysCache(table);
 }
 
-void
-changelog_to_values(const Changelog *changelog, SqlArg *values)
+/* The warnings share what the definition leaves of the page, so that DDL can always add them. */
+static Row *
+changelog_to_row(const Changelog *changelog)
 {
-	SqlArg args[CHANGELOG_COLUMNS] = {
-		arg_int32(changelog->topic_id),
-		{CHAROID, CharGetDatum((char) changelog->kind), false},
-		arg_oid(changelog->source),
-		arg_text(changelog->source_name),
-		arg_int64(changelog->epoch),
-		arg_bool(changelog->removed),
-		arg_text(changelog->format),
-		arg_text(changelog->server_name),
-		arg_text(changelog->external_name),
-		arg_bool(changelog->compact),
-		arg_text_list(changelog->columns),
-		arg_text_list(changelog->exclude_columns),
-		arg_text_list(changelog->key_columns),
-		arg_text_list(changelog->once_nullable),
-		arg_text(changelog->filter),
-		arg_pointer(JSONBOID, changelog->mask),
-		arg_pointer(JSONBOID, changelog->options),
-		arg_text(changelog->mask_salt),
-		arg_int64(changelog->key_signature),
-		arg_int32(changelog->table_version),
-		arg_int32(changelog->transaction_topic_id),
-		arg_int32(changelog->revision),
-		arg_int64(changelog->copy_id),
-		arg_bool(changelog->copy_reset),
-		arg_bool(changelog->copy_awaits_writers),
-		arg_bool(changelog->paused),
-		arg_int32(changelog->attempt),
-		arg_bool(changelog->use_existing_topic),
-		arg_bool(changelog->take_over),
-		arg_bool(changelog->stale_rows),
-		arg_text(changelog->skip_through.epoch ? position_to_text(changelog->skip_through) : NULL),
-		arg_text(changelog->lost_reason),
-		arg_text(changelog->schema_mismatch),
-		arg_text(changelog->divergence)};
+	Position skip = changelog->skip_through;
+	Row *row = row_begin("changelog");
+	Size room;
 
-	fit_in_line(changelog, args, lengthof(args));
-	memcpy(values, args, sizeof(args));
-}
+	const NamedArg definition[] = {
+		{"source_name", arg_text(changelog->source_name)},
+		{"format", arg_text(changelog->format)},
+		{"server_name", arg_text(changelog->server_name)},
+		{"external_name", arg_text(changelog->external_name)},
+		{"columns", arg_text_list(changelog->columns)},
+		{"exclude_columns", arg_text_list(changelog->exclude_columns)},
+		{"key_columns", arg_text_list(changelog->key_columns)},
+		{"once_nullable", arg_text_list(changelog->once_nullable)},
+		{"filter", arg_text(changelog->filter)},
+		{"mask", arg_pointer(JSONBOID, changelog->mask)},
+		{"options", arg_pointer(JSONBOID, changelog->options)},
+		{"mask_salt", arg_text(changelog->mask_salt)},
+	};
+	const NamedArg state[] = {
+		{"topic_id", arg_int32(changelog->topic_id)},
+		{"kind", arg_char(changelog->kind)},
+		{"source", arg_oid(changelog->source)},
+		{"epoch", arg_int64(changelog->epoch)},
+		{"removed", arg_bool(changelog->removed)},
+		{"compact", arg_bool(changelog->compact)},
+		{"key_signature", arg_int64(changelog->key_signature)},
+		{"table_version", arg_int32(changelog->table_version)},
+		{"transaction_topic_id", arg_int32(changelog->transaction_topic_id)},
+		{"copy_id", arg_int64(changelog->copy_id)},
+		{"copy_reset", arg_bool(changelog->copy_reset)},
+		{"paused", arg_bool(changelog->paused)},
+		{"attempt", arg_int32(changelog->attempt)},
+		{"use_existing_topic", arg_bool(changelog->use_existing_topic)},
+		{"take_over", arg_bool(changelog->take_over)},
+		{"stale_rows", arg_bool(changelog->stale_rows)},
+		{"skip_through", arg_text(skip.epoch ? position_to_text(skip) : NULL)},
 
-void
-changelog_update(const Row *row, const Changelog *changelog)
-{
-	SqlArg values[CHANGELOG_COLUMNS];
+		/* Not read. The table keeps them, since a dump of 1.0 names them. */
+		{"revision", arg_int32(0)},
+		{"copy_awaits_writers", arg_bool(false)},
+	};
 
-	changelog_to_values(changelog, values);
-	row_update(row, values, CHANGELOG_COLUMNS);
-	config_changed_at_commit();
-	changelog_invalidate_source(row_oid(row, "source"));
-	changelog_invalidate_source(changelog->source);
-}
+	room = size_of(definition, lengthof(definition));
+	check_size(room, CHANGELOG_MAX_BYTES);
+	room = (MAX_ROW_BYTES - room) / 3;
 
-static void
-insert_changelog(const Changelog *changelog)
-{
-	SqlArg values[CHANGELOG_COLUMNS];
-
-	changelog_to_values(changelog, values);
-	sql_count("INSERT INTO cdc.changelog VALUES " PARAMETERS, values, CHANGELOG_COLUMNS);
-
-	/* After the insertion, which has waited for anyone who is claiming the topic. */
-	topic_check_writable(changelog->topic_id);
-	changelog_invalidate_source(changelog->source);
-}
-
-Row *
-changelog_lock_row(int32 topic_id, LockWaitPolicy policy)
-{
-	const Row *row = row_find("changelog", "changelog_pkey", arg_int32(topic_id));
-
-	return row ? row_lock(row, policy) : NULL;
+	row_set(row, definition, lengthof(definition));
+	row_set(row, state, lengthof(state));
+	row_set(row,
+			(NamedArg[]){{"lost_reason", clipped_text(changelog->lost_reason, room)},
+						 {"misfit", clipped_text(changelog->schema_mismatch, room)},
+						 {"divergence", clipped_text(changelog->divergence, room)}},
+			3);
+	return row;
 }
 
 void
 changelog_store(const Changelog *changelog)
 {
-	const Row *former = changelog_lock_row(changelog->topic_id, LockWaitBlock);
+	const Row *former = lock_row(changelog->topic_id);
+	const Row *row = changelog_to_row(changelog);
 
-	if (former && row_int64(former, "epoch") != changelog->epoch)
-		outbox_lock_topic(changelog->topic_id);
 	if (former)
-		changelog_update(former, draft_rebase(changelog, former));
+	{
+		if (row_int64(former, "epoch") != changelog->epoch)
+			outbox_lock_topic(changelog->topic_id);
+		row_replace(former, row);
+		drafts_delete(changelog->topic_id);
+		config_changed_at_commit();
+		invalidate_source(row_oid(former, "source"));
+	}
 	else
-		insert_changelog(changelog);
+	{
+		sql_execute("INSERT INTO cdc.changelog SELECT ($1).*", arg_row(row));
+
+		/* After the insertion, which has waited for anyone who is claiming the topic. */
+		topic_check_writable(changelog->topic_id);
+	}
+	invalidate_source(changelog->source);
 }
 
 bool

@@ -4,8 +4,8 @@
  *
  * A topic has at most one, so a changelog is known by its topic's id. Capture
  * reads the row as of each change, so it holds all that encoding needs. Users'
- * transactions write it, and workers/unseen_truncates.c in the stead of one. DDL goes
- * by way of changelog_draft.h. What the workers find is in topic_state.h.
+ * transactions write it, by calls and by DDL, and workers/unseen_truncates.c in the stead
+ * of one. What the workers find is in topic_state.h.
  *
  * Removing a changelog only marks the row, so that what was captured before is
  * still delivered. The row goes with its topic, and a later add takes it over.
@@ -54,12 +54,10 @@ typedef struct Changelog
 	int64 key_signature;		/* of the key's bytes, frozen for the epoch */
 	int32 table_version;		/* in the catalog of definitions, or 0 */
 	int32 transaction_topic_id; /* or 0 */
-	int32 revision;				/* counts the calls that have set these */
 
 	/* What is asked of the workers. */
-	int64 copy_id;			  /* a copy is due while this exceeds TopicState.copied_id */
-	bool copy_reset;		  /* it starts with a truncate record */
-	bool copy_awaits_writers; /* what called for it did not wait for the table's writers */
+	int64 copy_id;	 /* a copy is due while this exceeds TopicState.copied_id */
+	bool copy_reset; /* it starts with a truncate record */
 	bool paused;
 	int32 attempt;		   /* raising it leaves the state "failed" */
 	Position skip_through; /* records up to here are dropped, not delivered */
@@ -73,9 +71,6 @@ typedef struct Changelog
 	char *divergence;	   /* why the topic differs from the table, until a resync */
 	bool stale_rows;	   /* and it may hold rows that no copied row would replace */
 
-	/* Not stored, but taken from its drafts. */
-	bool has_outdated_draft; /* DDL has judged it by another revision */
-	int64 stamp;			 /* see draft_stamp(); or 0 */
 } Changelog;
 
 /* These two also work under a historic snapshot, and include removed changelogs. */
@@ -102,14 +97,7 @@ extern void changelog_end_with_table(Changelog *changelog);
  */
 extern void changelog_store(const Changelog *changelog);
 
-/* Waits for other calls that have changed it, and keeps them out. DDL goes on meanwhile. */
+/* Locks the row until commit, and reads it again. NULL if there is none. */
 extern Changelog *changelog_lock(int32 topic_id);
-
-/* The parts of changelog_store(), for drafts. */
-#define CHANGELOG_COLUMNS 34
-extern void changelog_to_values(const Changelog *changelog, SqlArg *values);
-extern Row *changelog_lock_row(int32 topic_id, LockWaitPolicy policy);
-extern void changelog_update(const Row *row, const Changelog *changelog);
-extern void changelog_invalidate_source(Oid source);
 
 #endif

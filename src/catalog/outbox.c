@@ -43,15 +43,6 @@ outbox_lock_all(void)
 	lock_topic(ALL_TOPICS, ExclusiveLock);
 }
 
-bool
-outbox_try_share_topic(int32 topic_id)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, own_relation("outbox"), topic_id, 0);
-	return LockAcquire(&tag, ShareLock, false, true) != LOCKACQUIRE_NOT_AVAIL;
-}
-
 /* The publisher's tries end by themselves, so a sender's lock_timeout is made to outlast one. */
 static void
 share_all_topics(void)
@@ -127,14 +118,6 @@ outbox_send(int32 topic_id, const Batch *records)
 				  arg_int32(topic_id), arg_bool(kept), arg_pointer(BYTEAOID, batch_pack(records)));
 	if (!kept)
 		delete_inserted(row);
-}
-
-void
-outbox_ask(CaptureRequest request)
-{
-	delete_inserted(sql_row("INSERT INTO cdc.outbox (topic_id, kept, records) "
-							"VALUES ($1, false, '') RETURNING ctid",
-							arg_int32(request)));
 }
 
 void

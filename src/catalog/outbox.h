@@ -18,15 +18,6 @@
  */
 extern void outbox_send(int32 topic_id, const Batch *records);
 
-/* They stand in the place of a topic's id, and concern the rows of their own transaction. */
-typedef enum CaptureRequest
-{
-	HOLD_UNSTAMPED_ROWS = -1, /* from now on, of all changelogs that have no stamp */
-	RELEASE_HELD_ROWS = -2
-} CaptureRequest;
-
-extern void outbox_ask(CaptureRequest request);
-
 /* Gives the topic a changelog of kind CHANGELOG_PRODUCE, unless it has one. */
 extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
 
@@ -35,9 +26,6 @@ extern void outbox_prepare_topic(const Stream *stream, const Topic *topic);
  * this, or a record of the old one could commit after it and count as a repeat.
  */
 extern void outbox_lock_topic(int32 topic_id);
-
-/* Makes this transaction one of the topic's senders, unless it would have to wait for that. */
-extern bool outbox_try_share_topic(int32 topic_id);
 
 /* How long the publisher may queue in outbox_lock_all(), with new senders behind it. */
 #define OUTBOX_LONGEST_TRY_MS 400

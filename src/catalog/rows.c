@@ -12,6 +12,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/indexing.h"
+#include "executor/spi.h"
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/rel.h"
@@ -173,21 +174,42 @@ row_lock(const Row *row, LockWaitPolicy policy)
 	return latest;
 }
 
-static HeapTuple
-form_tuple(Relation table, const SqlArg *values, int nvalues)
+Row *
+row_begin(const char *table_name)
 {
-	Datum *datums = palloc(sizeof(Datum) * nvalues);
-	bool *nulls = palloc(sizeof(bool) * nvalues);
+	Relation table = own_table_open(table_name, RowExclusiveLock, false);
+	int count = RelationGetNumberOfAttributes(table);
+	Row *row = palloc(sizeof(Row));
 
-	if (nvalues != RelationGetNumberOfAttributes(table))
-		elog(ERROR, "table cdc.%s does not have %d columns", RelationGetRelationName(table),
-			 nvalues);
-	for (int i = 0; i < nvalues; i++)
+	row->desc = CreateTupleDescCopy(RelationGetDescr(table));
+	row->tuple = heap_form_tuple(row->desc, palloc0(sizeof(Datum) * count),
+								 memset(palloc(sizeof(bool) * count), true, sizeof(bool) * count));
+	table_close(table, NoLock);
+	return row;
+}
+
+void
+row_set(Row *row, const NamedArg *columns, int count)
+{
+	int *numbers = palloc(sizeof(int) * count);
+	Datum *values = palloc(sizeof(Datum) * count);
+	bool *nulls = palloc(sizeof(bool) * count);
+	int found = 0;
+
+	for (int i = 0; i < count; i++)
 	{
-		datums[i] = values[i].value;
-		nulls[i] = values[i].isnull;
+		numbers[found] = SPI_fnumber(row->desc, columns[i].column);
+		values[found] = columns[i].arg.value;
+		nulls[found] = columns[i].arg.isnull;
+		found += numbers[found] > 0;
 	}
-	return heap_form_tuple(RelationGetDescr(table), datums, nulls);
+	row->tuple = heap_modify_tuple_by_cols(row->tuple, row->desc, found, numbers, values, nulls);
+}
+
+SqlArg
+arg_row(const Row *row)
+{
+	return (SqlArg){row->desc->tdtypeid, heap_copy_tuple_as_datum(row->tuple, row->desc), false};
 }
 
 static void
@@ -198,20 +220,11 @@ end_write(Relation table)
 }
 
 void
-row_insert(const char *table_name, const SqlArg *values, int nvalues)
+row_replace(const Row *former, const Row *row)
 {
-	Relation table = own_table_open(table_name, RowExclusiveLock, false);
+	Relation table = table_open(former->tuple->t_tableOid, RowExclusiveLock);
 
-	CatalogTupleInsert(table, form_tuple(table, values, nvalues));
-	end_write(table);
-}
-
-void
-row_update(const Row *row, const SqlArg *values, int nvalues)
-{
-	Relation table = table_open(row->tuple->t_tableOid, RowExclusiveLock);
-
-	CatalogTupleUpdate(table, &row->tuple->t_self, form_tuple(table, values, nvalues));
+	CatalogTupleUpdate(table, &former->tuple->t_self, row->tuple);
 	end_write(table);
 }
 

@@ -35,9 +35,23 @@ extern void rows_free(List *rows);
 /* Keeps other writers out. Returns the row's latest version, or NULL if it is gone or skipped. */
 extern Row *row_lock(const Row *row, LockWaitPolicy policy);
 
-/* "values" are all the table's columns. The caller keeps other writers of the row out. */
-extern void row_insert(const char *table, const SqlArg *values, int nvalues);
-extern void row_update(const Row *row, const SqlArg *values, int nvalues);
+typedef struct NamedArg
+{
+	const char *column;
+	SqlArg arg;
+} NamedArg;
+
+/* A row of the table that is all NULL, and is not stored. */
+extern Row *row_begin(const char *table);
+
+/* Changes only the copy in memory. Passes over a column that the table lacks, as in 1.0. */
+extern void row_set(Row *row, const NamedArg *columns, int count);
+
+/* Such a row as an argument of its table's type. */
+extern SqlArg arg_row(const Row *row);
+
+/* The caller has locked the row that goes. */
+extern void row_replace(const Row *former, const Row *row);
 extern void row_delete(const Row *row);
 
 #endif

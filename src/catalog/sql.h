@@ -29,6 +29,7 @@ typedef struct SqlArg
 } SqlArg;
 
 #define arg_bool(v) ((SqlArg){BOOLOID, BoolGetDatum(v), false})
+#define arg_char(v) ((SqlArg){CHAROID, CharGetDatum((char) (v)), false})
 #define arg_int32(v) ((SqlArg){INT4OID, Int32GetDatum(v), false})
 #define arg_int64(v) ((SqlArg){INT8OID, Int64GetDatum(v), false})
 #define arg_timestamptz(v) ((SqlArg){TIMESTAMPTZOID, Int64GetDatum(v), false})

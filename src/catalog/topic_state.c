@@ -109,6 +109,5 @@ request_copy(Changelog *changelog, bool reset)
 
 	/* The copy that this one replaces may not have sent its truncate yet. */
 	changelog->copy_reset = reset || (is_due && changelog->copy_reset);
-	changelog->copy_awaits_writers &= is_due;
 	changelog->copy_id = epoch_after(changelog->copy_id);
 }

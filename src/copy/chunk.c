@@ -18,7 +18,6 @@
 #include "catalog/outbox.h"
 #include "copy/chunk.h"
 #include "copy/rows.h"
-#include "definition/locks.h"
 #include "format/options.h"
 #include "ipc/counters.h"
 #include "ipc/crashes.h"
@@ -265,7 +264,7 @@ fill_chunk(ChunkAttempt *attempt)
 	}
 }
 
-/* DDL on a type does not wait for our lock on the table, and the rows may show some of it. */
+/* Adding an enum label does not wait for our lock on the table, and the rows may have it. */
 static void
 check_version_stands(const CopyChunk *chunk)
 {
@@ -290,10 +289,7 @@ send_chunk(void *arg)
 						   chunk->changelog->copy_id != job->state.copy_id;
 	if (!attempt->is_obsolete)
 	{
-		if (chunk->changelog->copy_awaits_writers && !job->state.begun)
-			old_writers_check(&job->old_writers, chunk->table);
 		begin_chunk(chunk);
-		table_versions_await(job->source);
 		prepare_encoder(chunk);
 		fill_chunk(attempt);
 		check_version_stands(chunk);

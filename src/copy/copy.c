@@ -21,7 +21,6 @@
 static CopyLink *publisher;
 static List *jobs; /* the one that has waited longest comes first */
 static bool sweep_is_due;
-static bool has_new_jobs;
 
 static void
 add_job(const CopyNotice *offer)
@@ -37,11 +36,8 @@ add_job(const CopyNotice *offer)
 		.chunks_to_lock = offer->contended ? CHUNKS_LOCKED_AFTER_CONTENTION : 0,
 		.started_at = monotonic_now(),
 
-		/* A chunk was read before, so they had ended. Those who write now are no old ones. */
-		.old_writers.are_listed = offer->contended,
 	};
 	jobs = lappend(jobs, job);
-	has_new_jobs = true;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -49,7 +45,6 @@ static void
 remove_job(CopyJob *job)
 {
 	copy_release_snapshot(job);
-	old_writers_forget(&job->old_writers);
 	cursor_assign(&job->cursor, &(CopyCursor){0}, TopMemoryContext);
 	jobs = list_delete_ptr(jobs, job);
 	pfree(job);
@@ -161,18 +156,6 @@ pick_job(Waiter *waiter, Instant now)
 	return NULL;
 }
 
-/*
- * The DDL that asked for a copy is visible a moment before it invalidates our
- * caches. The table's lock makes us wait for that, but ALTER TYPE holds none.
- */
-static void
-refresh_caches(void)
-{
-	if (has_new_jobs)
-		InvalidateSystemCaches();
-	has_new_jobs = false;
-}
-
 static void
 report_obstacle(Turn *turn)
 {
@@ -210,7 +193,6 @@ copy_turn(Turn *turn)
 	while (now < end && (job = pick_job(&turn->waiter, now)))
 	{
 		CHECK_FOR_INTERRUPTS();
-		refresh_caches();
 		MemoryContextSwitchTo(scratch);
 		if (!copy_next_chunk(job, publisher))
 			hang_up();

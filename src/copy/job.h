@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "copy/cursor.h"
 #include "copy/kept_snapshot.h"
-#include "copy/old_writers.h"
 #include "copy/table.h"
 #include "ipc/copy_link.h"
 
@@ -49,7 +48,6 @@ typedef struct CopyJob
 	int chunks_to_lock; /* this many more are read with row locks, which nothing overtakes */
 	BadRow bad_row;
 	Blockers blockers;
-	OldWriters old_writers;
 
 	Instant not_before;
 	int failures;		/* in a row */

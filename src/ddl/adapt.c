@@ -2,7 +2,7 @@
  * adapt.c
  *		What DDL on a table means for its changelogs.
  *
- * Capture reads a changelog's draft as of each change, so what is stored here
+ * Capture reads a changelog's row as of each change, so what is stored here
  * holds from this point of the transaction on.
  */
 #include "postgres.h"
@@ -10,15 +10,15 @@
 #include "access/table.h"
 #include "storage/lmgr.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 
-#include "catalog/changelog_draft.h"
 #include "catalog/instance.h"
 #include "catalog/names.h"
 #include "catalog/topic.h"
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
-#include "ddl/locks.h"
 #include "ddl/rewrite.h"
+#include "definition/partition_tree.h"
 #include "encode/filter.h"
 #include "format/options.h"
 
@@ -94,24 +94,23 @@ forget_column(Changelog *changelog, const char *name)
 									"mask");
 }
 
-/*
- * To Avro, a field that ceases to be optional is an incompatible change. Without
- * the table's lock this is another's change, and a call could set the names anew.
- */
+/* To Avro, a field that ceases to be optional is an incompatible change. */
 static void
 remember_nullable(Changelog *changelog, const TableEvent *event)
 {
 	ListCell *cell;
 
-	if (!event->table || !CheckRelationLockedByMe(event->table, ShareUpdateExclusiveLock, true))
-		return;
-	foreach (cell, event->version->definition->columns)
+	foreach (cell, event->after->columns)
 	{
 		const ColumnDefinition *new = lfirst(cell);
 		const ColumnDefinition *old = definition_column(event->before, new->name);
 
-		if (old && !old->not_null && new->not_null &&
-			!has_name(changelog->once_nullable, new->name))
+		/* So is a new field without a default, and Connect cannot read that of a record. */
+		bool was_optional =
+			old ? !old->not_null :
+				  strcmp(new->type, "numeric") == 0 || strcmp(new->type, "point") == 0;
+
+		if (was_optional && new->not_null && !has_name(changelog->once_nullable, new->name))
 			changelog->once_nullable = lappend(changelog->once_nullable, new->name);
 	}
 }
@@ -120,11 +119,10 @@ static void
 follow_names(Changelog *changelog, const TableEvent *event)
 {
 	const Affected *affected = event->affected;
-	const TableDefinition *definition = event->version->definition;
+	const TableDefinition *definition = event->after;
 	ListCell *cell;
 
 	changelog->source_name = definition->qualified_name;
-	changelog->table_version = event->version->version;
 	if (affected->dropped)
 		changelog_end_with_table(changelog);
 	if (affected->renamed_from)
@@ -132,23 +130,42 @@ follow_names(Changelog *changelog, const TableEvent *event)
 	foreach (cell, affected->dropped_columns)
 		if (definition_column(definition, lfirst(cell)) == NULL)
 			forget_column(changelog, lfirst(cell));
+	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
+		remember_nullable(changelog, event);
+}
+
+/* The relations that the event may have changed: the whole tree, or only what was attached. */
+static List *
+changed_relations(const TableEvent *event)
+{
+	List *relations = NIL;
+	ListCell *cell;
+
+	if (!event->affected->only_partitions)
+		return partition_tree(event->affected->table);
+	foreach (cell, event->affected->attached)
+		relations = list_concat(relations, partition_tree(lfirst_oid(cell)));
+	return relations;
 }
 
 /* Why some changes of the table never reach WAL, or NULL. */
 static char *
-cause_of_gap(const TableDefinition *definition)
+cause_of_gap(const TableEvent *event)
 {
-	char *cause = NULL;
 	ListCell *cell;
 
-	if (definition->unlogged || definition->foreign)
-		return psprintf("%s %s is %s, so its changes cannot be captured",
-						definition->parent ? "partition" : "table", definition->qualified_name,
-						definition->unlogged ? "unlogged" : "a foreign table");
-	foreach (cell, definition->partitions)
-		if (cause == NULL)
-			cause = cause_of_gap(lfirst(cell));
-	return cause;
+	foreach (cell, changed_relations(event))
+	{
+		Oid relation = lfirst_oid(cell);
+		bool is_foreign = get_rel_relkind(relation) == RELKIND_FOREIGN_TABLE;
+
+		if (is_foreign || get_rel_persistence(relation) == RELPERSISTENCE_UNLOGGED)
+			return psprintf("%s %s is %s, so its changes cannot be captured",
+							relation == event->affected->table ? "table" : "partition",
+							qualified_relation_name(relation),
+							is_foreign ? "a foreign table" : "unlogged");
+	}
+	return NULL;
 }
 
 bool
@@ -179,17 +196,20 @@ check_fit(void *argument)
 {
 	Fitting *fitting = argument;
 	const Changelog *changelog = fitting->changelog;
+	Relation table = fitting->event->table;
 	int guc_level = encoder_pin_settings(false);
 
-	fitting->encoder = encoder_create(fitting->event->table, changelog);
+	fitting->encoder = encoder_create(table, changelog);
 	if (encoder_key_signature(fitting->encoder) != changelog->key_signature)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the key of table %s has changed, so its rows would get other key bytes",
 					   changelog->source_name),
 				errhint("Undo the change, or call cdc.changelog_resync() to send the table again "
 						"under its new key."));
-	if (fitting->event->keys_changed || changelog->schema_mismatch)
-		encoder_check_table(fitting->encoder, fitting->event->table, ERROR);
+	if (changelog->schema_mismatch)
+		encoder_check_table(fitting->encoder, table, partition_tree(changelog->source));
+	else if (fitting->event->keys_changed)
+		encoder_check_table(fitting->encoder, table, changed_relations(fitting->event));
 	AtEOXact_GUC(false, guc_level);
 }
 
@@ -219,7 +239,7 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 static RowsOutcome
 decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
 {
-	char *gap = cause_of_gap(event->version->definition);
+	char *gap = event->table ? cause_of_gap(event) : NULL;
 
 	if (event->table == NULL)
 		ereport(NOTICE, errmsg("changelog \"%s\" ends with its table", address_of(changelog)),
@@ -237,66 +257,43 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 	return ROWS_UNCHANGED;
 }
 
-/* The lists are changed in place, so "known_nullable" is how long that one was. */
-static int
-changed_parts(const Changelog *before, const Changelog *after, const Affected *affected,
-			  int known_nullable)
-{
-	int parts = 0;
-
-	if (after->table_version != before->table_version)
-		parts |= DRAFT_VERSION;
-	if (affected->renamed_from || affected->dropped_columns ||
-		list_length(after->once_nullable) != known_nullable)
-		parts |= DRAFT_NAMES;
-	if (after->copy_id != before->copy_id)
-		parts |= DRAFT_COPY;
-	if (after->schema_mismatch != before->schema_mismatch)
-		parts |= DRAFT_MISFIT;
-	if (after->divergence != before->divergence || after->stale_rows != before->stale_rows)
-		parts |= DRAFT_DIVERGENCE;
-	if (after->lost_reason != before->lost_reason)
-		parts |= DRAFT_LOSS;
-	return parts;
-}
-
-static bool
-lags(const Changelog *changelog, const TableEvent *event)
-{
-	return changelog->has_outdated_draft || changelog->table_version != event->version->version;
-}
-
-bool
-changelogs_lag(const TableEvent *event)
-{
-	List *changelogs = changelogs_of_table(event->affected->table);
-	ListCell *cell;
-
-	foreach (cell, changelogs)
-		if (lags(lfirst(cell), event))
-			return true;
-	return false;
-}
-
+/* The caller has locked the changelog. */
 static void
 adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
 {
-	Changelog before = *changelog;
-	int known_nullable = list_length(changelog->once_nullable);
+	bool has_new_version = changelog->table_version != event->version;
 	RowsOutcome rows;
 
-	follow_names(changelog, event);
-	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
-		remember_nullable(changelog, event);
+	Assert(changelog->source == event->affected->table);
+	changelog->table_version = event->version;
+	if (event->after)
+		follow_names(changelog, event);
 	rows = changelog->removed ? ROWS_UNCHANGED : decide_future(changelog, event, rewrite);
-	if (changelog->has_outdated_draft)
-		drafts_fold(changelog->topic_id);
-	draft_store(changelog, changed_parts(&before, changelog, event->affected, known_nullable));
-	if (!changelog->removed && (lags(&before, event) || rows != ROWS_UNCHANGED))
-		publish_schema_change(changelog, event->version, rows);
+	changelog_store(changelog);
+	if (!changelog->removed && (has_new_version || rows != ROWS_UNCHANGED))
+		publish_schema_change(changelog, event->followed, rows);
 }
 
-/* The names count apart from the version, which DDL in an event trigger may have recorded. */
+/* The table's changelogs, locked. One that is moved to another table meanwhile is left out. */
+static List *
+lock_changelogs(Oid table)
+{
+	List *changelogs = changelogs_of_table(table);
+	ListCell *cell;
+
+	foreach (cell, changelogs)
+	{
+		Changelog *changelog = changelog_lock(((Changelog *) lfirst(cell))->topic_id);
+
+		if (changelog && changelog->source == table)
+			lfirst(cell) = changelog;
+		else
+			changelogs = foreach_delete_current(changelogs, cell);
+	}
+	return changelogs;
+}
+
+/* The names count apart from the version, which may have been recorded for a trigger's write. */
 static bool
 changes_names_or_keys(const TableEvent *event)
 {
@@ -306,46 +303,14 @@ changes_names_or_keys(const TableEvent *event)
 		   affected->dropped_columns;
 }
 
-bool
-leave_changelogs_as_they_are(const TableEvent *event)
-{
-	const Rewrite *rewrite;
-	List *changelogs;
-	ListCell *cell;
-
-	if (changes_names_or_keys(event))
-		return false;
-	rewrite = find_rewrite(event);
-	changelogs = rewrite ? changelogs_of_table(event->affected->table) : NIL;
-	foreach (cell, changelogs)
-	{
-		const Changelog *changelog = lfirst(cell);
-
-		if (changelog->removed || awaits_resync(changelog))
-			changelogs = foreach_delete_current(changelogs, cell);
-		else if (!rewrite_is_settled(rewrite, changelog))
-			return false;
-	}
-	foreach (cell, changelogs)
-	{
-		Changelog *changelog = lfirst(cell);
-		RowsOutcome rows = settle_rewrite(rewrite, changelog, NULL, address_of(changelog));
-
-		if (rows != ROWS_UNCHANGED)
-			publish_schema_change(changelog, event->version, rows);
-	}
-	return true;
-}
-
 void
 adapt_changelogs(const TableEvent *event)
 {
 	const Rewrite *rewrite = find_rewrite(event);
-	List *changelogs = changelogs_of_table(event->affected->table);
 	ListCell *cell;
 
-	foreach (cell, changelogs)
-		if (changes_names_or_keys(event) || rewrite || lags(lfirst(cell), event))
+	if (rewrite || changes_names_or_keys(event))
+		foreach (cell, lock_changelogs(event->affected->table))
 			adapt_changelog(lfirst(cell), event, rewrite);
 }
 
@@ -360,8 +325,7 @@ void
 adapt_to_unseen_truncate(int32 topic_id, int64 copy_id)
 {
 	Changelog *changelog = changelog_lock(topic_id);
-	DefinitionLocks locks;
-	Affected affected = {0};
+	Affected affected = {.only_partitions = true};
 	TableEvent event = {.affected = &affected};
 	Rewrite rewrite = {.affected = &affected, .rows_left = true, .left_unseen = true};
 
@@ -370,14 +334,8 @@ adapt_to_unseen_truncate(int32 topic_id, int64 copy_id)
 		return;
 	affected.table = changelog->source;
 	event.table = table_open(affected.table, AccessShareLock);
-
-	/* The commit would wait for these without a timeout. */
-	locks = definition_locks_for(list_make1_oid(affected.table), NIL);
-	if (!definition_locks_try(&locks))
-		ereport(ERROR, errcode(ERRCODE_LOCK_NOT_AVAILABLE), errmsg("the table is being altered"));
-	changelog = changelog_lock(topic_id);
-	event.version = table_version_get(followed_table_of_changelog(changelog), 0);
-	event.before = event.version->definition;
+	event.followed = followed_table_of_changelog(changelog);
+	event.version = changelog->table_version;
 	adapt_changelog(changelog, &event, &rewrite);
 	table_close(event.table, NoLock);
 }
@@ -386,7 +344,7 @@ void
 abandon_changelogs(const Affected *affected, const ErrorData *error)
 {
 	char *reason = psprintf("a change of its table could not be followed: %s", error->message);
-	List *changelogs = changelogs_of_table(affected->table);
+	List *changelogs = lock_changelogs(affected->table);
 	ListCell *cell;
 
 	ereport(WARNING, errcode(error->sqlerrcode),
@@ -400,6 +358,6 @@ abandon_changelogs(const Affected *affected, const ErrorData *error)
 			changelog_end_with_table(changelog);
 		else if (!changelog->removed)
 			lose(changelog, reason, "Check its columns, filter and mask");
-		draft_store(changelog, DRAFT_LOSS);
+		changelog_store(changelog);
 	}
 }

@@ -10,34 +10,23 @@
 #include "ddl/statement.h"
 #include "definition/history.h"
 
+/* What one statement has done to one followed table, once its version is recorded. */
 typedef struct TableEvent
 {
 	const Affected *affected;
+	const FollowedTable *followed;
 	Relation table; /* NULL if it was dropped */
-	TableDefinition *before;
-	TableVersion *version; /* in force from now on */
-	List *reshaped_types;  /* OIDs: as in Affected, but by others, or before the statement */
-	bool is_first_look;	   /* so that cannot matter to a column that the statement has made */
-	bool may_be_restoring; /* its versions are all committed, or all this transaction's */
-	int32 committed;	   /* the newest version of other transactions */
-	bool is_behind;		   /* they have done something since this one last followed it */
-	bool is_overtaken;	   /* by a version that another transaction has committed */
-	bool is_recorded;	   /* it was followed under the locks */
+	int32 version;	/* in force from now on */
 	bool is_new_version;
 	bool keys_changed; /* the replica identities must be checked again */
+
+	/* NULL if only partitions came or went. */
+	const TableDefinition *before;
+	const TableDefinition *after;
 } TableEvent;
 
-/* Whether one of the table's changelogs was added or set anew beside the DDL of another. */
-extern bool changelogs_lag(const TableEvent *event);
-
-/* Drafts the changelogs anew, asks for the copies that are due, and tells the user. */
+/* Updates the changelogs, asks for the copies that are due, and tells the user. */
 extern void adapt_changelogs(const TableEvent *event);
-
-/*
- * Instead of that, for a table whose definition has not changed.
- * Returns false, having done nothing, if a changelog would have to be updated.
- */
-extern bool leave_changelogs_as_they_are(const TableEvent *event);
 
 /*
  * The same for one changelog, some time after rows have left its table with no

@@ -1,6 +1,6 @@
 /*
  * dependents.h
- *		The tables whose definitions mention an object, and the reverse.
+ *		The tables whose definitions mention an object.
  */
 #ifndef CDC_DEPENDENTS_H
 #define CDC_DEPENDENTS_H
@@ -13,13 +13,7 @@
  */
 extern List *dependent_relations(const List *addresses);
 
-/* The OIDs of all the objects of which the table is such a relation, and perhaps some more. */
-extern List *objects_used_by(Oid table);
-
 /* The table or domain that a default or a constraint belongs to. Other objects stay as they are. */
 extern ObjectAddress holder_of(Oid class_id, Oid object_id);
-
-/* Whether the type is one of "types", a list of OIDs, or has one inside it at any depth. */
-extern bool type_holds_any(Oid type, const List *types);
 
 #endif

@@ -2,35 +2,35 @@
  * follow.c
  *		Keeping the catalog of definitions and the changelogs in step with tables.
  *
- * The table is not locked for this. DDL on a type, a schema or a partition does
- * not lock it either, and a wait of our making could end in a deadlock or a
- * timeout. The definition locks keep it as still, and nobody holds them long.
+ * Locks are taken in this order, and held until commit: the table, its new types,
+ * its entry in cdc.followed_table, and the rows of its changelogs. The entry's lock
+ * puts the versions of a table in one order, also those that come of DDL on a type,
+ * a schema or a partition.
  */
 #include "postgres.h"
 
-#include "storage/sinval.h"
+#include "access/table.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
+#include "storage/lockdefs.h"
 #include "utils/builtins.h"
-#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/relcache.h"
 #include "utils/snapmgr.h"
 
+#include "catalog/sql.h"
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
-#include "ddl/locks.h"
 #include "ddl/partition_deletes.h"
-#include "ddl/transaction.h"
-#include "definition/type_shapes.h"
-
-#define DROP_TABLE "drop table"
-#define MAX_TRIES 3
+#include "definition/definition.h"
+#include "definition/history.h"
+#include "definition/type_use.h"
 
 typedef struct Attempt
 {
 	void (*body)(void *);
 	void *argument;
 } Attempt;
-
-/* Returns whether it has done all that there is to do. */
-typedef bool (*Step)(const FollowedTable *followed, TableEvent *event);
 
 static void
 run_under_latest_snapshot(void *argument)
@@ -42,50 +42,27 @@ run_under_latest_snapshot(void *argument)
 	PopActiveSnapshot();
 }
 
-static bool
-is_for_the_caller(const ErrorData *error)
-{
-	return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-		   ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK;
-}
-
-/* What is read without a lock, such as an index, can go meanwhile. That sends an invalidation. */
 ErrorData *
 try_for_ddl(void (*body)(void *), void *argument)
 {
-	Attempt attempt = {body, argument};
+	ErrorData *error = transaction_try(run_under_latest_snapshot, &(Attempt){body, argument});
 
-	for (int tries = 1;; tries++)
-	{
-		uint64 invalidations = SharedInvalidMessageCounter;
-		ErrorData *error = transaction_try(run_under_latest_snapshot, &attempt);
-
-		if (error == NULL)
-			return NULL;
-		if (is_for_the_caller(error))
-			ReThrowError(error);
-		AcceptInvalidationMessages();
-		if (tries == MAX_TRIES || invalidations == SharedInvalidMessageCounter)
-			return error;
-	}
+	if (error && (error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
+				  ERRCODE_TO_CATEGORY(error->sqlerrcode) == ERRCODE_TRANSACTION_ROLLBACK))
+		ReThrowError(error);
+	return error;
 }
 
-static bool
-needs_version(const TableEvent *event, const TableDefinition *present)
-{
-	return event->is_overtaken || !definitions_equal(event->before, present);
-}
-
-/* Adds a version if the table no longer matches the one to build on. */
+/* Adds a version if the table no longer matches its newest. */
 static void
-record_alteration(const FollowedTable *followed, TableEvent *event)
+record_alteration(TableEvent *event, const TableVersion *newest)
 {
 	const Affected *affected = event->affected;
 	TableDefinition *definition = definition_of_table(affected->table);
 	DefinitionDiff diff;
 
 	/* A partition's own primary key is not in the definition. */
-	if (!needs_version(event, definition))
+	if (definitions_equal(event->before, definition))
 	{
 		event->keys_changed = affected->lost_index && definition->partitions != NIL;
 		return;
@@ -93,263 +70,130 @@ record_alteration(const FollowedTable *followed, TableEvent *event)
 	diff = definition_diff(event->before, definition);
 
 	/* A restore loads this catalog before it builds keys, which then seem to have gone. */
-	if (diff.only_lacks_keys && !affected->may_lose_key && event->may_be_restoring)
+	if (diff.only_lacks_keys && !affected->may_lose_key)
 		return;
 
 	if (affected->renamed_from)
 		diff.summary = psprintf("rename column %s to %s", quote_identifier(affected->renamed_from),
 								quote_identifier(affected->renamed_to));
-	event->version = table_version_add(followed, event->version, diff.summary, definition);
-	event->is_new_version = true;
+	event->version = table_version_add(event->followed, newest, diff.summary, definition)->version;
+	event->after = definition;
 	event->keys_changed = diff.affects_keys;
 }
 
 static void
-record_drop(const FollowedTable *followed, TableEvent *event)
+record_drop(TableEvent *event, const TableVersion *newest)
 {
-	followed_table_set_dropped(followed, event->affected->owner);
-	event->version = table_version_add(followed, event->version, DROP_TABLE, event->before);
-	event->is_new_version = true;
+	followed_table_set_dropped(event->followed, event->affected->owner);
+	event->version =
+		table_version_add(event->followed, newest, "drop table", newest->definition)->version;
 }
 
-/*
- * Chooses between this transaction's newest version and the newest committed.
- * Only one transaction at a time can change the columns, and consumers trace
- * them from version to version, so the one with the later columns it must be.
- * Returns false if a restore has not loaded the versions yet.
- */
-static bool
-choose_base(const FollowedTable *followed, TableEvent *event)
-{
-	VersionHeads heads = noted_version_heads(followed);
-	TableVersion *own = heads.own ? table_version_get(followed, heads.own) : NULL;
-	TableVersion *committed = heads.committed ? table_version_get(followed, heads.committed) : NULL;
-
-	event->version = own;
-	if (own == NULL || (committed && committed->columns_from > own->columns_from))
-		event->version = committed;
-	event->may_be_restoring = own == NULL || committed == NULL;
-	event->is_overtaken = own && (event->version != own || heads.committed > heads.own);
-	event->committed = heads.committed;
-	event->before = event->version ? event->version->definition : NULL;
-	return event->version != NULL;
-}
-
-/*
- * Finds what other transactions have done since this one last followed the table.
- * One that has altered a type could not see that the other made the table use it,
- * or changed what a changelog sends. So the types of both count again.
- */
+/* Takes a time that does not depend on how many partitions there are. */
 static void
-take_in_others(const FollowedTable *followed, TableEvent *event)
+record_partitions(TableEvent *event)
 {
-	const Look *look = last_look(followed->source);
+	const Affected *affected = event->affected;
 
-	event->is_first_look = look == NULL;
-	event->is_behind = look && (look->followed_id != followed->id ||
-								look->committed != event->committed || changelogs_lag(event));
-	if (event->is_first_look || event->is_behind)
-		event->reshaped_types = noted_objects().reshaped_types;
-	if (look)
+	if (affected->attached || affected->removed_names)
+		event->version = table_version_add_partitions(event->followed, affected->attached,
+													  affected->removed_names);
+	event->keys_changed = affected->attached != NIL;
+}
+
+static void
+record_version(TableEvent *event)
+{
+	const TableVersion *newest;
+
+	if (event->affected->only_partitions)
 	{
-		List *shapes = table_shapes(followed->source);
-
-		event->is_behind |= hash_surroundings(followed->source, shapes) != look->surroundings;
-		event->reshaped_types =
-			list_concat(event->reshaped_types, reshaped_types(look->shapes, shapes));
+		record_partitions(event);
+		return;
 	}
-}
-
-static bool
-follow_without_storing(const FollowedTable *followed, TableEvent *event)
-{
-	take_in_others(followed, event);
-	return !event->is_behind && !needs_version(event, definition_of_table(followed->source)) &&
-		   leave_changelogs_as_they_are(event);
-}
-
-/* Others add no version for a type that only this transaction has made the table use. */
-static bool
-is_up_to_date(const FollowedTable *followed, TableEvent *event)
-{
-	take_in_others(followed, event);
-	return !event->is_behind && (last_look(followed->source)->shapes == NIL ||
-								 !needs_version(event, definition_of_table(followed->source)));
-}
-
-static bool
-record_and_adapt(const FollowedTable *followed, TableEvent *event)
-{
+	newest = table_version_get(event->followed, event->version);
+	event->before = event->after = newest->definition;
 	if (event->affected->dropped)
-		record_drop(followed, event);
+		record_drop(event, newest);
 	else
-	{
-		take_in_others(followed, event);
-		record_alteration(followed, event);
-	}
-	adapt_changelogs(event);
-	event->is_recorded = true;
-	return true;
+		record_alteration(event, newest);
 }
 
-/* The call is about to replace the changelog, and a copy that was asked for now would be lost. */
-static bool
-record_for_call(const FollowedTable *followed, TableEvent *event)
+/*
+ * NULL if the table is gone. If its values are to read otherwise, its writers are
+ * locked out: the rows of an open one would be encoded as the type was, and would
+ * be the last word on their keys if they were committed behind the copy.
+ */
+static Relation
+open_table(const Affected *affected)
 {
-	record_alteration(followed, event);
-	adapt_changelogs(event);
-	event->is_recorded = true;
-	return true;
+	bool is_reshaped =
+		affected->reshaped_types &&
+		type_contains_any(get_rel_type_id(affected->table), affected->reshaped_types) &&
+		!list_member_oid(affected->reshaped_types, get_rel_type_id(affected->table));
+	Relation table =
+		try_table_open(affected->table, is_reshaped ? ShareRowExclusiveLock : AccessShareLock);
+
+	if (table && is_reshaped && table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
+		(void) find_all_inheritors(affected->table, ShareRowExclusiveLock, NULL);
+	return table;
 }
 
 /* Another transaction may have dropped or unregistered the table, which leaves nothing to do. */
-static bool
-take_step(Step step, const Affected *affected)
-{
-	TableEvent event = {.affected = affected};
-	const FollowedTable *followed = followed_table_by_source(affected->table);
-	bool is_done = true;
-
-	if (followed && !affected->dropped)
-		event.table = RelationIdGetRelation(affected->table);
-	if (followed && (event.table || affected->dropped) && choose_base(followed, &event))
-		is_done = step(followed, &event);
-	if (event.table)
-		RelationClose(event.table);
-	if (event.is_recorded)
-		transaction_note_table(followed, step != record_for_call);
-	return is_done;
-}
-
-/*
- * Of two transactions, one may have dropped the table, which must be its last
- * version, or unregistered it, which must leave none.
- */
 static void
-end_history(int32 followed_id)
-{
-	FollowedTable former = {.id = followed_id};
-	const FollowedTable *followed = followed_table_by_id(followed_id);
-	const TableVersion *newest;
-
-	if (followed && OidIsValid(followed->source))
-		return;
-	newest = table_version_get(&former, 0);
-	if (newest && followed == NULL)
-		followed_table_delete(&former);
-	else if (newest && strcmp(newest->change, DROP_TABLE) != 0)
-		(void) table_version_add(followed, newest, DROP_TABLE, newest->definition);
-}
-
-/* The transaction may have known it under several ids, if it was unregistered in between. */
-static void
-end_former_histories(Oid table)
-{
-	const NotedTable *noted = noted_table(table);
-	const List *ids = noted ? noted->followed_ids : NIL;
-	const ListCell *cell;
-
-	foreach (cell, ids)
-		end_history(lfirst_int(cell));
-}
-
-static void
-record_under_lock(void *argument)
+record_and_adapt(void *argument)
 {
 	const Affected *affected = argument;
-	DefinitionLocks locks = lock_definitions(list_make1_oid(affected->table), NIL);
+	TableEvent event = {.affected = affected,
+						.table = affected->dropped ? NULL : open_table(affected)};
+	const FollowedTable *followed = followed_table_by_source(affected->table);
+	int32 newest;
 
-	end_former_histories(affected->table);
-	(void) take_step(record_and_adapt, affected);
-	definition_locks_release(&locks);
-}
+	if (event.table && followed && !affected->only_partitions)
+	{
+		const TableVersion *version = table_version_get(followed, 0);
 
-/* DDL that leaves nothing to store does not wait for other DDL's commit. */
-static void
-record_unless(Step is_needless, Affected *affected)
-{
-	bool is_locked = table_lock_definition(affected->table);
-	bool is_done = take_step(is_needless, affected);
+		lock_new_types(affected->table, version ? version->definition : NULL);
+	}
+	if (event.table || affected->dropped)
+		event.followed = followed_table_lock(affected->table);
 
-	table_unlock_definition(affected->table, is_locked);
-	if (!is_done)
-		record_under_lock(affected);
-}
-
-static void
-record_if_altered(void *affected)
-{
-	record_unless(follow_without_storing, affected);
-}
-
-static void
-record_if_behind(void *affected)
-{
-	record_unless(is_up_to_date, affected);
-}
-
-static void
-follow_or_abandon(void (*record)(void *), Affected *affected)
-{
-	const ErrorData *error = try_for_ddl(record, affected);
-
-	if (error)
-		abandon_changelogs(affected, error);
+	/* There is none while a restore has yet to load them. */
+	newest = event.version = event.followed ? table_version_newest(event.followed) : 0;
+	if (newest != 0)
+	{
+		record_version(&event);
+		event.is_new_version = event.version != newest;
+		adapt_changelogs(&event);
+	}
+	if (event.table)
+		table_close(event.table, NoLock);
 }
 
 void
 follow_ddl(Affected *affected)
 {
+	const ErrorData *error;
+
 	if (affected->detached)
 		partition_deletes_after_detach(affected);
-	follow_or_abandon(affected->dropped ? record_under_lock : record_if_altered, affected);
+	error = try_for_ddl(record_and_adapt, affected);
+	if (error)
+		abandon_changelogs(affected, error);
 }
 
-void
-follow_again(Oid table)
-{
-	follow_or_abandon(record_under_lock, &(Affected){.table = table});
-}
-
-void
-follow_if_behind(Oid table)
-{
-	follow_or_abandon(record_if_behind, &(Affected){.table = table});
-}
-
-TableVersion *
+int32
 follow_table(Oid table)
 {
-	DefinitionLocks locks = lock_definitions(list_make1_oid(table), NIL);
-	FollowedTable *followed = followed_table_by_source(table);
-	TableVersion *version;
+	const FollowedTable *followed = followed_table_by_source(table);
 
-	if (followed == NULL)
-		followed = followed_table_insert(table);
-	if (table_version_get(followed, 0) == NULL)
+	if (followed && table_version_newest(followed) != 0)
 	{
-		(void) table_version_add(followed, NULL, "baseline", definition_of_table(table));
-		transaction_note_table(followed, false);
+		record_and_adapt(&(Affected){.table = table, .may_lose_key = true});
+		return table_version_newest(followed);
 	}
-	else
-		(void) take_step(record_for_call, &(Affected){.table = table, .may_lose_key = true});
-	version = table_version_get(followed, 0);
-	definition_locks_release(&locks);
-	return version;
-}
-
-/*
- * A table is noted, so that the commit deletes the versions that DDL on its types
- * adds until then. A dropped one has no lock to take turns by, but gets no new DDL.
- */
-void
-unfollow_table(const FollowedTable *followed)
-{
-	if (OidIsValid(followed->source))
-		transaction_note_table(followed, false);
-	else if (table_version_heads(followed, 1).any_open)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
-				errmsg("another transaction has altered the table, and is still open"),
-				errhint("Try again when it has ended."));
-	followed_table_delete(followed);
+	lock_new_types(table, NULL);
+	return table_version_add(followed ? followed : followed_table_insert(table), NULL, "baseline",
+							 definition_of_table(table))
+		->version;
 }

@@ -36,11 +36,7 @@
 #include "ddl/ancestors.h"
 #include "ddl/follow.h"
 #include "ddl/partition_deletes.h"
-#include "ddl/transaction.h"
-#include "definition/composite.h"
-#include "definition/locks.h"
 #include "definition/partition_tree.h"
-#include "definition/type_shapes.h"
 #include "encode/encoder.h"
 #include "format/options.h"
 
@@ -103,28 +99,6 @@ count_rows(const List *leaves, int64 enough)
 		table_close(leaf, NoLock);
 	}
 	return rows;
-}
-
-/* The transaction's own counts are exact, and only grow until a truncate. -1 if it keeps none. */
-static int64
-count_writes(const List *leaves)
-{
-	int64 writes = 0;
-	const ListCell *cell;
-
-	foreach (cell, leaves)
-	{
-		Relation leaf = table_open(lfirst_oid(cell), NoLock);
-		const PgStat_TableStatus *status =
-			pgstat_should_count_relation(leaf) ? leaf->pgstat_info : NULL;
-
-		table_close(leaf, NoLock);
-		if (status == NULL)
-			return -1;
-		for (const PgStat_TableXactStatus *level = status->trans; level; level = level->upper)
-			writes += level->tuples_inserted + level->tuples_updated + level->tuples_deleted;
-	}
-	return writes;
 }
 
 bool
@@ -243,7 +217,6 @@ send_deletes(void *argument)
 	TimestampTz now = GetCurrentTimestamp();
 	const ListCell *cell;
 
-	composites_preload(add_types_within(NIL, RelationGetForm(deletes->table)->reltype));
 	deletes->encoder = encoder_create(deletes->table, deletes->changelog);
 	if (encoder_key_signature(deletes->encoder) != deletes->changelog->key_signature)
 		ereport(
@@ -271,19 +244,15 @@ send_deletes(void *argument)
 	AtEOXact_GUC(false, guc_level);
 }
 
-/* Writing a composite value would wait for whoever is altering its type. */
 static void
-send_deletes_preloaded(void *deletes)
+send_to_changelogs(Affected *affected)
 {
-	run_with_preloading(send_deletes, deletes);
-}
-
-static void
-send_to_changelogs(Affected *affected, Relation table)
-{
+	Relation table = table_open(affected->table, AccessShareLock);
 	PartitionDeletes *partition_deletes = &affected->partition_deletes;
 	const ListCell *cell;
 
+	/* The deletes name a version, which must not change under them. */
+	(void) followed_table_lock(affected->table);
 	foreach (cell, changelogs_of_table(affected->table))
 	{
 		const Changelog *changelog = lfirst(cell);
@@ -293,42 +262,11 @@ send_to_changelogs(Affected *affected, Relation table)
 		if (changelog->removed || awaits_resync(changelog) ||
 			!changelog_options(changelog)->copy_on_rewrite)
 			continue;
-		if (try_for_ddl(send_deletes_preloaded, &deletes) == NULL)
+		if (try_for_ddl(send_deletes, &deletes) == NULL)
 			partition_deletes->topic_ids =
 				lappend_int(partition_deletes->topic_ids, changelog->topic_id);
 	}
-}
-
-static void
-send_without_waiting(Affected *affected)
-{
-	bool is_locked = table_lock_definition(affected->table);
-	Relation table = RelationIdGetRelation(affected->table);
-
-	if (table)
-		send_to_changelogs(affected, table);
-	if (table)
-		RelationClose(table);
-	table_unlock_definition(affected->table, is_locked);
-}
-
-static int64
-present_stamp(Oid table)
-{
-	table_versions_refresh(table);
-	return table_stamp(table, table_shapes(table));
-}
-
-/* ALTER TYPE does not wait for us. The error rolls the deletes back, for another try. */
-static void
-send_under_one_version(Affected *affected)
-{
-	int64 stamp = present_stamp(affected->table);
-
-	transaction_catch_up(affected->table);
-	send_without_waiting(affected);
-	if (present_stamp(affected->table) != stamp)
-		elog(ERROR, "the table was altered while its deletes were written");
+	table_close(table, NoLock);
 }
 
 static void
@@ -340,11 +278,10 @@ examine(void *argument)
 	if (changelogs_of_table(leaving->affected->table) == NIL)
 		return;
 	*partition_deletes = (PartitionDeletes){.leaves = leaves_of(leaving->partitions)};
-	partition_deletes->writes = count_writes(partition_deletes->leaves);
 	partition_deletes->rows =
 		count_rows(partition_deletes->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (partition_deletes->rows > 0 && partition_deletes->rows <= cdc_max_partition_deletes)
-		send_under_one_version(leaving->affected);
+		send_to_changelogs(leaving->affected);
 }
 
 static void
@@ -432,73 +369,17 @@ partition_deletes_before_truncate(Statement *statement)
 }
 
 void
-partition_deletes_after_trigger(Statement *statement)
+partition_deletes_note_write(Statement *statement, Oid table)
 {
+	List *family = list_concat(table_and_ancestors(table), partition_tree(table));
 	ListCell *cell;
 
 	foreach (cell, statement->affected)
 	{
 		Affected *affected = lfirst(cell);
-		int64 writes = count_writes(affected->partition_deletes.leaves);
+		const List *leaves = affected->partition_deletes.leaves;
 
-		if (writes < 0 || writes != affected->partition_deletes.writes)
-			leave_to_copy(affected);
-	}
-}
-
-/* A stable function can call a volatile one, so only the server's own are taken at their word. */
-static bool
-function_may_write(Oid function, void *context)
-{
-	return function >= FirstNormalObjectId || func_volatile(function) == PROVOLATILE_VOLATILE;
-}
-
-static bool
-expression_may_write(Node *node, void *context)
-{
-	return node != NULL && (check_functions_in_node(node, function_may_write, context) ||
-							expression_tree_walker(node, expression_may_write, context));
-}
-
-static bool
-is_enabled(const Trigger *trigger)
-{
-	bool is_replica = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA;
-
-	return trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
-		   trigger->tgenabled == (is_replica ? TRIGGER_FIRES_ON_REPLICA : TRIGGER_FIRES_ON_ORIGIN);
-}
-
-/* A condition may write too, and if it is false no trigger is called to tell us so. */
-static bool
-has_condition_that_may_write(Oid table)
-{
-	Relation relation = table_open(table, AccessShareLock);
-	const TriggerDesc *triggers = relation->trigdesc;
-	bool may_write = false;
-
-	for (int i = 0; triggers && i < triggers->numtriggers; i++)
-	{
-		const Trigger *trigger = &triggers->triggers[i];
-
-		if (TRIGGER_FOR_TRUNCATE(trigger->tgtype) && TRIGGER_FOR_BEFORE(trigger->tgtype) &&
-			trigger->tgqual && is_enabled(trigger))
-			may_write |= expression_may_write(stringToNode(trigger->tgqual), NULL);
-	}
-	table_close(relation, AccessShareLock);
-	return may_write;
-}
-
-void
-partition_deletes_check_triggers(Statement *statement, Oid table)
-{
-	ListCell *cell;
-
-	foreach (cell, statement->affected)
-	{
-		Affected *affected = lfirst(cell);
-
-		if (affected->partition_deletes.leaves && has_condition_that_may_write(table))
+		if (list_length(list_difference_oid(leaves, family)) < list_length(leaves))
 			leave_to_copy(affected);
 	}
 }

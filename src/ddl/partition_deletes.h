@@ -13,11 +13,8 @@
 /* Before a TruncateStmt runs that names a partition of a followed table. Takes its locks. */
 extern void partition_deletes_before_truncate(Statement *statement);
 
-/* After each of its BEFORE triggers, which may have made those deletes incomplete. */
-extern void partition_deletes_after_trigger(Statement *statement);
-
-/* For each table that it truncates, before any trigger runs. */
-extern void partition_deletes_check_triggers(Statement *statement, Oid table);
+/* When one of its triggers is about to write to a table, which the deletes may then miss. */
+extern void partition_deletes_note_write(Statement *statement, Oid table);
 
 /* When a DropStmt has checked and locked what it names, and has dropped nothing yet. */
 extern void partition_deletes_before_drop(Statement *statement);

@@ -12,6 +12,7 @@
 #include "ddl/dependents.h"
 #include "ddl/partition_deletes.h"
 #include "ddl/rewrite.h"
+#include "definition/type_use.h"
 #include "encode/filter.h"
 #include "format/options.h"
 
@@ -22,28 +23,6 @@ typedef struct Divergence
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
 } Divergence;
 
-static bool
-had_users_type(const TableEvent *event, const char *name)
-{
-	const Affected *affected = event->affected;
-	bool is_renamed = affected->renamed_to && strcmp(name, affected->renamed_to) == 0;
-	const ColumnDefinition *before =
-		definition_column(event->before, is_renamed ? affected->renamed_from : name);
-
-	return before && before->types;
-}
-
-static bool
-is_of_altered_type(const TableEvent *event, Form_pg_attribute column)
-{
-	const List *by_statement = event->affected->reshaped_types;
-
-	if (by_statement && type_holds_any(column->atttypid, by_statement))
-		return true;
-	return event->reshaped_types && type_holds_any(column->atttypid, event->reshaped_types) &&
-		   (!event->is_first_look || had_users_type(event, NameStr(column->attname)));
-}
-
 /* The columns whose values read otherwise since a type in them was altered. */
 static List *
 columns_of_altered_types(const TableEvent *event)
@@ -51,8 +30,8 @@ columns_of_altered_types(const TableEvent *event)
 	TupleDesc desc = RelationGetDescr(event->table);
 	List *names = NIL;
 
-	for (int i = 0; i < desc->natts; i++)
-		if (is_of_altered_type(event, TupleDescAttr(desc, i)))
+	for (int i = 0; event->affected->reshaped_types && i < desc->natts; i++)
+		if (type_contains_any(TupleDescAttr(desc, i)->atttypid, event->affected->reshaped_types))
 			names = lappend(names, pstrdup(NameStr(TupleDescAttr(desc, i)->attname)));
 	return names;
 }
@@ -70,7 +49,6 @@ find_rewrite(const TableEvent *event)
 	rewrite = palloc(sizeof(Rewrite));
 	rewrite->affected = affected;
 	rewrite->columns = columns_of_altered_types(event);
-	rewrite->by_type = rewrite->columns != NIL;
 	rewrite->columns = list_concat(rewrite->columns, affected->rewritten_columns);
 	rewrite->rows_arrived = partitions_have_rows(affected->attached);
 	rewrite->left_unseen =
@@ -100,7 +78,7 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 
 		if (has_name(selecting, name) || changelog_sends_column(changelog, name))
 			divergence.cause = psprintf("the values of column %s changed", quote_identifier(name));
-		if (has_name(selecting, name) && !has_name(rewrite->affected->widened_columns, name))
+		if (has_name(selecting, name))
 			divergence.stale_rows = true;
 	}
 	if (rewrite->rows_arrived)
@@ -110,12 +88,6 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 		 !list_member_int(rewrite->affected->partition_deletes.topic_ids, changelog->topic_id)))
 		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
 	return divergence;
-}
-
-bool
-rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog)
-{
-	return find_divergence(rewrite, changelog, NULL).cause == NULL;
 }
 
 /* The warning is for what a subscription did, which has no session to be warned. */
@@ -135,11 +107,9 @@ warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *addr
 }
 
 static RowsOutcome
-copy_again(const Rewrite *rewrite, Changelog *changelog, Divergence divergence, bool can_reset,
-		   const char *address)
+copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
 {
 	request_copy(changelog, divergence.stale_rows && can_reset);
-	changelog->copy_awaits_writers |= rewrite->by_type;
 	ereport(NOTICE,
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),
@@ -175,7 +145,7 @@ settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *enco
 	if (divergence.cause && divergence.stale_rows && !can_reset)
 		warn_of_stale_rows(changelog, divergence, address);
 	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
-		return copy_again(rewrite, changelog, divergence, can_reset, address);
+		return copy_again(changelog, divergence, can_reset, address);
 	if (divergence.cause)
 		return announce(changelog, divergence, can_reset, address);
 	if (!rewrite->rows_left)

@@ -12,8 +12,8 @@
 typedef struct Rewrite
 {
 	const Affected *affected;
-	List *columns;	   /* C strings: those whose values changed */
-	bool by_type;	   /* some of them because a type was altered */
+	List *columns; /* C strings: those whose values changed */
+
 	bool rows_arrived; /* with a partition */
 	bool rows_left;	   /* with a partition */
 	bool left_unseen;  /* some of them before they could be read */
@@ -21,9 +21,6 @@ typedef struct Rewrite
 
 /* NULL if WAL tells all that happened to the table's rows. */
 extern Rewrite *find_rewrite(const TableEvent *event);
-
-/* Whether the topic needs nothing beyond the deletes that it has been sent. */
-extern bool rewrite_is_settled(const Rewrite *rewrite, const Changelog *changelog);
 
 /*
  * Asks for a copy or leaves a warning in "changelog", which the caller stores,

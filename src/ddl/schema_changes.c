@@ -83,8 +83,9 @@ utf8_column(const Row *row, const char *column)
 }
 
 void
-publish_schema_change(const Changelog *changelog, const TableVersion *version, RowsOutcome rows)
+publish_schema_change(const Changelog *changelog, const FollowedTable *table, RowsOutcome rows)
 {
+	const TableVersion *version;
 	const Changelog *destination;
 	const Topic *topic;
 	const Row *row;
@@ -98,13 +99,10 @@ publish_schema_change(const Changelog *changelog, const TableVersion *version, R
 	topic = topic_by_id(changelog->topic_id);
 	destination = find_destination(topic);
 
-	/*
-	 * Senders are kept out only by a resync that revives the topic, so the record falls
-	 * into a gap that it has anyway. The resync of its own table sends the present version.
-	 */
-	if (destination == NULL || !outbox_try_share_topic(destination->topic_id))
+	if (destination == NULL)
 		return;
 
+	version = table_version_get(table, changelog->table_version);
 	row = sql_row("SELECT key::text, (key || jsonb_build_object('change', $4, 'rows', $5,"
 				  "  'ts_ms', $6, 'definition', $7))::text AS value"
 				  " FROM jsonb_build_object('topic', $1, 'table', $2, 'version', $3) key",
@@ -126,8 +124,5 @@ publish_present_version(const Changelog *changelog)
 	if (!changelog_options(changelog)->include_schema_changes)
 		return;
 	prepare_topic(stream_by_id(topic_by_id(changelog->topic_id)->stream_id));
-	publish_schema_change(
-		changelog,
-		table_version_get(followed_table_of_changelog(changelog), changelog->table_version),
-		ROWS_UNCHANGED);
+	publish_schema_change(changelog, followed_table_of_changelog(changelog), ROWS_UNCHANGED);
 }

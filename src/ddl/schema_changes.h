@@ -20,16 +20,13 @@ typedef enum RowsOutcome
 } RowsOutcome;
 
 /*
- * Sends the version to the changelog's stream, if its option
+ * Sends the version that the changelog names to its stream, if its option
  * include.schema.changes is set.
  */
-extern void publish_schema_change(const Changelog *changelog, const TableVersion *version,
+extern void publish_schema_change(const Changelog *changelog, const FollowedTable *table,
 								  RowsOutcome rows);
 
-/*
- * The same for the version that the changelog names, when it starts to need it.
- * Creates the topic if it is missing, so it is not for DDL, which would wait for that.
- */
+/* The same when the changelog starts to need the topic, which this creates if it is missing. */
 extern void publish_present_version(const Changelog *changelog);
 
 #endif

@@ -3,7 +3,7 @@
  *		Taking notes while a statement runs, and tracing them to followed tables.
  *
  * All DDL passes through here, outside any subtransaction. So this only reads
- * catalogs, locks no user's table, and bears with objects that vanish meanwhile.
+ * catalogs, locks no table, and bears with objects that vanish meanwhile.
  */
 #include "postgres.h"
 
@@ -29,6 +29,9 @@
 #include "ddl/ancestors.h"
 #include "ddl/dependents.h"
 #include "ddl/statement.h"
+#include "definition/history.h"
+#include "definition/partition_tree.h"
+#include "definition/type_use.h"
 
 typedef enum NoteKind
 {
@@ -148,6 +151,9 @@ note_end_of_rows(Statement *statement, Oid table, bool dropped)
 		{
 			if (form.relkind == RELKIND_RELATION)
 				affected->emptied = list_append_unique_oid(affected->emptied, table);
+			if (dropped)
+				affected->removed_names =
+					lappend(affected->removed_names, qualified_relation_name(table));
 		}
 		else if (dropped)
 		{
@@ -270,17 +276,16 @@ trace_values(const Statement *statement, const Note *note, Form_pg_attribute col
 
 	if (note->kind == NOTE_ADDED_COLUMN)
 		changed = rewritten || column->atthasmissing || has_name(affected->dropped_columns, name);
+	else if (retype && castNode(ColumnDef, retype->def)->raw_default == NULL &&
+			 is_integer(note->type) && is_integer(column->atttypid))
+		changed = false;
 	else if (retype)
 		changed = rewritten || !types_read_alike(note->type, column->atttypid);
 	else
 		changed = rewritten && column->attgenerated;
 
-	if (!changed || has_name(affected->rewritten_columns, name))
-		return;
-	affected->rewritten_columns = lappend(affected->rewritten_columns, name);
-	if (retype && castNode(ColumnDef, retype->def)->raw_default == NULL && is_integer(note->type) &&
-		is_integer(column->atttypid))
-		affected->widened_columns = lappend(affected->widened_columns, name);
+	if (changed && !has_name(affected->rewritten_columns, name))
+		affected->rewritten_columns = lappend(affected->rewritten_columns, name);
 }
 
 static void
@@ -300,6 +305,19 @@ trace_column(const Statement *statement, const Note *note, Affected *affected)
 		trace_values(statement, note, (Form_pg_attribute) GETSTRUCT(tuple), affected);
 		ReleaseSysCache(tuple);
 	}
+}
+
+static void
+trace_detach(Affected *affected, Oid partition)
+{
+	ListCell *cell;
+
+	if (list_member_oid(affected->detached, partition))
+		return;
+	affected->detached = lappend_oid(affected->detached, partition);
+	foreach (cell, partition_tree(partition))
+		affected->removed_names =
+			lappend(affected->removed_names, qualified_relation_name(lfirst_oid(cell)));
 }
 
 static void
@@ -330,7 +348,7 @@ trace_note(Statement *statement, const Note *note)
 		else if (note->kind == NOTE_INHERITANCE && get_rel_relispartition(table))
 			affected->attached = list_append_unique_oid(affected->attached, table);
 		else if (note->kind == NOTE_INHERITANCE)
-			affected->detached = list_append_unique_oid(affected->detached, table);
+			trace_detach(affected, table);
 		else if (note->kind != NOTE_DROPPED_COLUMN)
 			trace_column(statement, note, affected);
 		else if (affected->table == table && note->column)
@@ -368,17 +386,47 @@ compare_tables(const ListCell *a, const ListCell *b)
 	return (left > right) - (left < right);
 }
 
-/* Some commands of ALTER TABLE call no hook. */
-static bool
-may_lack_notes(const Statement *statement)
-{
-	return IsA(statement->tree, AlterTableStmt) && !statement->was_traced;
-}
-
 bool
 statement_has_news(const Statement *statement)
 {
-	return statement->notes != NIL || statement->affected != NIL || may_lack_notes(statement);
+	return statement->notes != NIL || statement->affected != NIL ||
+		   (IsA(statement->tree, AlterTableStmt) && !statement->was_traced);
+}
+
+/* Whether all that it can do to a followed table is to attach and remove partitions. */
+static bool
+only_changes_partitions(const Statement *statement)
+{
+	const DropStmt *drop = (const DropStmt *) statement->tree;
+
+	if (IsA(statement->tree, DropStmt))
+		return drop->removeType == OBJECT_TABLE && drop->behavior == DROP_RESTRICT;
+	return IsA(statement->tree, CreateStmt) || IsA(statement->tree, TruncateStmt) ||
+		   find_command(statement, AT_AttachPartition, NULL) ||
+		   find_command(statement, AT_DetachPartition, NULL) ||
+		   find_command(statement, AT_DetachPartitionFinalize, NULL);
+}
+
+/* The type, a table's row type included, that the noted change has altered. Else InvalidOid. */
+static Oid
+altered_type(const Note *note)
+{
+	ObjectAddress holder = holder_of(note->object.classId, note->object.objectId);
+
+	if (holder.classId == TypeRelationId)
+		return holder.objectId;
+	return note->object.objectSubId > 0 ? get_rel_type_id(holder.objectId) : InvalidOid;
+}
+
+bool
+statement_may_rewrite(const Statement *statement)
+{
+	const ListCell *cell;
+
+	foreach (cell, statement->notes)
+		if (((const Note *) lfirst(cell))->object.objectSubId > 0)
+			return IsA(statement->tree, AlterTableStmt);
+	return false;
 }
 
 List *
@@ -390,7 +438,8 @@ statement_trace(Statement *statement)
 	List *entries;
 	ListCell *cell;
 
-	if (may_lack_notes(statement))
+	/* Some commands of ALTER TABLE call no hook. */
+	if (IsA(statement->tree, AlterTableStmt) && !statement->was_traced)
 		add_note(
 			statement, NOTE_OBJECT, RelationRelationId,
 			RangeVarGetRelid(((const AlterTableStmt *) statement->tree)->relation, NoLock, true));
@@ -401,13 +450,17 @@ statement_trace(Statement *statement)
 		Oid type = reshaped_type(statement, note);
 
 		CHECK_FOR_INTERRUPTS();
+		if (OidIsValid(altered_type(note)))
+			lock_altered_type(altered_type(note));
 		objects = lappend(objects, &note->object);
 		if (OidIsValid(type))
 			types = lappend_oid(types, type);
 		if (note->kind != NOTE_OBJECT)
 			trace_note(statement, note);
 	}
-	relations = dependent_relations(objects);
+
+	/* Asked only now: the statement may have waited for the first changelog_add. */
+	relations = any_table_is_followed() ? dependent_relations(objects) : NIL;
 	foreach (cell, relations)
 		(void) affected_by(statement, lfirst_oid(cell));
 
@@ -416,6 +469,9 @@ statement_trace(Statement *statement)
 		Affected *affected = lfirst(cell);
 
 		affected->reshaped_types = types;
+		affected->only_partitions =
+			(affected->attached || affected->removed_names || IsA(statement->tree, TruncateStmt)) &&
+			!affected->dropped && only_changes_partitions(statement);
 		affected->may_lose_key |= gives_up_identity_index(statement);
 	}
 
@@ -445,39 +501,4 @@ statement_trace_so_far(const Statement *statement)
 							   .dropped_columns = affected->dropped_columns};
 	}
 	return entries;
-}
-
-/* A table may be a column's type, and any relation may be named in a default. */
-static bool
-can_show_in_others(const Statement *statement, const Note *note, Oid relation)
-{
-	if (get_rel_relkind(relation) == RELKIND_COMPOSITE_TYPE)
-		return true;
-	return class_of(relation).relpersistence != RELPERSISTENCE_TEMP &&
-		   (note->kind == NOTE_ADDED_COLUMN || note->kind == NOTE_DROPPED_COLUMN ||
-			IsA(statement->tree, RenameStmt) || IsA(statement->tree, AlterObjectSchemaStmt));
-}
-
-SharedObjects
-statement_shared_objects(const Statement *statement)
-{
-	SharedObjects objects = {0};
-	ListCell *cell;
-
-	foreach (cell, statement->notes)
-	{
-		const Note *note = lfirst(cell);
-		ObjectAddress holder = holder_of(note->object.classId, note->object.objectId);
-		Oid type;
-
-		if (!OidIsValid(holder.objectId) || (holder.classId == RelationRelationId &&
-											 !can_show_in_others(statement, note, holder.objectId)))
-			continue;
-		objects.addresses =
-			lappend(objects.addresses, memcpy(palloc(sizeof(holder)), &holder, sizeof(holder)));
-		type = reshaped_type(statement, note);
-		if (OidIsValid(type))
-			objects.reshaped_types = lappend_oid(objects.reshaped_types, type);
-	}
-	return objects;
 }

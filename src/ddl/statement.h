@@ -11,13 +11,12 @@
 #include "catalog/objectaccess.h"
 #include "nodes/pg_list.h"
 
-/* The rows of leaves that were looked at before they left a table. */
+/* The leaves whose rows were read before they left a table. */
 typedef struct PartitionDeletes
 {
 	List *leaves;	 /* OIDs */
 	int64 rows;		 /* counted no further than one past the limit for deletes */
 	List *topic_ids; /* the changelogs that were sent their deletes */
-	int64 writes;	 /* how many of their rows the transaction had written by then */
 } PartitionDeletes;
 
 /* What became of one followed table. Lists of columns hold C strings. */
@@ -30,26 +29,21 @@ typedef struct Affected
 	bool may_lose_key;	  /* the statement is of a kind that takes keys away */
 	bool lost_index;	  /* it or a partition */
 	bool indexes_changed; /* one of which may serve as the key */
+	bool only_partitions; /* nothing changed but what the last group of fields says */
 
 	const char *renamed_from; /* a column, or NULL */
 	const char *renamed_to;
 	List *dropped_columns;
 	List *rewritten_columns; /* their values changed, and WAL says nothing of it */
-	List *widened_columns;	 /* those among them that only became another kind of integer */
-	List *reshaped_types;	 /* OIDs of enums and composite types whose values read otherwise */
+
+	List *reshaped_types; /* OIDs of enums and composite types whose values read otherwise */
 
 	List *attached; /* OIDs of partitions */
 	List *detached;
-	List *emptied; /* OIDs of leaves whose rows have left */
+	List *removed_names; /* qualified, of the partitions that were detached or dropped */
+	List *emptied;		 /* OIDs of leaves whose rows have left */
 	PartitionDeletes partition_deletes;
 } Affected;
-
-/* What a statement has altered that tables can come to use without waiting for it. */
-typedef struct SharedObjects
-{
-	List *addresses;
-	List *reshaped_types; /* as in Affected */
-} SharedObjects;
 
 typedef struct Statement
 {
@@ -59,12 +53,7 @@ typedef struct Statement
 	List *notes;
 	List *affected;
 	bool has_dropped; /* anything, so far */
-	bool was_traced;  /* before an event trigger */
-
-	/* As the statement began. A trigger's function may run with others. */
-	Oid user;
-	int min_messages;
-	char *search_path; /* only of an AlterTableStmt */
+	bool was_traced;
 } Statement;
 
 extern MemoryContext statement_context(Statement *statement);
@@ -76,14 +65,17 @@ extern void statement_note(Statement *statement, ObjectAccessType access, Oid cl
 /* Whether statement_trace() could find anything. */
 extern bool statement_has_news(const Statement *statement);
 
-/* Once its work is done: returns statement->affected, completed, and forgets it and the notes. */
+/*
+ * Returns statement->affected, completed, and forgets it and the notes. Locks the
+ * types that the statement has altered.
+ */
 extern List *statement_trace(Statement *statement);
 
-/* Before its work is done: only what it has made of each table's definition. Forgets nothing. */
-extern List *statement_trace_so_far(const Statement *statement);
+/* Whether an ALTER TABLE may have changed columns and not yet their values. */
+extern bool statement_may_rewrite(const Statement *statement);
 
-/* From the notes, in the current memory context. */
-extern SharedObjects statement_shared_objects(const Statement *statement);
+/* For such a one: only what it has made of each table's definition. Forgets nothing. */
+extern List *statement_trace_so_far(const Statement *statement);
 
 /* The table's entry in statement->affected, added if need be. */
 extern Affected *statement_affected(Statement *statement, Oid table);

@@ -24,7 +24,6 @@
 #include "decode/capture.h"
 #include "decode/frame.h"
 #include "decode/guard.h"
-#include "decode/held_rows.h"
 #include "decode/wal.h"
 #include "definition/partition_tree.h"
 
@@ -37,7 +36,6 @@ typedef struct TopicXactState
 	CollectionCount count;
 	Changelog *changelog; /* looked up for a topic that gets records from no encoder */
 	List *collections;	  /* of a transaction topic: the counts of those that report to it */
-	HeldRows *held;		  /* or NULL */
 } TopicXactState;
 
 typedef struct Transaction
@@ -45,13 +43,12 @@ typedef struct Transaction
 	ChangeSource source;
 	bool visible;
 	bool reconfigures;
-	bool alters;		  /* a captured table */
-	bool overlaps_ddl;	  /* it wrote before the commit of another that did */
-	bool holds_unstamped; /* it has asked for HOLD_UNSTAMPED_ROWS */
+
+	bool overlaps_ddl; /* it wrote before the commit of another that changed a changelog */
+
 	List *transaction_topic_xacts;
 	List *changed_sources; /* tables whose changelogs it has changed */
-	List *stamped_sources; /* those whose open encoders were judged by a stamp */
-	List *holding_topic_xacts;
+
 } Transaction;
 
 static bool prepared;
@@ -171,16 +168,6 @@ is_lost(const Changelog *changelog)
 	return false;
 }
 
-static void
-check_stamp(ChangelogEncoder *target)
-{
-	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
-
-	current.stamped_sources = lappend_oid(current.stamped_sources, target->changelog->source);
-	MemoryContextSwitchTo(caller);
-	target->is_behind = target->changelog->stamp == 0 || version_is_behind(target->changelog);
-}
-
 static List *
 open_encoders(Relation table)
 {
@@ -198,8 +185,7 @@ open_encoders(Relation table)
 		await_visibility();
 		target = guarded_open_encoder(table, changelog, current.source.commit_lsn);
 		target->output = find_topic_xact(changelog->topic_id);
-		if (changelog->stamp != 0 || current.holds_unstamped)
-			check_stamp(target);
+
 		targets = lappend(targets, target);
 
 		start = begin_records();
@@ -250,7 +236,7 @@ count_events(TopicXactState *topic_xact, TopicXactState *reporter, const Changel
 }
 
 static void
-send_change(ChangelogEncoder *target, Change *change)
+take_change(ChangelogEncoder *target, Change *change)
 {
 	int32 reporter_id = target->changelog->transaction_topic_id;
 	TopicXactState *reporter = reporter_id ? use_topic_xact(find_topic_xact(reporter_id)) : NULL;
@@ -270,81 +256,7 @@ send_change(ChangelogEncoder *target, Change *change)
 }
 
 static void
-hold_change(TopicXactState *topic_xact, const ChangelogEncoder *target, const Change *change)
-{
-	if (topic_xact->held == NULL)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(transaction_context);
-
-		topic_xact->held = held_rows_begin(target->changelog->source);
-		current.holding_topic_xacts =
-			list_append_unique_ptr(current.holding_topic_xacts, topic_xact);
-		MemoryContextSwitchTo(caller);
-	}
-	held_rows_add(topic_xact->held, change);
-}
-
-/* Once one is held, so are those behind it. A truncate has no values, and no release follows it. */
-static void
-take_change(ChangelogEncoder *target, Change *change)
-{
-	TopicXactState *topic_xact = use_topic_xact(target->output);
-
-	if (unlikely((target->is_behind && change->op != 't') || topic_xact->held))
-		hold_change(topic_xact, target, change);
-	else
-		send_change(target, change);
-}
-
-/* NULL if the changelog is gone, or its table. */
-static ChangelogEncoder *
-encoder_of(TopicXactState *topic_xact)
-{
-	const Changelog *changelog = changelog_of(topic_xact);
-	List *targets = changelog ? tables_open(changelog->source) : NIL;
-	ListCell *cell;
-
-	foreach (cell, targets)
-		if (((ChangelogEncoder *) lfirst(cell))->output == topic_xact)
-			return lfirst(cell);
-	return NULL;
-}
-
-/*
- * The writer has them released before its DDL begins. If that DDL itself wrote
- * them, half done, they may no longer fit, and a gap stands for them.
- */
-static void
-release_held_rows(TopicXactState *topic_xact)
-{
-	ChangelogEncoder unfit = {.fault = "its table was altered before some rows had a version; call "
-									   "cdc.changelog_resync()",
-							  .output = topic_xact};
-	ChangelogEncoder *target;
-
-	if (topic_xact->held == NULL)
-		return;
-	target = encoder_of(topic_xact);
-	if (target == NULL || !held_rows_fit(topic_xact->held, target->changelog->source))
-	{
-		unfit.changelog = changelog_of(topic_xact);
-		target = unfit.changelog ? &unfit : NULL;
-	}
-	held_rows_release(topic_xact->held, target, send_change);
-	topic_xact->held = NULL;
-}
-
-static void
-release_all_held_rows(void)
-{
-	ListCell *cell;
-
-	foreach (cell, current.holding_topic_xacts)
-		release_held_rows(lfirst(cell));
-}
-
-static void
-send_outbox_row(const Row *row)
+take_outbox_row(const Row *row)
 {
 	TopicXactState *topic_xact = use_topic_xact(find_topic_xact(row_int32(row, "topic_id")));
 	const Changelog *changelog = changelog_of(topic_xact);
@@ -360,22 +272,6 @@ send_outbox_row(const Row *row)
 }
 
 static void
-take_outbox_row(const Row *row)
-{
-	int32 topic_id = row_int32(row, "topic_id");
-
-	if (topic_id == RELEASE_HELD_ROWS)
-		release_all_held_rows();
-	else if (topic_id != HOLD_UNSTAMPED_ROWS)
-		send_outbox_row(row);
-	else if (!current.holds_unstamped)
-	{
-		current.holds_unstamped = true;
-		tables_invalidate(InvalidOid);
-	}
-}
-
-static void
 take_changelog_row(const Row *row)
 {
 	Oid source = row_oid(row, "source");
@@ -388,26 +284,6 @@ take_changelog_row(const Row *row)
 	caller = MemoryContextSwitchTo(transaction_context);
 	current.changed_sources = lappend_oid(current.changed_sources, source);
 	MemoryContextSwitchTo(caller);
-}
-
-static void
-take_draft_row(const Row *row)
-{
-	current.alters = true;
-	if (draft_row_is_stamping(row))
-		release_held_rows(use_topic_xact(find_topic_xact(row_int32(row, "topic_id"))));
-}
-
-/* Altering a composite type invalidates no table that its transaction did not see use it. */
-static void
-on_relation_change(Datum arg, Oid relation)
-{
-	ListCell *cell;
-
-	foreach (cell, current.stamped_sources)
-		tables_invalidate(lfirst_oid(cell));
-	list_free(current.stamped_sources);
-	current.stamped_sources = NIL;
 }
 
 static bool
@@ -443,8 +319,6 @@ take_own_change(Relation table, ReorderBufferChange *change)
 	if (row.tuple &&
 		(RelationGetRelid(table) == changelog_table || RelationGetRelid(table) == draft_table))
 		take_changelog_row(&row);
-	if (row.tuple && RelationGetRelid(table) == draft_table)
-		take_draft_row(&row);
 }
 
 static void
@@ -460,7 +334,7 @@ on_startup(LogicalDecodingContext *decoding, OutputPluginOptions *options, bool 
 }
 
 /*
- * DDL on a type or a schema does not wait for writers. The server's caches and
+ * Renaming a schema or adding an enum label does not wait for writers. The server's caches and
  * ours then hold what came after a writer's first rows, and later what came before.
  */
 static void
@@ -549,19 +423,15 @@ on_commit(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, XLogRecPtr ls
 	MemoryContext caller = MemoryContextSwitchTo(transaction_context);
 	ListCell *cell;
 
-	release_all_held_rows();
-
 	/* So that a new definition's schemas are registered before any row uses them. */
 	foreach (cell, current.changed_sources)
 		(void) tables_open(lfirst_oid(cell));
 	foreach (cell, current.transaction_topic_xacts)
 		send_transaction_event(lfirst(cell));
 
-	/* Stamps end with their transaction. */
-	on_relation_change(0, InvalidOid);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(transaction_context);
-	if (current.alters)
+	if (current.changed_sources)
 		last_ddl_commit = lsn;
 	reset_caches_if_overlapping();
 	tables_sweep();
@@ -580,14 +450,11 @@ capture_prepare(void)
 	draft_table = own_relation("changelog_draft");
 	own_schema = get_rel_namespace(outbox_table);
 	lost_states = lost_topic_states();
-	topic_xacts = hash_create("cdc outlets", 64, &control, HASH_ELEM | HASH_BLOBS);
+	topic_xacts = hash_create("cdc topic transactions", 64, &control, HASH_ELEM | HASH_BLOBS);
 	transaction_context =
 		AllocSetContextCreate(TopMemoryContext, "cdc transaction", ALLOCSET_DEFAULT_SIZES);
 	change_context = AllocSetContextCreate(TopMemoryContext, "cdc change", ALLOCSET_DEFAULT_SIZES);
-	CacheRegisterRelcacheCallback(on_relation_change, 0);
 
-	/* Held rows that passed it would stop capture for good. Decoding's own files are exempt too. */
-	SetConfigOption("temp_file_limit", "-1", PGC_SUSET, PGC_S_OVERRIDE);
 	prepared = true;
 	MemoryContextSwitchTo(caller);
 }

@@ -15,8 +15,8 @@ typedef struct ChangelogEncoder
 	Changelog *changelog;
 	Encoder *encoder;
 	const char *fault; /* why it has no encoder */
-	bool is_behind;	   /* its version does not describe the table: see held_rows.h */
-	void *output;	   /* for the TableHandler */
+
+	void *output; /* for the TableHandler */
 } ChangelogEncoder;
 
 /* What differs between capture and the plugin used alone. */

@@ -13,7 +13,6 @@
 
 #include "base/settings.h"
 #include "catalog/sql.h"
-#include "definition/composite.h"
 #include "definition/definition.h"
 
 /* The key columns of the index of pg_class row "c" that meets a condition. */
@@ -28,7 +27,7 @@
 	"'schema', (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace)," \
 	"'name', c.relname," \
 	"'unlogged', nullif(c.relpersistence = 'u', false)," \
-	"'partition_key', CASE c.relkind WHEN 'p' THEN cdc.partition_key_text(c.oid) END," \
+	"'partition_key', CASE c.relkind WHEN 'p' THEN pg_get_partkeydef(c.oid) END," \
 	"'replica_identity', CASE c.relreplident WHEN 'd' THEN 'default' WHEN 'f' THEN 'full'" \
 	"  WHEN 'i' THEN 'index' ELSE 'nothing' END," \
 	"'identity_columns', " INDEX_COLUMNS("i.indisreplident")
@@ -56,10 +55,7 @@
 	"    WHERE contypid = t.oid AND contype = 'c')) END)" \
 	" FROM used JOIN pg_type t USING (oid) WHERE t.typtype IN ('e', 'c', 'd'))"
 
-/* The text of default "d" of column "a". Given its table, pg_get_expr() would lock that. */
-#define DEFAULT_TEXT \
-	"CASE a.attgenerated WHEN '' THEN pg_get_expr(d.adbin, 0)" \
-	" ELSE cdc.generation_text(d.adrelid, d.adbin) END"
+#define DEFAULT_TEXT "pg_get_expr(d.adbin, d.adrelid)"
 
 /* Whether default "d" of column "a" is just what the type "serial" would give it. */
 #define IS_SERIAL \
@@ -84,10 +80,12 @@
 	" FROM pg_attribute a LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum" \
 	" WHERE a.attrelid = c.oid AND a.attnum > 0 AND NOT a.attisdropped)"
 
-/* A partition counts until its concurrent detach has ended, as it does for capture. */
-#define PARTITIONS \
-	"(WITH RECURSIVE tree (oid, parent, depth) AS (" \
-	"  SELECT $1, 0::oid, 0 UNION ALL" \
+/*
+ * The partitions at all levels, from the rows (oid, parent, depth) of "top" down. One
+ * counts until its concurrent detach has ended, as it does for capture.
+ */
+#define PARTITIONS(top) \
+	"(WITH RECURSIVE tree (oid, parent, depth) AS (" top " UNION ALL" \
 	"  SELECT inhrelid, inhparent, depth + 1 FROM tree JOIN pg_inherits ON inhparent = tree.oid)" \
 	" SELECT jsonb_agg(jsonb_build_object(" RELATION_FIELDS "," \
 	"  'foreign', nullif(c.relkind = 'f', false)," \
@@ -95,7 +93,7 @@
 	"   WHERE oid = parent)," \
 	"  'bound', pg_get_expr(c.relpartbound, 0)" \
 	" ) ORDER BY depth, c.relname, c.relnamespace::regnamespace::text COLLATE \"C\")" \
-	" FROM tree JOIN pg_class c USING (oid) WHERE depth > 0)"
+	" FROM tree, LATERAL (SELECT * FROM pg_class WHERE oid = tree.oid OFFSET 0) c)"
 
 /* clang-format off */
 static const char describe_query[] =
@@ -104,32 +102,18 @@ static const char describe_query[] =
 	" 'primary_key', " INDEX_COLUMNS("i.indisprimary") ","
 	" 'key_timing', (SELECT CASE WHEN condeferred THEN 'deferred' ELSE 'immediate' END"
 	"  FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p' AND condeferrable),"
-	" 'partitions', CASE c.relkind WHEN 'p' THEN " PARTITIONS " END)) AS definition"
-	" FROM pg_class c WHERE c.oid = $1";
+	" 'partitions', CASE c.relkind WHEN 'p' THEN "
+	   PARTITIONS("SELECT inhrelid, inhparent, 1 FROM pg_inherits WHERE inhparent = $1") " END))"
+	" AS definition FROM pg_class c WHERE c.oid = $1";
+
+static const char partition_query[] =
+	"SELECT jsonb_strip_nulls("
+	PARTITIONS("SELECT inhrelid, inhparent, 1 FROM pg_inherits WHERE inhrelid = $1") ") AS definition";
 /* clang-format on */
 
-static const char defaults_query[] = "SELECT adbin AS tree FROM pg_attrdef WHERE adrelid = $1";
-
-static const char domain_expressions_query[] =
-	"SELECT typdefaultbin AS tree FROM pg_type WHERE oid = $1 AND typdefaultbin IS NOT NULL"
-	" UNION ALL SELECT conbin FROM pg_constraint WHERE contypid = $1 AND contype = 'c'";
-
-static const char partition_keys_query[] =
-	"WITH RECURSIVE parent (oid) AS (SELECT $1 UNION ALL"
-	"  SELECT inhrelid FROM parent JOIN pg_inherits ON inhparent = parent.oid"
-	"  JOIN pg_partitioned_table ON partrelid = inhrelid)"
-	" SELECT partexprs AS tree FROM parent JOIN pg_partitioned_table ON partrelid = parent.oid"
-	" WHERE partexprs IS NOT NULL";
-
-typedef struct Description
-{
-	Oid table;
-	Row *row;
-} Description;
-
 /* The text of an expression must not depend on the session that happens to run the DDL. */
-static int
-pin_settings(void)
+int
+pin_definition_settings(void)
 {
 	static const char *const settings[][2] = {
 		{"datestyle", "ISO, MDY"},
@@ -149,68 +133,28 @@ pin_settings(void)
 	return level;
 }
 
-static List *
-stored_expressions(const char *query, Oid object)
+static Jsonb *
+describe(const char *query, Oid relation)
 {
-	List *rows = sql_query(query, arg_oid(object));
-	ListCell *cell;
+	int level = pin_definition_settings();
+	const Row *row = sql_row(query, arg_oid(relation));
 
-	foreach (cell, rows)
-		lfirst(cell) = stringToNode(row_text(lfirst(cell), "tree"));
-	return rows;
-}
-
-/* Also those that the keys' expressions give, which are the types of the bounds. */
-static List *
-add_types_of_partition_keys(List *types, Oid table)
-{
-	List *keys = stored_expressions(partition_keys_query, table);
-	ListCell *key;
-	ListCell *part;
-
-	foreach (key, keys)
-		foreach (part, (List *) lfirst(key))
-			types = add_types_within(types, exprType(lfirst(part)));
-	return add_types_of_expression(types, (Node *) keys);
-}
-
-/* The users' types that the server may look into for describe_query. */
-static List *
-types_in_definition(Oid table)
-{
-	List *expressions = stored_expressions(defaults_query, table);
-	List *types = add_types_within(NIL, get_rel_type_id(table));
-	ListCell *cell;
-
-	foreach (cell, types)
-		if (get_typtype(lfirst_oid(cell)) == TYPTYPE_DOMAIN)
-			expressions = list_concat(
-				expressions, stored_expressions(domain_expressions_query, lfirst_oid(cell)));
-	if (get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE)
-		types = add_types_of_partition_keys(types, table);
-	return add_types_of_expression(types, (Node *) expressions);
-}
-
-static void
-describe(void *argument)
-{
-	Description *description = argument;
-
-	composites_preload(types_in_definition(description->table));
-	description->row = sql_row(describe_query, arg_oid(description->table));
+	AtEOXact_GUC(false, level);
+	if (row == NULL || row_is_null(row, "definition"))
+		elog(ERROR, "could not describe relation %u", relation);
+	return row_jsonb(row, "definition");
 }
 
 TableDefinition *
 definition_of_table(Oid table)
 {
-	Description description = {.table = table};
-	int level = pin_settings();
+	return definition_from_json(describe(describe_query, table));
+}
 
-	run_with_preloading(describe, &description);
-	AtEOXact_GUC(false, level);
-	if (description.row == NULL)
-		elog(ERROR, "could not describe relation %u", table);
-	return definition_from_json(row_jsonb(description.row, "definition"));
+Jsonb *
+describe_partition(Oid partition)
+{
+	return describe(partition_query, partition);
 }
 
 static JsonbValue *

@@ -59,8 +59,14 @@ typedef struct TableDefinition
 	char *bound;
 } TableDefinition;
 
-/* Locks no table, partition or type. The caller has locked the table, or its versions. */
+/* The caller has locked the table. */
 extern TableDefinition *definition_of_table(Oid table);
+
+/* The elements that a partition and those below it have in a definition's "partitions". */
+extern Jsonb *describe_partition(Oid partition);
+
+/* The settings that its texts depend on. Pass the result to AtEOXact_GUC(). */
+extern int pin_definition_settings(void);
 
 extern TableDefinition *definition_from_json(Jsonb *json);
 extern bool definitions_equal(const TableDefinition *a, const TableDefinition *b);
@@ -75,13 +81,7 @@ extern TypeDefinition *column_type_named(const ColumnDefinition *column, const c
 /* The names that it knows, as C strings. */
 extern List *column_type_names(const ColumnDefinition *column);
 
-/* definition_deparse.c */
-
-/* As pg_get_expr() and pg_get_partkeydef(), which lock the table. NULL if it is gone. */
-extern char *generation_text(Oid table, Node *expression);
-extern char *partition_key_text(Oid table);
-
-/* definition_diff.c */
+/* diff.c */
 
 typedef struct DefinitionDiff
 {
@@ -92,7 +92,7 @@ typedef struct DefinitionDiff
 
 extern DefinitionDiff definition_diff(const TableDefinition *old, const TableDefinition *new);
 
-/* definition_types.c */
+/* types.c */
 
 #define NEW_ATTRIBUTE (-1)
 
@@ -102,7 +102,7 @@ extern bool attributes_stay(const TypeDefinition *old, const TypeDefinition *new
 /* For each attribute of "new", its place in "old" or NEW_ATTRIBUTE. */
 extern List *attribute_places(const TypeDefinition *old, const TypeDefinition *new);
 
-/* definition_dump.c */
+/* dump.c */
 
 /* Appends the statements that create the table and its partitions. */
 extern void definition_dump(const TableDefinition *definition, StringInfo out);

@@ -13,6 +13,9 @@
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
+#include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
@@ -22,6 +25,32 @@
 
 #define Anum_followed_table_source 2
 #define Anum_table_version_table_id 1
+
+/*
+ * The stored definition of a version that only attaches or removes partitions has this
+ * one field. An element is as in "partitions", or the name of a partition that is gone.
+ */
+#define PARTITION_CHANGES "partition_changes"
+
+/* The last whole definition of table $1 up to version $2, with the changes since applied. */
+static const char apply_changes_query[] =
+	"WITH RECURSIVE whole AS (SELECT * FROM cdc.table_version WHERE table_id = $1"
+	"  AND version <= $2 AND NOT definition ? '" PARTITION_CHANGES
+	"' ORDER BY version DESC LIMIT 1),"
+	" latest AS MATERIALIZED (SELECT DISTINCT ON (name) name, p ->> 'parent' AS parent, p"
+	"  FROM cdc.table_version,"
+	"   jsonb_array_elements(coalesce(definition -> '" PARTITION_CHANGES "',"
+	"    definition -> 'partitions')) p,"
+	"   coalesce(quote_ident(p ->> 'schema') || '.' || quote_ident(p ->> 'name'), p #>> '{}') name"
+	"  WHERE table_id = $1 AND version BETWEEN (SELECT version FROM whole) AND $2"
+	"  ORDER BY name, version DESC),"
+	" tree AS (SELECT name, p, 1 AS depth FROM latest"
+	"  WHERE parent = (SELECT format('%I.%I', schema_name, relation_name) FROM whole) COLLATE \"C\""
+	"  UNION ALL SELECT latest.name, latest.p, depth + 1 FROM tree JOIN latest"
+	"  ON parent = tree.name AND tree.p ? 'partition_key')"
+	" SELECT jsonb_strip_nulls(definition || jsonb_build_object('partitions',"
+	"  (SELECT jsonb_agg(p ORDER BY depth, p ->> 'name' COLLATE \"C\","
+	"   quote_ident(p ->> 'schema') COLLATE \"C\") FROM tree))) AS definition FROM whole";
 
 /* Every DDL asks, several times, and most releases have no cache of extensions. */
 static bool
@@ -114,6 +143,17 @@ followed_table_by_source(Oid source)
 		row_find("followed_table", "followed_table_source_key", arg_oid(source)));
 }
 
+FollowedTable *
+followed_table_lock(Oid source)
+{
+	const Row *row = row_find("followed_table", "followed_table_source_key", arg_oid(source));
+	FollowedTable *table = followed_from_row(row ? row_lock(row, LockWaitBlock) : NULL);
+
+	/* Unlike a table's lock, a row's does not bring the caches up to date. */
+	AcceptInvalidationMessages();
+	return table && table->source == source ? table : NULL;
+}
+
 List *
 followed_tables_named(const char *schema, const char *name)
 {
@@ -159,8 +199,11 @@ followed_table_insert(Oid source)
 void
 followed_table_set_dropped(const FollowedTable *table, Oid owner)
 {
-	row_update(row_find("followed_table", "followed_table_pkey", arg_int32(table->id)),
-			   SQL_ARGS(arg_int32(table->id), arg_oid(InvalidOid), arg_oid(owner)));
+	const Row *former = row_find("followed_table", "followed_table_pkey", arg_int32(table->id));
+	Row row = *former;
+
+	row_set(&row, (NamedArg[]){{"source", arg_oid(InvalidOid)}, {"owner", arg_oid(owner)}}, 2);
+	row_replace(former, &row);
 }
 
 void
@@ -168,6 +211,23 @@ followed_table_delete(const FollowedTable *table)
 {
 	sql_execute("DELETE FROM cdc.followed_table WHERE id = $1", arg_int32(table->id));
 	sql_execute("DELETE FROM cdc.table_version WHERE table_id = $1", arg_int32(table->id));
+}
+
+static Jsonb *
+whole_definition(const Row *version)
+{
+	Jsonb *stored = row_jsonb(version, "definition");
+	int level;
+	const Row *applied;
+
+	if (!getKeyJsonValueFromContainer(&stored->root, PARTITION_CHANGES, strlen(PARTITION_CHANGES),
+									  NULL))
+		return stored;
+	level = pin_definition_settings();
+	applied = sql_row(apply_changes_query, arg_int32(row_int32(version, "table_id")),
+					  arg_int32(row_int32(version, "version")));
+	AtEOXact_GUC(false, level);
+	return applied ? row_jsonb(applied, "definition") : stored;
 }
 
 static TableVersion *
@@ -183,63 +243,38 @@ version_from_row(const Row *row)
 	version->changed_at = row_int64(row, "changed_at");
 	version->changed_by = pstrdup(NameStr(*DatumGetName(row_datum(row, "changed_by", &isnull))));
 	version->change = row_text(row, "change");
-	version->definition = definition_from_json(row_jsonb(row, "definition"));
+	version->definition = definition_from_json(whole_definition(row));
 	version->columns_from = row_int32(row, "columns_from");
 	return version;
 }
 
-static bool
-are_all_found(VersionHeads heads, int32 own_from, int32 reached)
-{
-	return heads.committed != 0 && (heads.own != 0 || own_from == 0 || reached <= own_from);
-}
-
-/* A dirty snapshot shows what open transactions have added, and takes no predicate locks. */
-VersionHeads
-table_version_heads(const FollowedTable *table, int32 own_from)
+/* SnapshotSelf takes no predicate locks. */
+int32
+table_version_newest(const FollowedTable *table)
 {
 	Relation versions = own_table_open("table_version", AccessShareLock, false);
 	Relation index = index_open(own_relation("table_version_pkey"), AccessShareLock);
 	Row row = {.desc = RelationGetDescr(versions)};
-	VersionHeads heads = {0};
-	SnapshotData dirty;
+	int32 number;
 	ScanKeyData key;
 	SysScanDesc scan;
 
-	InitDirtySnapshot(dirty);
 	ScanKeyInit(&key, Anum_table_version_table_id, BTEqualStrategyNumber, F_INT4EQ,
 				Int32GetDatum(table->id));
-	scan = systable_beginscan_ordered(versions, index, &dirty, 1, &key);
-	while ((row.tuple = systable_getnext_ordered(scan, BackwardScanDirection)) != NULL)
-	{
-		int32 number = row_int32(&row, "version");
-
-		CHECK_FOR_INTERRUPTS();
-		heads.taken = Max(heads.taken, number);
-		if (TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row.tuple->t_data)))
-			heads.own = Max(heads.own, number);
-		else if (!TransactionIdIsValid(dirty.xmin))
-			heads.committed = Max(heads.committed, number);
-		else
-			heads.any_open = true;
-		if (are_all_found(heads, own_from, number))
-			break;
-	}
+	scan = systable_beginscan_ordered(versions, index, SnapshotSelf, 1, &key);
+	row.tuple = systable_getnext_ordered(scan, BackwardScanDirection);
+	number = row.tuple ? row_int32(&row, "version") : 0;
 	systable_endscan_ordered(scan);
 	index_close(index, AccessShareLock);
 	table_close(versions, NoLock);
-	return heads;
+	return number;
 }
 
 TableVersion *
 table_version_get(const FollowedTable *table, int32 version)
 {
 	if (version == 0)
-	{
-		VersionHeads heads = table_version_heads(table, 0);
-
-		version = Max(heads.own, heads.committed);
-	}
+		version = table_version_newest(table);
 	return version_from_row(
 		row_find("table_version", "table_version_pkey", arg_int32(table->id), arg_int32(version)));
 }
@@ -276,8 +311,7 @@ TableVersion *
 table_version_add(const FollowedTable *table, const TableVersion *base, const char *change,
 				  TableDefinition *definition)
 {
-	VersionHeads heads = table_version_heads(table, 0);
-	int32 number = heads.taken + 1;
+	int32 number = base ? base->version + 1 : 1;
 	bool keeps_columns = base && column_names_equal(base->definition, definition);
 
 	return version_from_row(
@@ -285,9 +319,38 @@ table_version_add(const FollowedTable *table, const TableVersion *base, const ch
 				" VALUES ($1, $2, $3, $4, clock_timestamp(), $5, $6, $7, $8, $9) RETURNING *",
 				arg_int32(table->id), arg_int32(number), arg_text(definition->schema),
 				arg_text(definition->name), arg_text(GetUserNameFromId(GetOuterUserId(), false)),
-				arg_text(change), arg_pointer(JSONBOID, definition->json),
-				arg_int32(Max(heads.own, heads.committed)),
+				arg_text(change), arg_pointer(JSONBOID, definition->json), arg_int32(number - 1),
 				arg_int32(keeps_columns ? base->columns_from : number)));
+}
+
+int32
+table_version_add_partitions(const FollowedTable *table, const List *attached, const List *removed)
+{
+	int32 newest = table_version_newest(table);
+	const Row *base =
+		row_find("table_version", "table_version_pkey", arg_int32(table->id), arg_int32(newest));
+	Datum changes = DirectFunctionCall1(jsonb_in, CStringGetDatum("[]"));
+	const ListCell *cell;
+	int level;
+
+	Assert(base && (attached || removed));
+	foreach (cell, attached)
+		changes = DirectFunctionCall2(jsonb_concat, changes,
+									  JsonbPGetDatum(describe_partition(lfirst_oid(cell))));
+	level = pin_definition_settings();
+	sql_execute("INSERT INTO cdc.table_version SELECT $1, $2 + 1, $3, $4, clock_timestamp(), $5,"
+				" string_agg(coalesce('attach partition ' || quote_ident(p ->> 'schema') || '.' ||"
+				"  quote_ident(p ->> 'name'), 'detach partition ' || (p #>> '{}')), '; '),"
+				" jsonb_build_object('" PARTITION_CHANGES "', jsonb_agg(p)), $2, $6"
+				" FROM jsonb_array_elements($7 || coalesce(to_jsonb($8), '[]')) p",
+				arg_int32(table->id), arg_int32(newest),
+				arg_text(get_namespace_name(get_rel_namespace(table->source))),
+				arg_text(get_rel_name(table->source)),
+				arg_text(GetUserNameFromId(GetOuterUserId(), false)),
+				arg_int32(row_int32(base, "columns_from")),
+				arg_pointer(JSONBOID, DatumGetPointer(changes)), arg_text_list(removed));
+	AtEOXact_GUC(false, level);
+	return newest + 1;
 }
 
 const char *
@@ -295,8 +358,8 @@ definition_catalog_fault(void)
 {
 	return row_text(
 		sql_row("SELECT CASE"
-				" WHEN EXISTS (SELECT FROM cdc.table_version"
-				"  WHERE table_id NOT IN (SELECT id FROM cdc.followed_table))"
+				" WHEN EXISTS (SELECT table_id FROM cdc.table_version"
+				"  EXCEPT SELECT id FROM cdc.followed_table)"
 				" THEN 'there are versions of a table that is not followed'"
 				" WHEN EXISTS (SELECT FROM cdc.changelog c"
 				"  WHERE source IS NOT NULL AND NOT removed AND table_version IS DISTINCT FROM ("

@@ -28,18 +28,6 @@ typedef struct TableVersion
 } TableVersion;
 
 /*
- * Transactions add versions side by side, so a table has several newest ones.
- * Each is 0 if there is none. A commit leaves its own above all committed ones.
- */
-typedef struct VersionHeads
-{
-	int32 own;		 /* of this transaction */
-	int32 committed; /* by another */
-	int32 taken;	 /* by anyone who has not rolled back */
-	bool any_open;	 /* another transaction has added one of those looked at, and is still open */
-} VersionHeads;
-
-/*
  * These two are asked about everybody's DDL, so they run no query and keep no
  * lock. They say no where the extension is not installed.
  */
@@ -59,6 +47,12 @@ extern List *schemas_with_followed_name(const char *name);
 /* The followed table that a changelog reads or read, or NULL. */
 extern FollowedTable *followed_table_of_changelog(const Changelog *changelog);
 
+/*
+ * Locks the table's entry until commit, which whoever adds a version must do. The
+ * caller has locked the table. NULL if it is not followed, or no longer.
+ */
+extern FollowedTable *followed_table_lock(Oid source);
+
 extern FollowedTable *followed_table_insert(Oid source);
 extern void followed_table_set_dropped(const FollowedTable *table, Oid owner);
 extern void followed_table_delete(const FollowedTable *table);
@@ -66,8 +60,8 @@ extern void followed_table_delete(const FollowedTable *table);
 /* With 0 the newest. NULL if there is none, as halfway through a restore. */
 extern TableVersion *table_version_get(const FollowedTable *table, int32 version);
 
-/* An own version below the committed one is found only down to "own_from", unless that is 0. */
-extern VersionHeads table_version_heads(const FollowedTable *table, int32 own_from);
+/* The number of the newest, or 0. */
+extern int32 table_version_newest(const FollowedTable *table);
 
 /* The numbers of the first, the newest, and those between that differ in a column. In order. */
 extern List *table_versions_of_columns(const FollowedTable *table);
@@ -75,9 +69,16 @@ extern List *table_versions_of_columns(const FollowedTable *table);
 /* Whether each has the one that came before it. A number that was rolled back may be missing. */
 extern bool table_versions_are_complete(const FollowedTable *table);
 
-/* "base" is the version that it builds on, or NULL. The caller has locked the versions. */
+/* "base" is the newest version, or NULL. The caller has locked the table's entry. */
 extern TableVersion *table_version_add(const FollowedTable *table, const TableVersion *base,
 									   const char *change, TableDefinition *definition);
+
+/*
+ * The same for a version in which only these partitions come (OIDs) or go (qualified
+ * names). It stores no more than that, and reads no definition. Returns its number.
+ */
+extern int32 table_version_add_partitions(const FollowedTable *table, const List *attached,
+										  const List *removed);
 
 /* What is wrong with the catalog's own tables, or NULL. Names no user's table. */
 extern const char *definition_catalog_fault(void);

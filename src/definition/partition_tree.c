@@ -10,6 +10,7 @@
 #include "access/table.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
+#include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
@@ -57,4 +58,16 @@ partition_tree(Oid table)
 			tree = list_concat(tree, find_inheritance_children_extended(list_nth_oid(tree, i),
 																		false, NoLock, NULL, NULL));
 	return tree;
+}
+
+char *
+qualified_relation_name(Oid relation)
+{
+	const char *name = get_rel_name(relation);
+
+	if (name == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("table with OID %u does not exist", relation),
+				errhint("Give the name of a table."));
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relation)), name);
 }

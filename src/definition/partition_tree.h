@@ -18,4 +18,7 @@ extern List *table_and_ancestors(Oid table);
 /* The table and its partitions at all levels. Takes no lock on them. */
 extern List *partition_tree(Oid table);
 
+/* Quoted where need be. Raises an error if there is no such relation. */
+extern char *qualified_relation_name(Oid relation);
+
 #endif

@@ -9,9 +9,9 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/ruleutils.h"
 #include "utils/uuid.h"
 
-#include "definition/composite.h"
 #include "encode/debezium_defaults.h"
 #include "encode/expression.h"
 
@@ -152,7 +152,7 @@ find_schema_default(Relation table, Form_pg_attribute column, Codec *codec, Datu
 		(zero == NULL && !type_is_enum(codec->type)))
 		return false;
 	core = strip_implicit_coercions(expression);
-	text = deparse_without_type_locks(expression);
+	text = deparse_expression(expression, NIL, false, false);
 	is_string = zero != NULL && zero[0] == '\0';
 
 	if (zero != NULL && (starts_with_call(text) || (!is_string && IsA(core, SQLValueFunction))))

@@ -117,7 +117,7 @@ extern bool encoder_carries_truncates(const Encoder *encoder);
  * what works in part (no key, TOAST placeholders) as a warning or a notice. Each
  * names its remedy.
  */
-extern void encoder_check_table(const Encoder *encoder, Relation table, int elevel);
+extern void encoder_check_table(const Encoder *encoder, Relation table, const List *members);
 
 /* What may be shown of an error from encoder_encode(): never a row's data. */
 extern char *encoder_describe_error(const ErrorData *error);

@@ -149,14 +149,11 @@ survey_leaf(IdentityCheck *survey, const Encoder *encoder, Relation root, Form_p
 
 /* Reads only catalogs, so that DDL on one partition waits for no other. */
 static IdentityCheck
-survey_table(const Encoder *encoder, Relation root)
+survey_table(const Encoder *encoder, Relation root, const List *members)
 {
 	IdentityCheck survey = {0};
-	List *members = list_make1_oid(RelationGetRelid(root));
-	ListCell *cell;
+	const ListCell *cell;
 
-	if (root->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		members = find_all_inheritors(RelationGetRelid(root), NoLock, NULL);
 	foreach (cell, members)
 	{
 		HeapTuple member = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
@@ -168,9 +165,9 @@ survey_table(const Encoder *encoder, Relation root)
 }
 
 static void
-report_keyless(const Encoder *encoder, Relation table, int elevel)
+report_keyless(const Encoder *encoder, Relation table)
 {
-	ereport(encoder->compact ? elevel : WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+	ereport(encoder->compact ? ERROR : WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("table %s has no key", qualified_name(table->rd_rel)),
 			encoder->compact ?
 				errdetail("A compacted stream needs one.") :
@@ -206,20 +203,20 @@ report_missing_old_rows(const Encoder *encoder, Relation table, const IdentityCh
 }
 
 void
-encoder_check_table(const Encoder *encoder, Relation table, int elevel)
+encoder_check_table(const Encoder *encoder, Relation table, const List *members)
 {
 	bool sends_updates = !operation_is_skipped(encoder->options, 'u');
 	bool needs_old_rows = sends_updates || !operation_is_skipped(encoder->options, 'd');
 	IdentityCheck survey;
 
 	if (encoder->layout->key.count == 0 && (needs_old_rows || encoder->compact))
-		report_keyless(encoder, table, elevel);
+		report_keyless(encoder, table);
 	if (!needs_old_rows)
 		return;
 
-	survey = survey_table(encoder, table);
+	survey = survey_table(encoder, table, members);
 	if (survey.filter.count > 0)
-		ereport(elevel, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
+		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
 				errmsg("the filter reads column \"%s\", which the replica identity of %s does not "
 					   "log",
 					   survey.filter_column, survey.filter.names.data),

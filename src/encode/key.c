@@ -100,7 +100,6 @@ read_index(Relation table, Oid index_id)
 	candidate.name = get_rel_name(index_id);
 	ReleaseSysCache(tuple);
 
-	/* DDL on a type gets here without a lock on the table. */
 	if (candidate.name == NULL)
 		elog(ERROR, "cache lookup failed for index %u", index_id);
 	return candidate;

@@ -11,7 +11,6 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "catalog/changelog_draft.h"
 #include "publish/sender_table.h"
 
 typedef struct Listing
@@ -168,8 +167,6 @@ sender_table_load(void)
 		enlist_topic(&table, lfirst(cell));
 	if (dismiss_deleted(&table) || current.context == NULL)
 		topic_states_sweep();
-	if (publisher_instance->status == INSTANCE_READY)
-		drafts_sweep();
 	transaction_commit();
 
 	MemoryContextSwitchTo(caller);

@@ -87,7 +87,7 @@ WRITING = {
     "topic_edit": {"topic": "p:q", "partitions": 2},
 }
 CALLS = READING | WRITING
-NOT_FOR_USERS = {"check_writer", "config_changed", "generation_text", "partition_key_text", "serve"}
+NOT_FOR_USERS = {"check_writer", "config_changed", "serve"}
 NEED_A_FAILURE = {"changelog_skip", "consumer_skip"}
 
 # A syntax error, a missing table, and a missing or repeated column need no hint.

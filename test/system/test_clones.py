@@ -5,9 +5,9 @@ import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_workers import capture_orders
 
 from rig import replay, wait_until
+from rig.ddl import capture_orders
 from rig.replication import create, produce, wait_for_replica
 
 ORDERS = "shop:public.orders"

@@ -6,40 +6,12 @@ import psycopg
 import pytest
 
 from rig import replay
+from rig.ddl import add, faults, hiding_changelog, said, state, versioned
 
 FORMATS = ["json", "debezium", "avro", "delimited"]
 
 
-@pytest.fixture
-def db(db):
-    db.sql("SELECT cdc.stream_create('s')")
-    return db
-
-
-def add(db, table="t", topic="s:t", **arguments):
-    named = "".join(f", {name} => %s" for name in arguments)
-    db.sql(f"SELECT cdc.changelog_add(%s, %s{named})", table, topic, *arguments.values())
-    db.flush()
-
-
-def said(db, statement):
-    db.notices.clear()
-    db.sql(statement)
-    return "\n".join(db.notices)
-
-
-def state(db, topic="s:t"):
-    query = "SELECT state, last_error FROM cdc.changelog_list() WHERE changelog = %s"
-    return db.rows(query, topic)[0]
-
-
-def versioned(db, topic="s:t"):
-    db.flush()
-    return [(int(r.headers["cdc.version"]), r.json["after"]) for r in db.read(topic)]
-
-
-def faults(db):
-    return db.rows("SELECT * FROM cdc.catalog_verify() WHERE NOT ok")
+pytestmark = pytest.mark.usefixtures("stream")
 
 
 def test_not_null_and_back_in_every_format(db):
@@ -168,12 +140,6 @@ def test_schema_changes_hide_what_the_changelog_hides(db):
     columns = changes[-1].json["definition"]["columns"]
     assert [column["name"] for column in columns] == ["id", "m", "e", "shown"]
     assert columns[1]["masked"] and "plain" in columns[3]["default"]
-
-
-def hiding_changelog(db):
-    db.sql("""CREATE TABLE t (gone int, id int PRIMARY KEY, card text, pin text, note text, n int);
-              ALTER TABLE t DROP gone, REPLICA IDENTITY FULL""")
-    add(db, mask={"card": "redact"}, exclude_columns=["pin"], filter="n > 0")
 
 
 def test_renames_do_not_unmask(db):

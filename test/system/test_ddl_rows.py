@@ -5,24 +5,11 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from test_ddl import add, said, state
 
 from rig import replay
+from rig.ddl import add, ops_after, partitioned, said, state
 
-
-@pytest.fixture
-def db(db):
-    db.sql("SELECT cdc.stream_create('s')")
-    return db
-
-
-def ops_after(db, statement, topic="s:t"):
-    """The notices of the statement, and the operations that it causes."""
-    db.flush()
-    before = len(db.read(topic))
-    notices = said(db, statement)
-    db.flush()
-    return notices, "".join(record.op or "" for record in db.read(topic)[before:])
+pytestmark = pytest.mark.usefixtures("stream")
 
 
 def test_rewrites_are_copied_and_nothing_else_is(db):
@@ -70,10 +57,10 @@ def test_a_changed_composite_type_is_copied(db):
         assert replay(db.read("s:t"))[1,]["d"] == db.value("SELECT d::text FROM t"), change
 
 
-def test_a_wider_integer_key_needs_no_truncate(db):
+def test_a_wider_integer_key_needs_no_copy(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     add(db)
-    assert ops_after(db, "ALTER TABLE t ALTER id TYPE bigint")[1] == "r"
+    assert ops_after(db, "ALTER TABLE t ALTER id TYPE bigint")[1] == ""
     assert replay(db.read("s:t")) == db.table("t")
 
 
@@ -139,18 +126,6 @@ def test_announce_names_the_resync_that_removes_rows(db, statements):
     db.sql("SELECT cdc.changelog_resync('t', reset => true)")
     db.flush()
     assert replay(db.read("s:t")) == db.table("t")
-
-
-def partitioned(db, **arguments):
-    """Leaves a (ids 1 and 2, in another column order) and side.b1 (11, below b)."""
-    db.sql("""CREATE SCHEMA side;
-              CREATE TABLE t (id int PRIMARY KEY, v text) PARTITION BY RANGE (id);
-              CREATE TABLE a (v text, id int NOT NULL);
-              ALTER TABLE t ATTACH PARTITION a FOR VALUES FROM (0) TO (10);
-              CREATE TABLE b PARTITION OF t FOR VALUES FROM (10) TO (20) PARTITION BY RANGE (id);
-              CREATE TABLE side.b1 PARTITION OF b FOR VALUES FROM (10) TO (15);
-              INSERT INTO t VALUES (1, 'a'), (2, 'b'), (11, 'c')""")
-    add(db, **arguments)
 
 
 @pytest.mark.parametrize(

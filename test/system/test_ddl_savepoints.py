@@ -3,14 +3,14 @@
 import random
 
 import pytest
-from test_ddl import add, faults, state, versioned
-from test_ddl_concurrent import assert_labels_are_named, db, hued
 
-__all__ = ["db"]
+from rig.ddl import add, assert_labels_are_named, faults, hued, state, versioned
+
+pytestmark = pytest.mark.usefixtures("stream")
 
 ALTER = "ALTER TABLE t RENAME card TO {0}; ALTER TABLE t ADD {0}_too int"
 UNDO = "ROLLBACK TO s; RELEASE s"
-VACUUM = "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) pg_attribute, pg_class, cdc.changelog_draft"
+VACUUM = "VACUUM (INDEX_CLEANUP ON, TRUNCATE OFF) pg_attribute, pg_class, cdc.changelog"
 COLUMNS = """SELECT attname FROM pg_attribute
              WHERE attrelid = 't'::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum"""
 

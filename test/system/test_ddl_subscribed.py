@@ -1,10 +1,10 @@
 """A subscription whose triggers run DDL between the rows that it applies."""
 
 import pytest
-from test_ddl import add, faults, versioned
-from test_ddl_concurrent import assert_labels_are_named, db, definitions
 
-__all__ = ["db"]
+from rig.ddl import add, definitions, versioned
+
+pytestmark = pytest.mark.usefixtures("stream")
 
 TRIGGER = """CREATE TABLE command (id serial PRIMARY KEY, ddl text);
     CREATE FUNCTION run() RETURNS trigger LANGUAGE plpgsql SET search_path = public AS $$ BEGIN
@@ -31,36 +31,15 @@ def origin(db, server, request):
             yield origin
 
 
-def apply(db, origin, *steps, meanwhile=None):
-    """One transaction of rows, given by their keys, and commands.  It pauses after the first."""
+def apply(db, origin, *steps):
+    """One transaction of rows, given by their keys, and commands."""
     commands = [step for step in steps if isinstance(step, str)]
-    db.sql("SELECT pg_advisory_lock(7)")
     origin.sql("BEGIN")
-    for step in (steps[0], "SELECT pg_advisory_xact_lock(7)", *steps[1:]):
+    for step in steps:
         target = "command (ddl)" if isinstance(step, str) else "t"
         origin.sql(f"INSERT INTO {target} VALUES (%s)", step)
     origin.sql("COMMIT")
-    db.wait_for("SELECT count(*) = 1 FROM pg_locks WHERE objid = 7 AND NOT granted")
-    if meanwhile:
-        db.sql(meanwhile)
-    db.sql("SELECT pg_advisory_unlock(7)")
-    db.wait_for("SELECT count(*) FROM command", equals=len(commands) + 1)
-
-
-@pytest.mark.parametrize("then", ["SELECT", "ALTER TABLE t DROP note", "DROP TABLE t"])
-@pytest.mark.parametrize("last", ["column", "type", "changelog"])
-def test_rows_name_the_triggers_ddl_and_that_of_another(db, origin, last, then):
-    steps = {
-        "column": "ALTER TABLE t ADD n int",
-        "type": "ALTER TABLE t ADD h hue; ALTER TABLE t ALTER h SET DEFAULT 'red'",
-        "changelog": "SELECT cdc.changelog_add('t', 's:t')",
-    }
-    for name in steps.keys() - {last}:
-        db.sql(steps[name])
-    apply(db, origin, "ALTER TYPE hue RENAME VALUE 'red' TO 'pink'", 2, then, meanwhile=steps[last])
-    assert_labels_are_named(db)
-    assert versioned(db)[0][1] == {"id": 2, "note": None, "n": None, "h": "pink"}
-    assert not faults(db)
+    db.wait_for("SELECT count(*) FROM command", equals=len(commands))
 
 
 def test_rows_keep_their_order_and_versions_around_replicated_ddl(db, origin):
@@ -74,27 +53,6 @@ def test_rows_keep_their_order_and_versions_around_replicated_ddl(db, origin):
         (3, 4),
     ]
     assert len(definitions(db)) == 3
-    assert [row["id"] for _, row in versioned(db, "s:command")] == [1, 2, 3, 4]
+    assert [row["id"] for _, row in versioned(db, "s:command")] == [1, 2, 3]
     db.sql("INSERT INTO t VALUES (5)")
     assert versioned(db)[-1] == (3, {"id": 5, "n": None})
-
-
-MIGRATION = """INSERT INTO command (ddl) VALUES
-               ('CREATE TABLE {0} (); ALTER TABLE {0} ADD a int; ALTER TABLE {0} ADD b int')"""
-
-
-@pytest.mark.parametrize("origin", ["read committed", "serializable"], indirect=True)
-def test_prepared_ddl_on_other_tables_keeps_no_lock_of_ours(db, origin):
-    add(db)
-    db.wait_for("SELECT subtwophasestate = 'e' FROM pg_subscription")
-    origin.sql(f"BEGIN; INSERT INTO t VALUES (1); {MIGRATION.format('u')}; PREPARE TRANSACTION 'p'")
-    try:
-        db.wait_for("SELECT count(*) FROM pg_prepared_xacts", equals=2)
-        assert not db.rows("""SELECT FROM pg_locks WHERE mode = 'SIReadLock'
-                              AND relation = 'cdc.followed_table'::regclass""")
-        origin.sql(f"INSERT INTO t VALUES (2); {MIGRATION.format('v')}")
-        db.wait_for("SELECT count(*) FROM t", equals=1)
-    finally:
-        origin.sql("COMMIT PREPARED 'p'")
-    db.wait_for("SELECT count(*) FROM t", equals=2)
-    assert [row["id"] for _, row in versioned(db)] == [2, 1]

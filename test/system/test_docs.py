@@ -68,5 +68,5 @@ def test_every_setting_and_call_is_described(db):
     functions = db.column("SELECT proname FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace")
     triggers = {"check_writer", "config_changed"}
     behind_views = {"skipped_record_list", "worker_list"}
-    internal = {"check_dump", "generation_text", "partition_key_text", "serve"}
+    internal = {"check_dump", "serve"}
     assert set(functions) - words <= internal | triggers | behind_views

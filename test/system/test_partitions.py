@@ -1,9 +1,9 @@
 """A partitioned table is one changelog, under the root's name and column order."""
 
 import pytest
-from test_ddl import state
 
 from rig import replay, wait_until
+from rig.ddl import state
 from rig.process import frozen
 
 TOPIC = "s:public.visit"

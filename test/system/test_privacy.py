@@ -37,8 +37,6 @@ def test_default_privileges_do_not_reach_the_tables(empty):
            ORDER BY 1"""
     )
     assert reachable == ["changelogs", "skipped_records", "status"]
-    with empty.session("app") as app, app.raises("42501"):
-        app.sql("SELECT cdc.generation_text(0, NULL), cdc.partition_key_text(0)")
 
 
 # An operator or function for each name and pair of types that the extension's queries may use.

@@ -1,12 +1,10 @@
 """The topic schema-changes, which all DDL of a stream shares and none must wait for."""
 
 import pytest
-from test_ddl import add, state
-from test_ddl_concurrent import db, pair
-from test_ddl_locks import WAITING
-from test_ddl_overlaps import waiting
 
-__all__ = ["db", "pair"]
+from rig.ddl import WAITING, add, state, waiting
+
+pytestmark = pytest.mark.usefixtures("stream")
 
 INCLUDE = {"include.schema.changes": True}
 DELETE = "SELECT cdc.topic_delete('s:schema-changes')"
@@ -81,47 +79,6 @@ def test_ddl_does_not_make_it(db, pair):
     for session in pair:
         session.sql("COMMIT")
     assert db.column("SELECT topic FROM cdc.topic_list() ORDER BY 1") == ["s:t", "s:u"]
-
-
-@pytest.mark.parametrize(
-    "call",
-    [
-        "topic_edit('s:schema-changes', 1)",
-        "stream_edit('s', ttl => '1 day')",
-        "stream_purge('s')",
-        "changelog_pause(changelog => 's:schema-changes')",
-        "changelog_resync('u')",
-        "changelog_add('u', 's:v', options => '{\"include.schema.changes\": true}')",
-        "produce('plain:p', value => 'v')",
-    ],
-)
-def test_ddl_does_not_wait_for_an_open_call(db, pair, call):
-    two_tables(db)
-    db.sql("SELECT cdc.stream_create('plain', is_changelog => false)")
-    pair[0].sql(f"BEGIN; SELECT cdc.{call}")
-    pair[1].sql(f"{IMPATIENT}; ALTER TABLE t ADD a int")
-    pair[0].sql("ROLLBACK")
-    assert announced(db)[-1] == ("public.t", 2)
-
-
-def test_ddl_does_not_wait_for_a_resync_that_revives_it(db):
-    two_tables(db)
-    with db.server.create_database(extension=False) as restored:
-        restored.psql(db.run("pg_dump").stdout)
-        with restored.session() as reviver:
-            reviver.sql("BEGIN; SELECT cdc.changelog_resync('u')")
-            restored.sql(f"{IMPATIENT}; ALTER TABLE t ADD a int; RESET lock_timeout")
-            reviver.sql("COMMIT")
-        restored.sql("SELECT cdc.changelog_resync('t')")
-        assert announced(restored)[-2:] == [("public.u", 1), ("public.t", 2)]
-
-
-def test_a_resync_of_the_sound_topic_neither_holds_up_ddl_nor_leaves_a_gap(db, pair):
-    two_tables(db)
-    pair[0].sql("BEGIN; SELECT cdc.changelog_resync(changelog => 's:schema-changes')")
-    pair[1].sql("ALTER TABLE t ADD a int")
-    pair[0].sql("COMMIT")
-    assert announced(db)[-1] == ("public.t", 2)
 
 
 def test_ddl_does_not_time_out_behind_the_publisher_that_waits_for_a_sender(new_server):

@@ -5,17 +5,11 @@ from pathlib import Path
 import pytest
 
 from rig import replay, wait_until
+from rig.ddl import capture_orders
 
 SLOTS = "SELECT count(*) FROM pg_replication_slots WHERE database = current_database()"
 WORKERS = """SELECT count(*) FROM pg_stat_activity
              WHERE datname = current_database() AND backend_type LIKE 'cdc %'"""
-
-
-def capture_orders(db, stream_arguments=""):
-    db.sql("CREATE TABLE orders (id int PRIMARY KEY, status text)")
-    db.sql(f"SELECT cdc.stream_create('shop' {stream_arguments})")
-    db.sql("SELECT cdc.changelog_add('orders', 'shop')")
-    db.flush()
 
 
 def test_a_starting_worker_does_not_depend_on_the_signal_for_a_reload(db, server):
