@@ -56,7 +56,7 @@ skip_record(const Report *report)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("changelog \"%s\" has not failed on a record", report->address),
 				errdetail("It has failed with: %s", report->last_error),
-				errhint("Mend that, and run cdc.changelog_resume()."));
+				errhint("Fix that, and run cdc.changelog_resume()."));
 
 	sql_execute("INSERT INTO cdc.skipped_record VALUES ($1, $2, now(), $3, $4, $5) "
 				"ON CONFLICT DO NOTHING",

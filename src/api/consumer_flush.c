@@ -67,7 +67,7 @@ await_consumer(int32 id, TopicExtents goal, Instant deadline)
 				ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot flush %s", describe_consumer(consumer)),
 				errhint(
-					"Mend the cause and run cdc.consumer_resume(), or use cdc.consumer_skip()."));
+					"Fix the cause and run cdc.consumer_resume(), or use cdc.consumer_skip()."));
 		if (has_reached(consumer, goal))
 			break;
 		if (!wait_for_progress(deadline))

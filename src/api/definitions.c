@@ -243,11 +243,11 @@ dump_all(StringInfo out)
 	foreach (cell, tables)
 	{
 		const FollowedTable *table = lfirst(cell);
-		List *lineage = table_and_ancestors(table->source);
+		List *ancestors = table_and_ancestors(table->source);
 		const TableVersion *newest = table_version_get(table, 0);
 
 		if (newest &&
-			list_length(list_difference_oid(lineage, sources)) == list_length(lineage) - 1)
+			list_length(list_difference_oid(ancestors, sources)) == list_length(ancestors) - 1)
 			dump_separately(newest->definition, out);
 	}
 }

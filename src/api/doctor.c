@@ -1,6 +1,6 @@
 /*
  * doctor.c
- *		What keeps cdc from working, and the SQL that mends it.
+ *		What keeps cdc from working, and the SQL that fixes it.
  *
  * People run the fixes unread, with \gexec. So a remedy that takes a decision,
  * such as a resync, which would let a staging copy write to production topics,

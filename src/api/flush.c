@@ -114,10 +114,10 @@ refuse_error_state(int32 topic_id, const Changelog *changelog, ErrorState error_
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("cannot flush %s %s", error_state == ERROR_STATE_LOST ? "lost" : "failed",
 				   describe_topic(topic_id, changelog, reason)),
-			changelog == NULL ? errhint("Mend the cause, or delete the topic.") :
+			changelog == NULL ? errhint("Fix the cause, or delete the topic.") :
 			error_state == ERROR_STATE_LOST ?
 								errhint("Run cdc.changelog_resync(), or pause or remove it.") :
-								errhint("Mend the cause and run cdc.changelog_resume(), or use "
+								errhint("Fix the cause and run cdc.changelog_resume(), or use "
 										"cdc.changelog_skip() or cdc.changelog_resync()."));
 }
 

@@ -196,7 +196,7 @@ add_faults(Exposition *out, const List *followers, bool stopped)
 static void
 add_followers(Exposition *out, const List *followers)
 {
-	begin_metric(out, "follower_stopped", "Whether the consumer or replica needs mending.");
+	begin_metric(out, "follower_stopped", "Whether the consumer or replica needs fixing.");
 	add_faults(out, followers, true);
 	begin_metric(out, "follower_waiting", "Whether the consumer or replica is held up.");
 	add_faults(out, followers, false);

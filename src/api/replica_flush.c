@@ -70,7 +70,7 @@ replica_arrears(TimestampTz request)
 			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 					errmsg("cannot flush %s %s", link_state_name(status.state),
 						   describe_replica(replica, status.last_error)),
-					errhint("Mend the cause, or pause or remove the replica."));
+					errhint("Fix the cause, or pause or remove the replica."));
 		if (!is_final && first == NULL)
 			first = psprintf("waiting for %s", describe_replica(replica, status.last_error));
 	}

@@ -63,7 +63,7 @@ extern void check_bucket_empty(const Changelog *changelog, const char *address);
 
 extern int32 actual_partitions(const Stream *stream, const Topic *topic, const TopicState *found);
 
-/* What only a restart of the server mends, or NULL. */
+/* What only a restart of the server fixes, or NULL. */
 extern const char *server_obstacle(void);
 
 /* The transactions that a worker waits for, as it does while it makes the slot, or NULL. */

@@ -84,7 +84,7 @@ scan_partition(TopicScan *scan, int32 partition, int64 offset)
 		scan->reader->methods->seek(scan->reader, partition, offset);
 	scan->partition = partition;
 	scan->next_offset = scan->batch_end = offset;
-	scan->batch.len = scan->place = 0;
+	scan->batch.len = scan->read_pos = 0;
 }
 
 static void
@@ -94,7 +94,7 @@ read_batch(TopicScan *scan)
 	LogStatus status;
 	int32 partition;
 
-	scan->batch.len = scan->place = 0;
+	scan->batch.len = scan->read_pos = 0;
 	do
 		status = scan->reader->methods->read(scan->reader, &deadline.waiter, &scan->batch,
 											 &partition, &scan->batch_end);
@@ -108,11 +108,11 @@ scan_next(TopicScan *scan)
 	const Record *record;
 
 	CHECK_FOR_INTERRUPTS();
-	while (scan->place == scan->batch.len && scan->batch_end < end)
+	while (scan->read_pos == scan->batch.len && scan->batch_end < end)
 		read_batch(scan);
 
-	record = record_at(&scan->batch, scan->place);
-	if (scan->place == scan->batch.len || record->offset >= end)
+	record = record_at(&scan->batch, scan->read_pos);
+	if (scan->read_pos == scan->batch.len || record->offset >= end)
 	{
 		scan->next_offset = Max(scan->next_offset, end);
 		return NULL;
@@ -121,7 +121,7 @@ scan_next(TopicScan *scan)
 		fail(scan, ERRCODE_PROGRAM_LIMIT_EXCEEDED,
 			 psprintf("partition %d, offset " INT64_FORMAT ": %.*s", record->partition,
 					  record->offset, record->value_len, record_value(record)));
-	scan->place += (int) record->size;
+	scan->read_pos += (int) record->size;
 	scan->next_offset = record->offset + 1;
 	return record;
 }

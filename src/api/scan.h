@@ -24,7 +24,7 @@ typedef struct TopicScan
 	int64 next_offset; /* of that partition: past all that scan_next() has given */
 
 	Batch batch; /* private */
-	int place;
+	int read_pos;
 	int64 batch_end;
 } TopicScan;
 

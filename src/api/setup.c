@@ -101,13 +101,13 @@ void
 await_slot(bool will_copy)
 {
 	const char *obstacle = server_obstacle();
-	long patience = will_copy ? BRIEF_SLOT_WAIT_MS : SLOT_WAIT_MS;
+	long timeout = will_copy ? BRIEF_SLOT_WAIT_MS : SLOT_WAIT_MS;
 
 	if (instance_get()->status == INSTANCE_DETACHED)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot start a changelog while the database is detached"),
 				errhint("Run cdc.attach() first."));
-	if (!instance_await_slot(obstacle ? 0 : patience) && !will_copy)
+	if (!instance_await_slot(obstacle ? 0 : timeout) && !will_copy)
 	{
 		obstacle = obstacle_of(instance_get());
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),

@@ -67,7 +67,7 @@ typedef struct Changelog
 	char *lost_reason; /* set by DDL that makes a gap; cleared by a resync */
 
 	/* Warnings, shown as last_error while nothing else is wrong. */
-	char *schema_mismatch; /* why the table does not fit, until DDL or an edit mends that */
+	char *schema_mismatch; /* why the table does not fit, until DDL or an edit fixes that */
 	char *divergence;	   /* why the topic differs from the table, until a resync */
 	bool stale_rows;	   /* and it may hold rows that no copied row would replace */
 

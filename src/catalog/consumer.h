@@ -60,7 +60,7 @@ typedef struct Consumer
 	/* Why it stopped or waits. */
 	bool failed;
 	char *last_error;
-	int32 failed_partition; /* -1 if no record is to blame, or waits */
+	int32 failed_partition; /* -1 if no record is at fault, or waits */
 	int64 failed_offset;
 
 	/* What it must remember of the records so far. */

@@ -23,7 +23,7 @@
 #include "catalog/outbox.h"
 
 #define ALL_TOPICS 0
-#define SHORTEST_PATIENCE_MS (5 * OUTBOX_LONGEST_TRY_MS)
+#define SHORTEST_TIMEOUT_MS (5 * OUTBOX_LONGEST_TRY_MS)
 
 static void
 lock_topic(int32 topic_id, LOCKMODE mode)
@@ -49,8 +49,8 @@ share_all_topics(void)
 {
 	int guc_level = NewGUCNestLevel();
 
-	if (LockTimeout > 0 && LockTimeout < SHORTEST_PATIENCE_MS)
-		setting_override("lock_timeout", psprintf("%d", SHORTEST_PATIENCE_MS));
+	if (LockTimeout > 0 && LockTimeout < SHORTEST_TIMEOUT_MS)
+		setting_override("lock_timeout", psprintf("%d", SHORTEST_TIMEOUT_MS));
 	lock_topic(ALL_TOPICS, ShareLock);
 	AtEOXact_GUC(false, guc_level);
 }

@@ -79,7 +79,7 @@ typedef struct LinkStatus
 /* The error of a link that has failed and is not retried until the replica's attempt is raised. */
 #define LINK_PARKED_ERROR \
 	"the task worker died again and again while running this replica; see the server's log, " \
-	"mend the cause and call cdc.replica_resume()"
+	"fix the cause and call cdc.replica_resume()"
 
 static inline bool
 link_was_parked(const LinkStatus *status)

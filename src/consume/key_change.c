@@ -49,7 +49,7 @@ static LogStatus
 read_first_half(PartitionBuffer *buffer, Waiter *waiter, FirstHalf *half)
 {
 	*half = (FirstHalf){.order = buffer->order, .count = 1};
-	foreach_record_from (record, &buffer->records, buffer->place + buffer_head(buffer)->size)
+	foreach_record_from (record, &buffer->records, buffer->read_pos + buffer_head(buffer)->size)
 	{
 		/* Now, since a run cannot be left unfinished to wait for one. */
 		LogStatus status = buffer_load_schemas(buffer, record, waiter);

@@ -201,7 +201,7 @@ fetch(Merge *merge, Waiter *waiter)
 	appendBinaryStringInfoNT(&buffer->records, merge->incoming.data, merge->incoming.len);
 	buffer->decoded = false; /* the records may have moved */
 	buffer->fetched = next_offset;
-	if (buffer->records.len - buffer->place > share)
+	if (buffer->records.len - buffer->read_pos > share)
 		buffer_hold(buffer, true);
 	return LOG_OK;
 }

@@ -31,7 +31,7 @@ typedef struct ConversionStep
 	/* A composite type: for each new attribute, its old place and its own step. */
 	TupleDesc old_row;
 	TupleDesc new_row;
-	List *places;
+	List *sources;
 	List *attributes;
 } ConversionStep;
 
@@ -81,7 +81,7 @@ plan_composite(Alteration alteration, const TypeDefinition *old, const TypeDefin
 	bool differs = !attributes_stay(old, new);
 	ListCell *cell;
 
-	step->places = attribute_places(old, new);
+	step->sources = attribute_sources(old, new);
 	foreach (cell, new->attribute_types)
 	{
 		ConversionStep *attribute = plan_type(alteration, lfirst(cell));
@@ -176,11 +176,11 @@ convert_row(const ConversionStep *step, char *text)
 
 	for (int i = 0; i < count; i++)
 	{
-		int place = list_nth_int(step->places, i);
+		int from = list_nth_int(step->sources, i);
 
 		nulls[i] = true;
-		if (place != NEW_ATTRIBUTE)
-			values[i] = GetAttributeByNum(row, (AttrNumber) (place + 1), &nulls[i]);
+		if (from != NEW_ATTRIBUTE)
+			values[i] = GetAttributeByNum(row, (AttrNumber) (from + 1), &nulls[i]);
 		if (!nulls[i])
 			values[i] = convert_part(list_nth(step->attributes, i), values[i]);
 	}

@@ -82,7 +82,7 @@ void
 buffer_seek(PartitionBuffer *buffer, int64 offset)
 {
 	resetStringInfo(&buffer->records);
-	buffer->place = 0;
+	buffer->read_pos = 0;
 	buffer->fetched = offset;
 	buffer->held = buffer->decoded = false;
 	buffer->reader->methods->seek(buffer->reader, buffer->partition, offset);
@@ -217,7 +217,7 @@ buffer_take(PartitionBuffer *buffer, Taking taking)
 	}
 	buffer->repeating = taking == TAKEN_AS_REPEAT && buffer->event.op == 'd';
 	buffer->expected = record->offset + 1;
-	buffer->place += (int) record->size;
+	buffer->read_pos += (int) record->size;
 	buffer->decoded = false;
 }
 
@@ -226,16 +226,16 @@ buffer_drop_taken(PartitionBuffer *buffer)
 {
 	Batch *records = &buffer->records;
 
-	records->len -= buffer->place;
-	memmove(records->data, records->data + buffer->place, records->len);
-	buffer->place = 0;
+	records->len -= buffer->read_pos;
+	memmove(records->data, records->data + buffer->read_pos, records->len);
+	buffer->read_pos = 0;
 	buffer->decoded = false;
 }
 
 void
 buffer_rewind(PartitionBuffer *buffer)
 {
-	buffer->place = 0;
+	buffer->read_pos = 0;
 	buffer->latest = (RecordOrder){buffer->committed.position, buffer->committed.source_time,
 								   buffer->committed.source_hash};
 	buffer->expected = buffer->committed.next_offset;

@@ -24,7 +24,7 @@ typedef struct PartitionBuffer
 	int32 partition;
 
 	Batch records;
-	int place;	   /* of the next to take */
+	int read_pos;	   /* of the next to take */
 	int64 fetched; /* the offset after them */
 	bool held;	   /* it is far ahead, so the reader passes it over */
 
@@ -56,13 +56,13 @@ extern PartitionBuffer *buffer_create(LogReader *reader, Decoder *decoder, int32
 static inline bool
 buffer_is_empty(const PartitionBuffer *buffer)
 {
-	return buffer->place == buffer->records.len;
+	return buffer->read_pos == buffer->records.len;
 }
 
 static inline Record *
 buffer_head(const PartitionBuffer *buffer)
 {
-	return record_at(&buffer->records, buffer->place);
+	return record_at(&buffer->records, buffer->read_pos);
 }
 
 extern void buffer_hold(PartitionBuffer *buffer, bool held);

@@ -67,7 +67,7 @@ reread_search(PartitionBuffer *buffer, Waiter *waiter)
 		if (order_survives(order, search->truncate))
 			break;
 		search->met_earlier |= order_is_known(order);
-		buffer->place += (int) buffer_head(buffer)->size;
+		buffer->read_pos += (int) buffer_head(buffer)->size;
 	}
 
 	if (!buffer_is_empty(buffer) || buffer->fetched >= search->ref)

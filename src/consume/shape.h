@@ -6,7 +6,7 @@
 #define CDC_SHAPE_H
 
 #include "consume/options.h"
-#include "consume/source_table.h"
+#include "encode/source_table.h"
 #include "consume/target.h"
 
 /* What it takes to place the fields of one event. */

@@ -126,9 +126,9 @@ encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryCo
 
 	change.lsn = chunk->source.commit_lsn;
 	if (scan->at_end)
-		change.place = COPY_LAST;
+		change.marker = COPY_LAST;
 	else if (chunk->cursor.rows == 0 && !chunk->repairs)
-		change.place = COPY_FIRST;
+		change.marker = COPY_FIRST;
 
 	caller = MemoryContextSwitchTo(scratch);
 	chunk->was_encoding = true;

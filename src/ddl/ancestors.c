@@ -15,13 +15,13 @@
 List *
 followed_among_ancestors(Oid table)
 {
-	List *lineage = table_and_ancestors(table);
+	List *ancestors = table_and_ancestors(table);
 	ListCell *cell;
 
-	foreach (cell, lineage)
+	foreach (cell, ancestors)
 		if (!table_is_followed(lfirst_oid(cell)))
-			lineage = foreach_delete_current(lineage, cell);
-	return lineage;
+			ancestors = foreach_delete_current(ancestors, cell);
+	return ancestors;
 }
 
 List *
@@ -40,9 +40,9 @@ followed_above(const List *tables)
 		followed = followed_among_ancestors(lfirst_oid(table));
 		foreach (cell, followed)
 		{
-			List *lineage = table_and_ancestors(lfirst_oid(cell));
+			List *ancestors = table_and_ancestors(lfirst_oid(cell));
 
-			if (list_length(list_difference_oid(lineage, tables)) == list_length(lineage))
+			if (list_length(list_difference_oid(ancestors, tables)) == list_length(ancestors))
 				result = list_append_unique_oid(result, lfirst_oid(cell));
 		}
 	}

@@ -32,7 +32,7 @@
 #include "ddl/other_slots.h"
 
 /* Enough for a running subscriber to confirm what it has. */
-#define PATIENCE_MS 3000
+#define TIMEOUT_MS 3000
 #define POLL_MS 50
 
 /* The last transaction that wrote to the table. Vacuum keeps the rows that a slot has yet to pass.
@@ -117,7 +117,7 @@ slot_behind(TransactionId writer)
 void
 other_slots_check_drop(Oid table)
 {
-	Instant deadline = monotonic_after(PATIENCE_MS);
+	Instant deadline = monotonic_after(TIMEOUT_MS);
 	TransactionId writer = last_writer(table);
 	const char *slot;
 

@@ -366,7 +366,7 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation tabl
 }
 
 static void
-report_departed_rows(const ChangelogEncoder *target)
+report_unseen_truncate(const ChangelogEncoder *target)
 {
 	/* Read afresh: the encoder may not have heard of a copy that another transaction asked for. */
 	const Changelog *changelog = changelog_by_topic(target->changelog->topic_id);
@@ -401,7 +401,7 @@ check_subscribed_truncate(int ntables, Relation tables[])
 	}
 	foreach (table, list_difference_oid(above, truncated))
 		foreach (target, tables_open(lfirst_oid(table)))
-			report_departed_rows(lfirst(target));
+			report_unseen_truncate(lfirst(target));
 }
 
 static void

@@ -57,7 +57,7 @@ guarded_open_encoder(Relation table, Changelog *changelog, XLogRecPtr commit_lsn
 	work_end();
 
 	if (error)
-		target->fault = psprintf("%s; mend that, then call cdc.changelog_resync()", error->message);
+		target->fault = psprintf("%s; fix that, then call cdc.changelog_resync()", error->message);
 	else if (encoder_key_signature(target->encoder) != changelog->key_signature)
 		target->fault = "the definition of its key has changed, which would move rows to other "
 						"partitions; call cdc.changelog_resync()";

@@ -24,6 +24,9 @@
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
 
+/* A walsender must take no lock on a table: the holder may be waiting for it to confirm a commit. */
+#define OPTIONS "{\"unchanged.values\": \"placeholder\"}"
+
 typedef struct Plugin
 {
 	LogicalDecodingContext *decoding;
@@ -127,6 +130,7 @@ open_encoders(Relation table)
 	changelog->source = RelationGetRelid(table);
 	changelog->source_name = quote_qualified_identifier(schema, RelationGetRelationName(table));
 	changelog->format = "json";
+	changelog->options = DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(OPTIONS)));
 	changelog->server_name = pstrdup(NameStr(plugin->decoding->slot->data.name));
 	changelog->external_name = changelog->source_name;
 

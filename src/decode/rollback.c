@@ -1,6 +1,6 @@
 /*
  * rollback.c
- *		Mending what a rolled-back savepoint does to decoding's view of the catalogs.
+ *		Fixing what a rolled-back savepoint does to decoding's view of the catalogs.
  *
  * Decoding lists which command of a transaction wrote and deleted each catalog row,
  * by the row's place. A rollback can make that list wrong in two ways, and changes

@@ -1,6 +1,6 @@
 /*
  * rollback.h
- *		Mending what a rolled-back savepoint does to decoding's view of the catalogs.
+ *		Fixing what a rolled-back savepoint does to decoding's view of the catalogs.
  */
 #ifndef CDC_ROLLBACK_H
 #define CDC_ROLLBACK_H

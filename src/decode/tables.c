@@ -17,7 +17,9 @@
 
 #include "base/compat.h"
 #include "decode/tables.h"
+#include "decode/toast.h"
 #include "definition/partition_tree.h"
+#include "encode/row.h"
 
 /* The way from a table's rows to those of itself or of one of its ancestors. */
 typedef struct AncestorLink
@@ -296,13 +298,29 @@ map_row(const RowImage *row, const AttrMap *map, RowImage *mapped)
 	return mapped;
 }
 
+/*
+ * Replaces pointers in the change's new row by their values, for one encoder.
+ * "logged" is that row in the relation's own column order.
+ */
 static void
-give_to_encoders(const Table *table, Change *change)
+read_unchanged_values(Change *change, const Encoder *encoder, Relation relation,
+					  const RowImage *logged, const AttrMap *map)
 {
-	ListCell *cell;
+	const Bitmapset *columns = encoder_toast_to_read(encoder);
+	size_t size = sizeof(Datum) * (map ? map->maplen : RelationGetNumberOfAttributes(relation));
+	RowImage *row = palloc(sizeof(RowImage));
 
-	foreach (cell, table->targets)
-		handler->take_change(lfirst(cell), change);
+	*row = (RowImage){memcpy(palloc(size), change->after->values, size), change->after->nulls};
+	change->after = row;
+	for (int number = 0; (number = bms_next_member(columns, number)) > 0;)
+	{
+		AttrNumber own = (AttrNumber) (map ? map->attnums[number - 1] : number);
+
+		/* The old row has those of the replica identity. */
+		if (is_unchanged_toast(row, (AttrNumber) number) &&
+			!(change->before && bms_is_member(number, change->identity)))
+			(void) toast_read_unchanged(relation, logged, own, &row->values[number - 1]);
+	}
 }
 
 static char
@@ -317,7 +335,12 @@ void
 tables_take_change(Relation relation, ReorderBufferChange *logged, const ChangeSource *source)
 {
 	Table *table = get_table(RelationGetRelid(relation));
+	HeapTuple old_tuple = cdc_change_tuple(logged->data.tp.oldtuple);
+	HeapTuple new_tuple = cdc_change_tuple(logged->data.tp.newtuple);
+	bool is_full = relation->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
+	bool may_lack_values = op_of(logged) == 'u' && !is_full && HeapTupleHasExternal(new_tuple);
 	ListCell *cell;
+	ListCell *each;
 
 	foreach (cell, table->links)
 	{
@@ -328,24 +351,33 @@ tables_take_change(Relation relation, ReorderBufferChange *logged, const ChangeS
 
 		if (target == NULL || target->targets == NIL)
 			continue;
-		before = deform_row(cdc_change_tuple(logged->data.tp.oldtuple), relation, &table->before);
-		after = deform_row(cdc_change_tuple(logged->data.tp.newtuple), relation, &table->after);
-		give_to_encoders(target, &(Change){.op = op_of(logged),
-										   .before = map_row(before, link->map, &link->before),
-										   .after = map_row(after, link->map, &link->after),
-										   .identity = link->identity,
-										   .identity_is_full = relation->rd_rel->relreplident ==
-															   REPLICA_IDENTITY_FULL,
-										   .source = source,
-										   .lsn = logged->lsn});
+		before = map_row(deform_row(old_tuple, relation, &table->before), link->map, &link->before);
+		after = map_row(deform_row(new_tuple, relation, &table->after), link->map, &link->after);
+		foreach (each, target->targets)
+		{
+			ChangelogEncoder *taker = lfirst(each);
+			Change change = {.op = op_of(logged),
+							 .before = before,
+							 .after = after,
+							 .identity = link->identity,
+							 .identity_is_full = is_full,
+							 .source = source,
+							 .lsn = logged->lsn};
+
+			if (unlikely(may_lack_values) && taker->encoder)
+				read_unchanged_values(&change, taker->encoder, relation, &table->after, link->map);
+			handler->take_change(taker, &change);
+		}
 	}
 }
 
 void
 tables_take_truncate(Relation relation, XLogRecPtr lsn, const ChangeSource *source)
 {
-	give_to_encoders(get_table(RelationGetRelid(relation)),
-					 &(Change){.op = 't', .source = source, .lsn = lsn});
+	ListCell *cell;
+
+	foreach (cell, get_table(RelationGetRelid(relation))->targets)
+		handler->take_change(lfirst(cell), &(Change){.op = 't', .source = source, .lsn = lsn});
 }
 
 ChangeSource

@@ -17,9 +17,9 @@
 
 /* The key columns of the index of pg_class row "c" that meets a condition. */
 #define INDEX_COLUMNS(condition) \
-	"(SELECT jsonb_agg(a.attname ORDER BY k.place)" \
-	" FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, place), pg_attribute a" \
-	" WHERE i.indrelid = c.oid AND " condition " AND k.place <= i.indnkeyatts" \
+	"(SELECT jsonb_agg(a.attname ORDER BY k.position)" \
+	" FROM pg_index i, unnest(i.indkey::int2[]) WITH ORDINALITY k (attnum, position), pg_attribute a" \
+	" WHERE i.indrelid = c.oid AND " condition " AND k.position <= i.indnkeyatts" \
 	"  AND a.attrelid = c.oid AND a.attnum = k.attnum)"
 
 /* What a table and a partition have in common, from pg_class row "c". */

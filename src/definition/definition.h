@@ -100,7 +100,7 @@ extern DefinitionDiff definition_diff(const TableDefinition *old, const TableDef
 extern bool attributes_stay(const TypeDefinition *old, const TypeDefinition *new);
 
 /* For each attribute of "new", its place in "old" or NEW_ATTRIBUTE. */
-extern List *attribute_places(const TypeDefinition *old, const TypeDefinition *new);
+extern List *attribute_sources(const TypeDefinition *old, const TypeDefinition *new);
 
 /* dump.c */
 

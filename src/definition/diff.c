@@ -136,7 +136,7 @@ compare_relation(Comparison *comparison, const char *prefix, const TableDefiniti
 }
 
 /*
- * Both lists are in the same order, so trying the place after the last match
+ * Both lists are in the same order, so trying the index after the last match
  * first keeps thousands of partitions quick.
  */
 static const TableDefinition *
@@ -146,12 +146,12 @@ find_partition(const List *partitions, const TableDefinition *wanted, int *next)
 
 	for (int i = 0; i < count; i++)
 	{
-		int place = (*next + i) % count;
-		const TableDefinition *partition = list_nth(partitions, place);
+		int index = (*next + i) % count;
+		const TableDefinition *partition = list_nth(partitions, index);
 
 		if (strcmp(partition->qualified_name, wanted->qualified_name) == 0)
 		{
-			*next = place + 1;
+			*next = index + 1;
 			return partition;
 		}
 	}

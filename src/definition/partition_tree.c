@@ -40,11 +40,11 @@ parent_of(Oid partition)
 List *
 table_and_ancestors(Oid table)
 {
-	List *lineage = NIL;
+	List *ancestors = NIL;
 
 	for (; OidIsValid(table); table = get_rel_relispartition(table) ? parent_of(table) : InvalidOid)
-		lineage = lappend_oid(lineage, table);
-	return lineage;
+		ancestors = lappend_oid(ancestors, table);
+	return ancestors;
 }
 
 List *

@@ -44,7 +44,7 @@ attributes_stay(const TypeDefinition *old, const TypeDefinition *new)
 
 /* Those that are kept stay in order, and added ones come after them. */
 List *
-attribute_places(const TypeDefinition *old, const TypeDefinition *new)
+attribute_sources(const TypeDefinition *old, const TypeDefinition *new)
 {
 	bool stay = attributes_stay(old, new);
 	int count = list_length(old->attributes);

@@ -8,9 +8,7 @@
 
 #include "encode/codec.h"
 #include "encode/decimal.h"
-
-/* Money is stored in the locale's smallest unit. No setting may change a record. */
-#define MONEY_SCALE 2
+#include "format/money.h"
 
 static void
 write_int16(Codec *codec, Datum value, Output output)
@@ -48,29 +46,51 @@ write_float8(Codec *codec, Datum value, Output output)
 	put_double(output, DatumGetFloat8(value));
 }
 
+static uint64
+power_of_ten(int exponent)
+{
+	uint64 power = 1;
+
+	while (exponent-- > 0)
+		power *= 10;
+	return power;
+}
+
+/* Appends the amount with the codec's scale. Like Debezium, rounds half away from zero. */
+static void
+append_money(const Codec *codec, Cash stored, StringInfo out)
+{
+	int stored_digits = ((const MoneyLocale *) codec->state)->digits;
+	int digits = Min(stored_digits, codec->scale);
+	uint64 dropped = power_of_ten(stored_digits - digits);
+	uint64 size = ((stored < 0 ? -(uint64) stored : (uint64) stored) + dropped / 2) / dropped;
+	uint64 unit = power_of_ten(digits);
+	char *to = buffer_reserve(out, MAX_INT64_CHARS + 2 + codec->scale);
+
+	if (stored < 0 && size > 0)
+		*to++ = '-';
+	to = write_uint(to, size / unit);
+	if (codec->scale > 0)
+		*to++ = '.';
+	for (int i = 0; i < codec->scale; i++)
+	{
+		unit /= 10;
+		*to++ = (char) (unit > 0 ? '0' + size / unit % 10 : '0');
+	}
+	buffer_advance(out, to);
+}
+
 /* Appends the plain text of a numeric or money value, and returns whether it is finite. */
 static bool
 append_decimal(const Codec *codec, Datum value, StringInfo out)
 {
-	Cash cents;
-	uint64 size;
-	char *to;
-
 	if (codec->type == NUMERICOID)
 	{
 		struct varlena *stored = unpacked(value);
 
 		return append_numeric_text(out, VARDATA_ANY(stored), (int) VARSIZE_ANY_EXHDR(stored));
 	}
-
-	cents = DatumGetCash(value);
-	size = cents < 0 ? -(uint64) cents : (uint64) cents;
-	to = buffer_reserve(out, MAX_INT64_CHARS + 1);
-	if (cents < 0)
-		*to++ = '-';
-	to = write_uint(to, size / 100);
-	*to++ = '.';
-	buffer_advance(out, write_digits(to, size % 100, MONEY_SCALE));
+	append_money(codec, DatumGetCash(value), out);
 	return true;
 }
 
@@ -185,12 +205,19 @@ variable_decimal_schema(void)
 }
 
 static void
-use_decimal(Codec *codec, DecimalMode mode)
+use_decimal(Codec *codec, const ChangelogOptions *options)
 {
+	DecimalMode mode = options->decimal_mode;
 	int precision = 0;
 
 	if (codec->type == MONEYOID)
-		codec->scale = MONEY_SCALE;
+	{
+		MoneyLocale *locale = palloc(sizeof(MoneyLocale));
+
+		*locale = money_locale();
+		codec->state = locale;
+		codec->scale = money_scale(options->money_digits);
+	}
 	else if (codec->typmod >= VARHDRSZ)
 	{
 		/* The precision is above 16 bits, and the scale in the low 11, with a sign. */
@@ -240,7 +267,7 @@ codec_for_number(Codec *codec, const ChangelogOptions *options)
 			return true;
 		case NUMERICOID:
 		case MONEYOID:
-			use_decimal(codec, options->decimal_mode);
+			use_decimal(codec, options);
 			return true;
 		default:
 			return false;

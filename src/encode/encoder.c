@@ -8,6 +8,7 @@
 #include "utils/guc.h"
 
 #include "encode/encoder_internal.h"
+#include "format/money.h"
 
 #define CONTEXT_HEADER(name) "__debezium.context." name
 
@@ -19,23 +20,28 @@ static const char *const pinned_settings[][2] = {
 	{"TimeZone", "UTC"},
 	{"extra_float_digits", "1"},
 	{"bytea_output", "hex"},
-	{"lc_monetary", "C"},
 	{"quote_all_identifiers", "off"},
 	{"standard_conforming_strings", "on"},
 	{"array_nulls", "on"},
 	{"transform_null_equals", "off"},
 };
 
+/* An override survives both a reload and the abort of a transaction. */
+static void
+pin_setting(const char *name, const char *value, bool for_session)
+{
+	(void) set_config_option(name, value, PGC_SUSET, for_session ? PGC_S_OVERRIDE : PGC_S_SESSION,
+							 for_session ? GUC_ACTION_SET : GUC_ACTION_SAVE, true, 0, false);
+}
+
 int
 encoder_pin_settings(bool for_session)
 {
 	int level = for_session ? 0 : NewGUCNestLevel();
 
-	/* An override survives both a reload and the abort of a transaction. */
 	for (size_t i = 0; i < lengthof(pinned_settings); i++)
-		set_config_option(pinned_settings[i][0], pinned_settings[i][1], PGC_SUSET,
-						  for_session ? PGC_S_OVERRIDE : PGC_S_SESSION,
-						  for_session ? GUC_ACTION_SET : GUC_ACTION_SAVE, true, 0, false);
+		pin_setting(pinned_settings[i][0], pinned_settings[i][1], for_session);
+	pin_setting("lc_monetary", money_locale_to_pin(), for_session);
 	return level;
 }
 
@@ -78,11 +84,25 @@ context_headers(const Changelog *changelog, const char *server_name)
 static void
 prepare_completion(Encoder *encoder, TupleDesc desc)
 {
+	const ListCell *cell;
+
 	encoder->natts = desc->natts;
 	encoder->completed.values = palloc(sizeof(Datum) * desc->natts);
 	for (int i = 0; i < desc->natts; i++)
 		if (TupleDescAttr(desc, i)->attlen == -1 && column_is_stored(TupleDescAttr(desc, i)))
 			encoder->toastable = bms_add_member(encoder->toastable, i + 1);
+
+	/* An update of the key is a delete and an insert. */
+	if (!encoder->options->reads_unchanged ||
+		(operation_is_skipped(encoder->options, 'u') && operation_is_skipped(encoder->options, 'c')))
+		return;
+	foreach (cell, encoder->layout->columns)
+	{
+		const LayoutColumn *column = lfirst(cell);
+
+		if (column->length == -1)
+			encoder->toast_to_read = bms_add_member(encoder->toast_to_read, column->number);
+	}
 }
 
 Encoder *
@@ -151,6 +171,12 @@ encoder_key_columns(const Encoder *encoder, const AttrNumber **columns)
 {
 	*columns = encoder->layout->key.numbers;
 	return encoder->layout->key.count;
+}
+
+const Bitmapset *
+encoder_toast_to_read(const Encoder *encoder)
+{
+	return encoder->toast_to_read;
 }
 
 bool

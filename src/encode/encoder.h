@@ -56,12 +56,12 @@ typedef struct ChangeSource
 	XLogRecPtr origin_lsn;
 } ChangeSource;
 
-typedef enum CopyPlace
+typedef enum SnapshotMarker
 {
 	COPY_MIDDLE,
 	COPY_FIRST,
 	COPY_LAST
-} CopyPlace;
+} SnapshotMarker;
 
 typedef struct Change
 {
@@ -75,7 +75,7 @@ typedef struct Change
 
 	const ChangeSource *source;
 	XLogRecPtr lsn;
-	CopyPlace place; /* for op r */
+	SnapshotMarker marker; /* for op r */
 	bool forced;	 /* the truncate that starts a copy: skipped.operations does not apply */
 
 	/* The events before this one in the transaction: all, and of this changelog. */

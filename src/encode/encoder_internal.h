@@ -29,6 +29,8 @@ struct Encoder
 	int natts;
 	Bitmapset *toastable;
 	RowImage completed;
+
+	Bitmapset *toast_to_read; /* see encoder_toast_to_read() */
 };
 
 /* One thing that happened to one key. A change gives none, one or two. */

@@ -288,7 +288,7 @@ put_envelope_rest(Output output, Envelope *envelope, const Change *change, char 
 	static const char *const markers[] = {
 		[COPY_MIDDLE] = "true", [COPY_FIRST] = "first", [COPY_LAST] = "last"};
 	static const char *const streamed = "false";
-	const char *snapshot = op == 'r' ? markers[change->place] : streamed;
+	const char *snapshot = op == 'r' ? markers[change->marker] : streamed;
 
 	if (envelope->serial != change->source->serial || envelope->snapshot != snapshot)
 	{

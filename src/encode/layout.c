@@ -15,6 +15,7 @@
 #include "encode/debezium_defaults.h"
 #include "encode/layout.h"
 #include "encode/mask.h"
+#include "encode/placeholder.h"
 
 typedef struct LayoutBuilder
 {
@@ -127,19 +128,6 @@ prepare_substitutes(const LayoutBuilder *builder, LayoutColumn *column, bool is_
 }
 
 static void
-prepare_placeholder(const Layout *layout, LayoutColumn *column)
-{
-	const char *placeholder = utf8_copy(layout->options->placeholder);
-	Output output = output_create(layout->syntax);
-
-	if (layout->options->has_schemas)
-		put_placeholder(output, column->codec->schema, placeholder);
-	else
-		put_cstring(output, placeholder);
-	column->placeholder = output_finish(output);
-}
-
-static void
 prepare_label(const Layout *layout, LayoutColumn *column, const char *name)
 {
 	Output label = output_create(layout->options->has_schemas ? SYNTAX_CONNECT_JSON : SYNTAX_JSON);
@@ -201,7 +189,7 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 	if (options->has_schemas)
 		prepare_substitutes(builder, column, rule != NULL);
 	if (column->length == -1)
-		prepare_placeholder(layout, column);
+		column->placeholder = column_placeholder(codec, rule != NULL, options, layout->syntax);
 	return column;
 }
 

@@ -27,7 +27,7 @@ extern const char *column_in_hand;
 
 /*
  * Whether a value of varying length stayed behind on disk. By now that may be
- * gone, so the pointer must never be followed.
+ * gone, so only decode/toast.c may follow the pointer.
  */
 static inline bool
 is_unchanged_toast(const RowImage *row, AttrNumber number)
@@ -35,6 +35,9 @@ is_unchanged_toast(const RowImage *row, AttrNumber number)
 	return !row->nulls[number - 1] &&
 		   VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(row->values[number - 1]));
 }
+
+/* The numbers of the columns whose unchanged TOAST values the encoder should be given. */
+extern const Bitmapset *encoder_toast_to_read(const Encoder *encoder);
 
 /* An object, an Avro record or a CSV line. "notes" may be NULL. */
 extern void put_row(Output output, const List *columns, const RowView *row, RowNotes *notes);

@@ -10,6 +10,7 @@
 #include "format/options.h"
 
 #define MAX_PLACEHOLDER_BYTES 255
+#define MAX_MONEY_DIGITS 18
 
 /* Sets of formats. */
 #define ONLY(format) (1 << RECORD_FORMAT_##format)
@@ -164,16 +165,16 @@ parse_operations(const Setting *setting)
 }
 
 static int64
-parse_rate(const Setting *setting)
+parse_count(const Setting *setting, int64 max, const char *wanted)
 {
 	char *end;
-	int64 rate;
+	int64 count;
 
 	errno = 0;
-	rate = strtoi64(setting->value, &end, 10);
-	if (errno != 0 || end == setting->value || *end != '\0' || rate < 0)
-		refuse_value(setting, "a whole number of rows, or 0 for no limit");
-	return rate;
+	count = strtoi64(setting->value, &end, 10);
+	if (errno != 0 || end == setting->value || *end != '\0' || count < 0 || count > max)
+		refuse_value(setting, wanted);
+	return count;
 }
 
 static void
@@ -223,6 +224,14 @@ read_type_modes(OptionReader *reader, ChangelogOptions *options)
 	if ((setting = take(reader, "array.handling.mode", TYPED)))
 		options->arrays_as_text = parse_choice(setting, "array", "string");
 
+	options->money_digits = -1;
+	if ((setting = take(reader, "money.fraction.digits", TYPED)))
+		options->money_digits = (int) parse_count(
+			setting, MAX_MONEY_DIGITS, "a number from 0 to " CppAsString2(MAX_MONEY_DIGITS));
+
+	options->reads_unchanged = true;
+	if ((setting = take(reader, "unchanged.values", ALL_FORMATS)))
+		options->reads_unchanged = parse_choice(setting, "placeholder", "read");
 	options->placeholder = DEFAULT_PLACEHOLDER;
 	if ((setting = take(reader, "unavailable.value.placeholder", ALL_FORMATS)))
 	{
@@ -254,7 +263,8 @@ read_events(OptionReader *reader, ChangelogOptions *options, bool compact)
 	if ((setting = take(reader, "on.rewrite", ALL_FORMATS)))
 		options->copy_on_rewrite = parse_choice(setting, "announce", "copy");
 	if ((setting = take(reader, "copy.max.rows.per.second", ALL_FORMATS)))
-		options->copy_max_rows_per_second = parse_rate(setting);
+		options->copy_max_rows_per_second = 
+			parse_count(setting, PG_INT64_MAX, "a whole number of rows, or 0 for no limit");
 }
 
 ChangelogOptions *

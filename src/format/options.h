@@ -66,11 +66,14 @@ typedef struct ChangelogOptions
 	IntervalMode interval_mode;
 	BinaryMode binary_mode;
 	bool arrays_as_text;
+	int money_digits;	  /* after the point, or -1 to go by lc_monetary */
+	bool reads_unchanged; /* TOAST values, rather than always send the placeholder */
 	const char *placeholder;
 
 	bool tombstones;
 	const char *skipped_operations; /* their letters */
 	bool skip_unchanged;
+	bool keeps_identity; /* the replica identity is the user's to set, even if it lacks the key */
 
 	bool provide_transaction_metadata;
 	bool include_schema_changes;

@@ -13,7 +13,7 @@
 
 /* The last_error of a worker that is halted. */
 #define HALTED_ERROR \
-	"it crashed again and again, and is no longer started; see the server's log, mend the cause " \
+	"it crashed again and again, and is no longer started; see the server's log, fix the cause " \
 	"and call pg_reload_conf()"
 
 /* For the launcher: counts the crashes that the database's files show. Only the first call does. */

@@ -100,7 +100,7 @@ typedef struct LogWriterMethods
 
 	/*
 	 * Writes a list of LogPart for opened topics, all or nothing. If it ends
-	 * with LOG_OK and any topic's status is not, that topic is to blame and
+	 * with LOG_OK and any topic's status is not, that topic is at fault and
 	 * nothing counts as written.
 	 */
 	void (*write)(LogWriter *writer, List *parts);

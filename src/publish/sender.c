@@ -20,7 +20,7 @@ Sender *
 sender_create(int32 topic_id)
 {
 	MemoryContext context =
-		AllocSetContextCreate(TopMemoryContext, "cdc feed", ALLOCSET_SMALL_SIZES);
+		AllocSetContextCreate(TopMemoryContext, "cdc sender", ALLOCSET_SMALL_SIZES);
 	Sender *sender = MemoryContextAllocZero(context, sizeof(Sender));
 
 	sender->topic_id = topic_id;
@@ -304,7 +304,7 @@ log_error_state(const Sender *sender, const char *reason)
 		ereport(LOG, errmsg("changelog \"%s\" is buffering: %s", address, reason));
 	else if (sender->error_state == ERROR_STATE_FAILED)
 		ereport(WARNING, errmsg("changelog \"%s\" has failed: %s", address, reason),
-				errhint("Mend the cause and call cdc.changelog_resume(), or call "
+				errhint("Fix the cause and call cdc.changelog_resume(), or call "
 						"cdc.changelog_skip() or cdc.changelog_resync()."));
 	else
 		ereport(WARNING, errmsg("changelog \"%s\" is lost: %s", address, reason),

@@ -155,7 +155,7 @@ sender_table_load(void)
 	ListCell *cell;
 
 	transaction_begin();
-	table.listings = hash_create("cdc feeds", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	table.listings = hash_create("cdc sender", 64, &control, HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	topics = topics_of_stream(0);
 	foreach (cell, changelogs_all())
 		listing_of(&table, ((Changelog *) lfirst(cell))->topic_id)->changelog = lfirst(cell);

@@ -103,7 +103,7 @@ enforce_bucket_limit(void)
 				errmsg("buckets hold more than half of cdc.max_bucket_size"),
 				errdetail("The largest is that of changelog \"%s\", which is lost at the limit.",
 						  sender_address(largest)),
-				errhint("Resume or mend it, or raise cdc.max_bucket_size."));
+				errhint("Resume or fix it, or raise cdc.max_bucket_size."));
 		warned = total > limit / 2;
 		if (total <= limit)
 			break;

@@ -305,7 +305,7 @@ topic_write_delivered(Sender *sender, bool is_slow)
 
 /* The first data record of what is in flight. */
 static Position
-first_shipped(const Sender *sender)
+first_in_flight(const Sender *sender)
 {
 	ListCell *cell;
 
@@ -334,6 +334,6 @@ topic_write_rejected(Sender *sender)
 		if (sender->rejection)
 			pfree(sender->rejection);
 		sender->rejection = MemoryContextStrdup(sender->context, sender->log.error);
-		sender->rejected = first_shipped(sender);
+		sender->rejected = first_in_flight(sender);
 	}
 }

@@ -255,7 +255,7 @@ report_halt(DatabaseState *state, WorkerKind kind)
 		errmsg("cdc %s for database \"%s\" crashed again and again, and is no longer started",
 			   worker_kind_names[kind], database),
 		kind != WORKER_TASK ? errdetail("The database's replication slot holds WAL meanwhile.") : 0,
-		errhint("Mend the cause, and call pg_reload_conf() to try again."));
+		errhint("Fix the cause, and call pg_reload_conf() to try again."));
 }
 
 /* It is the publisher that asks for the task worker, but consumers and replicas can do without. */

@@ -18,7 +18,7 @@
 #include "log/kafka/topic.h"
 #include "log/registry.h"
 
-#define CHECK_PATIENCE_MS 10000
+#define CHECK_TIMEOUT_MS 10000
 
 typedef struct Check
 {
@@ -233,7 +233,7 @@ kafka_check(const Gateway *gateway, const List *streams)
 	check->topics = define_topics(streams);
 	kafka_producer_init(&check->producer, gateway, "check");
 	check->producer.progress.status = LOG_OK;
-	check->producer.job.patience_ms = CHECK_PATIENCE_MS;
+	check->producer.job.patience_ms = CHECK_TIMEOUT_MS;
 	check->producer.job.asks_rights = true;
 	if (check_connection(check))
 	{

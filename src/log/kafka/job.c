@@ -13,10 +13,10 @@
 #include "log/kafka/metadata.h"
 
 /* Less than a transaction's timeout, so that we give up before the broker does. */
-#define PATIENCE_MS 25000
+#define TIMEOUT_MS 25000
 
 /* For a broker that cannot be reached: time for another to take over from one that was stopped. */
-#define DOWN_PATIENCE_MS 2000
+#define DOWN_TIMEOUT_MS 2000
 
 #define LONGEST_PAUSE_MS 500
 
@@ -29,7 +29,7 @@ kafka_job_init(KafkaJob *job, KafkaCluster *cluster)
 														 ALLOCSET_DEFAULT_SIZES),
 					  .round = AllocSetContextCreate(CurrentMemoryContext, "cdc Kafka round",
 													 ALLOCSET_DEFAULT_SIZES),
-					  .patience_ms = PATIENCE_MS,
+					  .patience_ms = TIMEOUT_MS,
 					  .status = LOG_OK};
 }
 
@@ -148,7 +148,7 @@ take_failure(KafkaJob *job, const KafkaStep *step, const KafkaCall *call)
 						   "");
 	else if (step->is_write ||
 			 (++job->failures >= list_length(job->cluster->endpoints) &&
-			  monotonic_now() >= TimestampTzPlusMilliseconds(job->down_since, DOWN_PATIENCE_MS)))
+			  monotonic_now() >= TimestampTzPlusMilliseconds(job->down_since, DOWN_TIMEOUT_MS)))
 		kafka_job_fail(job, LOG_UNAVAILABLE, "%s", cause);
 	else
 		kafka_job_retry(job, cause);

@@ -72,7 +72,7 @@ extern bool kafka_job_fail(KafkaJob *job, LogStatus status, const char *format, 
 /* The next round waits a little. With a cause, it also gets fresh metadata. */
 extern bool kafka_job_retry(KafkaJob *job, const char *cause);
 
-/* The step has got further, so its patience starts anew. */
+/* The step has got further, so its timeout starts anew. */
 extern bool kafka_job_go_on(KafkaJob *job);
 
 #endif

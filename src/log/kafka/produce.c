@@ -1,6 +1,6 @@
 /*
  * produce.c
- *		One write to Kafka, and finding the topic to blame when it fails.
+ *		One write to Kafka, and finding the topic at fault when it fails.
  *
  * Each broker gets all of its partitions in one request. A request may hold only one
  * batch of a partition, so a large write takes several, which are all sent at once.
@@ -70,7 +70,7 @@ any_is_blamed(const KafkaProducer *producer)
 	return false;
 }
 
-/* Without the progress topic nothing can be written, whoever else is to blame. */
+/* Without the progress topic nothing can be written, whoever else is at fault. */
 static bool
 end_writing(KafkaProducer *producer)
 {
@@ -293,7 +293,7 @@ begin_round(const KafkaProducer *producer)
 	}
 }
 
-/* Returns false if the error is none that a topic is to blame for. */
+/* Returns false if the error is none that a topic can cause. */
 static bool
 blame_topic(KafkaTopic *topic, int code, const char *reason)
 {

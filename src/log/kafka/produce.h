@@ -1,6 +1,6 @@
 /*
  * produce.h
- *		One write to Kafka, and finding the topic to blame when it fails.
+ *		One write to Kafka, and finding the topic at fault when it fails.
  */
 #ifndef CDC_LOG_KAFKA_PRODUCE_H
 #define CDC_LOG_KAFKA_PRODUCE_H

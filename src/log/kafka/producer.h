@@ -69,7 +69,7 @@ typedef struct KafkaProducer
 	List *parts;		/* of LogPart */
 	List *part_topics;	/* of KafkaTopic, in step */
 	List *batches;		/* that are not acknowledged; produce.c's */
-	bool is_aborting;	/* a topic is to blame */
+	bool is_aborting;	/* a topic is at fault */
 	bool doubts_topics; /* one may have been replaced */
 	Instant began_at;
 	Instant verified_at; /* the ids of all topics */
@@ -95,7 +95,7 @@ extern const KafkaStep kafka_validate_progress_step;
 /* Gets a producer id for each lane that lacks one, which fences earlier writers of our name. */
 extern const KafkaStep kafka_init_step;
 
-/* Commits, or aborts if a topic is to blame. */
+/* Commits, or aborts if a topic is at fault. */
 extern const KafkaStep kafka_end_step;
 
 /*

@@ -20,7 +20,7 @@
 #define COMMIT_LAG_MS 2000
 
 /* How long fetches may fail, though the cluster answers other requests. */
-#define FETCH_PATIENCE_MS 15000
+#define FETCH_TIMEOUT_MS 15000
 #define FETCH_RETRY_MS 100
 
 typedef enum Asking
@@ -192,11 +192,11 @@ take_fault(KafkaReader *reader, FetchCursor *cursor)
 			 cursor->failure						  ? cursor->failure :
 			 code == KAFKA_TOPIC_AUTHORIZATION_FAILED ? "the account lacks the ACL Read" :
 														kafka_error_name(code));
-	if (now > TimestampTzPlusMilliseconds(reader->failed_at, 2 * FETCH_PATIENCE_MS))
+	if (now > TimestampTzPlusMilliseconds(reader->failed_at, 2 * FETCH_TIMEOUT_MS))
 		reader->failing_since = now;
 	reader->failed_at = now;
 	if ((cursor->failure == NULL && !kafka_error_is_retriable(code)) ||
-		now > TimestampTzPlusMilliseconds(reader->failing_since, FETCH_PATIENCE_MS))
+		now > TimestampTzPlusMilliseconds(reader->failing_since, FETCH_TIMEOUT_MS))
 		return LOG_UNAVAILABLE;
 
 	if (cursor->failure)

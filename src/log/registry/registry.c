@@ -333,7 +333,7 @@ hand_over(Registry *registry, const LogTopic *topic, TopicSchema *schema)
 	schema->published_id = publication->published_id;
 	schema->refusal = publication->refusal ? pstrdup(publication->refusal) : NULL;
 
-	/* Whoever asks again has mended something. */
+	/* Whoever asks again has fixed something. */
 	if (publication->refusal)
 	{
 		subject->publications = list_delete_ptr(subject->publications, publication);

@@ -8,7 +8,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "consume/source_table.h"
+#include "encode/source_table.h"
 #include "definition/history.h"
 #include "encode/output.h"
 #include "encode/schema.h"

@@ -57,7 +57,7 @@ extern List *source_definitions_since(const SourceTable *table, int32 version,
 /* Whether any column had the name, up to that version. */
 extern bool source_had_name(const SourceTable *table, int32 version, const char *name);
 
-/* Whether a field is named for the column, as it is or as Avro spells it. */
+/* Whether a field is named for the column, as it is or in its Avro form. */
 extern bool field_is_named_for(const char *field, const char *column);
 
 #endif
