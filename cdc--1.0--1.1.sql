@@ -113,6 +113,69 @@ WHERE opened AND trouble = 'n';
 DROP FUNCTION cdc.generation_text, cdc.partition_key_text;
 COMMENT ON TABLE cdc.changelog_draft IS 'changes of changelogs that DDL in release 1.0 has left beside their rows';
 
+-- Changelogs. See src/catalog/changelog.h.
+
+ALTER TABLE cdc.changelog
+    ADD release          text,
+    ADD hidden_patterns  text[],
+    ADD key_schemas      text[],
+    ADD copy_differences boolean,
+    ADD copy_strict      boolean,
+    ADD copy_condition   text,
+    ADD rule_id          integer;
+
+CREATE FUNCTION cdc.update_changelogs() RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_update_changelogs';
+SELECT cdc.update_changelogs();
+DROP FUNCTION cdc.update_changelogs;
+
+CREATE FUNCTION cdc.changelog_verify(source regclass DEFAULT NULL, changelog text DEFAULT NULL)
+    RETURNS TABLE (changelog text, rows bigint, missing bigint, extra bigint, different bigint,
+        complete boolean)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_changelog_verify';
+COMMENT ON FUNCTION cdc.changelog_verify IS 'compare a replay of a changelog''s topic with its table';
+
+CREATE FUNCTION cdc.changelog_repair(source regclass DEFAULT NULL, changelog text DEFAULT NULL) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_changelog_repair';
+COMMENT ON FUNCTION cdc.changelog_repair IS 'send only what a changelog''s topic lacks or has too much';
+
+-- Calls that gain an argument are made anew, with their comments and privileges.
+
+CREATE PROCEDURE cdc.add_arguments(name text, added text) LANGUAGE plpgsql AS $$
+DECLARE
+    old record;
+    grantee text;
+    new regprocedure;
+BEGIN
+    FOR old IN SELECT oid::regprocedure AS signature, pg_get_functiondef(oid) AS definition,
+                      pg_get_function_arguments(oid) AS arguments, obj_description(oid, 'pg_proc') AS comment, proacl
+               FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace AND proname = name ORDER BY oid
+    LOOP
+        EXECUTE format('DROP FUNCTION %s', old.signature);
+        EXECUTE replace(old.definition, old.arguments, old.arguments || ', ' || added);
+        SELECT oid INTO new FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace AND proname = name
+            AND pg_get_function_arguments(oid) ^@ (old.arguments || ', ');
+        EXECUTE format('COMMENT ON FUNCTION %s IS %L', new, old.comment);
+        CONTINUE WHEN old.proacl IS NULL;
+        EXECUTE format('REVOKE ALL ON FUNCTION %s FROM PUBLIC', new);
+        FOR grantee IN SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+                       FROM aclexplode(old.proacl) a
+        LOOP
+            EXECUTE format('GRANT EXECUTE ON FUNCTION %s TO %s', new, grantee);
+        END LOOP;
+    END LOOP;
+END $$;
+
+CALL cdc.add_arguments('gateway_create', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('stream_create', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('topic_create', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('changelog_add', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('changelog_add_schema', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('consume', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('replica_autosetup', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('changelog_resync', 'condition text DEFAULT NULL');
+DROP PROCEDURE cdc.add_arguments;
+
 -- Every table, old or new.
 
 DO $$

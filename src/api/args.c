@@ -346,9 +346,33 @@ void
 report_duplicate(const char *what, const char *name, bool if_not_exists)
 {
 	if (!if_not_exists)
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
-				errmsg("%s \"%s\" already exists", what, name),
-				errhint("Choose another name, or pass if_not_exists => true."));
+		ereport(
+			ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+			errmsg("%s \"%s\" already exists", what, name),
+			errhint("Choose another name, or pass if_not_exists => true or or_replace => true."));
 	ereport(NOTICE, errcode(ERRCODE_DUPLICATE_OBJECT),
 			errmsg("%s \"%s\" already exists, skipping", what, name));
+}
+
+OnConflict
+on_conflict_arg(FunctionCallInfo fcinfo, int n)
+{
+	bool skips = bool_arg(fcinfo, n);
+
+	if (!bool_arg(fcinfo, n + 1))
+		return skips ? CONFLICT_SKIP : CONFLICT_REFUSE;
+	if (skips)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("arguments \"if_not_exists\" and \"or_replace\" cannot both be true"),
+				errhint("or_replace also creates what does not exist."));
+	return CONFLICT_REPLACE;
+}
+
+void
+refuse_to_replace(const char *what, const char *name, const char *argument)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("%s \"%s\" exists with another \"%s\", which cannot be changed", what, name,
+				   argument),
+			errhint("Give the value that it has, or remove it first."));
 }

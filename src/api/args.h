@@ -75,4 +75,18 @@ extern Datum call_with_secrets(PGFunction body, FunctionCallInfo fcinfo);
 /* For a create that found its object: an error, or with if_not_exists a notice. */
 extern void report_duplicate(const char *what, const char *name, bool if_not_exists);
 
+/* What a call that creates is to do if its object exists. */
+typedef enum OnConflict
+{
+	CONFLICT_REFUSE,
+	CONFLICT_SKIP,
+	CONFLICT_REPLACE
+} OnConflict;
+
+/* From if_not_exists, which is argument "n", and from or_replace behind it. */
+extern OnConflict on_conflict_arg(FunctionCallInfo fcinfo, int n);
+
+/* For or_replace, if the call gives another value for what cannot be changed. */
+extern void refuse_to_replace(const char *what, const char *name, const char *argument);
+
 #endif

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
@@ -20,8 +21,11 @@
 #include "api/source.h"
 #include "catalog/names.h"
 #include "catalog/secret.h"
+#include "ddl/inheritance.h"
+#include "ddl/replica_identity.h"
 #include "ddl/schema_changes.h"
 #include "definition/partition_tree.h"
+#include "encode/hidden.h"
 #include "format/options.h"
 
 enum
@@ -43,7 +47,7 @@ typedef struct AddRequest
 	char *topic_name; /* NULL to name each topic after its table */
 	Changelog definition;
 	bool copy;
-	bool if_not_exists;
+	OnConflict on_conflict;
 } AddRequest;
 
 PG_FUNCTION_INFO_V1(cdc_changelog_add);
@@ -53,7 +57,7 @@ static AddRequest
 parse_request(FunctionCallInfo fcinfo)
 {
 	AddRequest request = {.copy = bool_arg(fcinfo, ARG_PROPAGATE_EXISTING_DATA),
-						  .if_not_exists = bool_arg(fcinfo, ARG_IF_NOT_EXISTS)};
+						  .on_conflict = on_conflict_arg(fcinfo, ARG_IF_NOT_EXISTS)};
 	const char *format = abbreviated(text_arg(fcinfo, ARG_FORMAT));
 
 	require_writable(fcinfo);
@@ -75,6 +79,8 @@ parse_request(FunctionCallInfo fcinfo)
 									 .take_over = bool_arg(fcinfo, ARG_TAKE_OVER)};
 	take_choices(fcinfo, ARG_CHOICES, &request.definition);
 	(void) changelog_options(&request.definition);
+	if (request.definition.take_over)
+		changelog_keep_former_defaults(&request.definition);
 	return request;
 }
 
@@ -109,6 +115,64 @@ server_name_of(const Stream *stream)
 	return len > 0 ? pnstrdup(stream->topic_prefix, len) : stream->name;
 }
 
+/* The request's definition as it would be for a changelog that exists. Names hidden there stay so.
+ */
+static Changelog
+definition_in_place_of(const AddRequest *request, const Changelog *present)
+{
+	Relation table = table_open(present->source, AccessShareLock);
+	Changelog wanted = request->definition;
+
+	wanted.source = present->source;
+	wanted.hidden_patterns = present->hidden_patterns;
+	forget_overridden_patterns(&wanted, table);
+	hide_unnamed_columns(&wanted, table);
+	table_close(table, AccessShareLock);
+	if (wanted.mask_salt == request->stream->mask_salt ||
+		strcmp(salt_value(wanted.mask_salt), salt_value(present->mask_salt)) == 0)
+		wanted.mask_salt = present->mask_salt;
+	return wanted;
+}
+
+static bool
+has_same_choices(const Changelog *a, const Changelog *b)
+{
+	return row_bool(
+		sql_row(
+			"SELECT (coalesce($1 @> $2 AND $2 @> $1, coalesce($1, $2) IS NULL)"
+			" AND coalesce($3 @> $4 AND $4 @> $3, coalesce($3, $4) IS NULL)"
+			" AND ($5, $7, $9, $11, $13, $15) IS NOT DISTINCT FROM ($6, $8, $10, $12, $14, $16)) AS same",
+			arg_text_list(a->columns), arg_text_list(b->columns), arg_text_list(a->exclude_columns),
+			arg_text_list(b->exclude_columns), arg_text_list(a->key_columns),
+			arg_text_list(b->key_columns), arg_text(a->filter), arg_text(b->filter),
+			arg_pointer(JSONBOID, a->mask), arg_pointer(JSONBOID, b->mask),
+			arg_pointer(JSONBOID, a->options), arg_pointer(JSONBOID, b->options),
+			arg_text(a->mask_salt), arg_text(b->mask_salt), arg_text_list(a->hidden_patterns),
+			arg_text_list(b->hidden_patterns)),
+		"same");
+}
+
+static void
+meet_existing(const AddRequest *request, const Changelog *present, const char *address)
+{
+	Changelog wanted;
+
+	if (request->on_conflict == CONFLICT_REFUSE)
+		report_duplicate("changelog", address, false);
+	wanted = definition_in_place_of(request, present);
+	if (request->on_conflict == CONFLICT_SKIP && hides_more(present, &wanted))
+		ereport(
+			ERROR, errcode(ERRCODE_DUPLICATE_OBJECT),
+			errmsg("changelog \"%s\" already exists, and sends what this call would hide", address),
+			errhint("Pass or_replace => true, or call cdc.changelog_edit()."));
+	if (request->on_conflict == CONFLICT_SKIP)
+		report_duplicate("changelog", address, true);
+	else if (strcmp(present->format, wanted.format) != 0)
+		refuse_to_replace("changelog", address, "format");
+	else if (!has_same_choices(present, &wanted))
+		replace_choices(report_on(present), &wanted);
+}
+
 static bool
 is_added(const AddRequest *request, Oid table)
 {
@@ -117,7 +181,7 @@ is_added(const AddRequest *request, Oid table)
 
 	if (changelog == NULL || changelog->removed || changelog->source != table)
 		return false;
-	report_duplicate("changelog", topic_address(request->stream, topic), request->if_not_exists);
+	meet_existing(request, changelog, topic_address(request->stream, topic));
 	return true;
 }
 
@@ -158,6 +222,7 @@ follow_former(Changelog *changelog, const Changelog *former)
 {
 	changelog->epoch = former->epoch;
 	changelog->once_nullable = former->once_nullable;
+	changelog->key_schemas = former->key_schemas;
 	changelog->attempt = former->attempt;
 	changelog->skip_through = former->skip_through;
 }
@@ -195,20 +260,19 @@ add_locked_table(const AddRequest *request, Oid table)
 	begin_epoch(&changelog);
 
 	/* Rows that were deleted while the table was not captured must leave the topic too. */
-	reset = former && encoding.carries_truncates && !changelog.take_over;
+	reset = former && (encoding.carries_truncates || encoding.resets_by_default) &&
+			!changelog.take_over;
 	if (request->copy &&
-		(reset || instance_get()->status != INSTANCE_READY || !source_is_empty(table)))
+		(reset || instance_get()->status != INSTANCE_READY || !table_is_known_empty(table)))
 	{
 		changelog.copy_id = former ? former->copy_id : 0;
-		request_copy(&changelog, reset);
+		request_copy(&changelog, (CopyRequest){.reset = reset});
 	}
 	changelog_store(&changelog);
 	publish_present_version(&changelog);
 
 	if (get_rel_relkind(table) == RELKIND_RELATION && find_inheritance_children(table, NoLock))
-		ereport(NOTICE,
-				errmsg("tables that inherit from %s are not captured", changelog.source_name),
-				errhint("Add a changelog for each of them."));
+		notice_uncaptured_children(table);
 	return true;
 }
 
@@ -220,6 +284,7 @@ add_tables(AddRequest *request, const List *candidates)
 		AllocSetContextCreate(CurrentMemoryContext, "cdc changelog_add", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller;
 	List *tables = NIL;
+	List *altered = NIL;
 	ListCell *cell;
 	int added = 0;
 
@@ -235,9 +300,17 @@ add_tables(AddRequest *request, const List *candidates)
 			salts_sweep();
 		return 0;
 	}
+	foreach (cell, tables)
+	{
+		Changelog changelog = request->definition;
+
+		changelog.source = lfirst_oid(cell);
+		altered = list_concat(
+			altered, leaves_needing_identity(&changelog, partition_tree(changelog.source)));
+	}
 
 	await_slot(request->copy);
-	sources_lock(tables);
+	sources_lock(tables, altered);
 	request->stream =
 		still_there(stream_share(request->stream->id), "stream", request->stream->name);
 

@@ -15,6 +15,7 @@
 #include "api/source.h"
 #include "catalog/secret.h"
 #include "ddl/schema_changes.h"
+#include "encode/hidden.h"
 #include "format/options.h"
 #include "log/local/bucket.h"
 
@@ -35,18 +36,6 @@ settle_and_lock(const List *reports)
 		(void) settle(LOCKED_SETTLE_MS);
 }
 
-static const char *
-mask_of(const Changelog *changelog, const char *column)
-{
-	JsonbValue rule;
-
-	if (changelog->mask &&
-		getKeyJsonValueFromContainer(&changelog->mask->root, column, (int) strlen(column), &rule) &&
-		rule.type == jbvString)
-		return pnstrdup(rule.val.string.val, rule.val.string.len);
-	return NULL;
-}
-
 /* Any new rule counts, since there is no telling whether it lets more through than the old. */
 static bool
 is_new_rule(const char *before, const char *after)
@@ -54,10 +43,10 @@ is_new_rule(const char *before, const char *after)
 	return after && (before == NULL || strcmp(before, after) != 0);
 }
 
-static bool
+bool
 hides_more(const Changelog *before, const Changelog *after)
 {
-	Relation table = table_open(before->source, NoLock);
+	Relation table = table_open(before->source, AccessShareLock);
 	bool hides = is_new_rule(before->filter, after->filter);
 
 	for (int i = 0; !hides && i < RelationGetNumberOfAttributes(table); i++)
@@ -67,9 +56,9 @@ hides_more(const Changelog *before, const Changelog *after)
 
 		hides = !attribute->attisdropped && changelog_sends_column(before, column) &&
 				(!changelog_sends_column(after, column) ||
-				 is_new_rule(mask_of(before, column), mask_of(after, column)));
+				 is_new_rule(changelog_mask_of(before, column), changelog_mask_of(after, column)));
 	}
-	table_close(table, NoLock);
+	table_close(table, AccessShareLock);
 	return hides;
 }
 
@@ -101,14 +90,15 @@ forget_shown_values(const Report *report)
 			errhint("They stay until they expire or the topic is purged."));
 }
 
+/* "after" is "before" with the new choices. */
 static void
-edit_changelog(FunctionCallInfo fcinfo, const Report *report)
+store_choices(const Report *report, const Changelog *before, Changelog after)
 {
-	const Changelog *before = lock_changelog(report);
-	Changelog after = *before;
+	Relation table = table_open(before->source, NoLock);
 	Encoding encoding;
 
-	take_choices(fcinfo, 2, &after);
+	forget_overridden_patterns(&after, table);
+	table_close(table, NoLock);
 	encoding = prepare_changelog(&after, report->stream);
 	if (hides_more(before, &after))
 		forget_shown_values(report);
@@ -128,9 +118,41 @@ edit_changelog(FunctionCallInfo fcinfo, const Report *report)
 						report->address));
 	else
 		after.schema_mismatch = NULL;
+	if (encoding.key_signature != before->key_signature)
+		after.key_schemas = before->key_schemas;
 	changelog_store(&after);
 	if (!changelog_options(before)->include_schema_changes)
 		publish_present_version(&after);
+}
+
+static void
+edit_changelog(FunctionCallInfo fcinfo, const Report *report)
+{
+	const Changelog *before = lock_changelog(report);
+	Changelog after = *before;
+
+	take_choices(fcinfo, 2, &after);
+	store_choices(report, before, after);
+}
+
+void
+replace_choices(const Report *report, const Changelog *wanted)
+{
+	const Changelog *before;
+	Changelog after;
+
+	settle_and_lock(list_make1(unconstify(Report *, report)));
+	before = lock_changelog(report);
+	after = *before;
+	after.columns = wanted->columns;
+	after.exclude_columns = wanted->exclude_columns;
+	after.key_columns = wanted->key_columns;
+	after.filter = wanted->filter;
+	after.mask = wanted->mask;
+	after.mask_salt = wanted->mask_salt;
+	after.options = wanted->options;
+	after.hidden_patterns = wanted->hidden_patterns;
+	store_choices(report, before, after);
 }
 
 static Datum

@@ -4,7 +4,10 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/guc.h"
 
 #include "api/args.h"
 #include "api/selection.h"
@@ -12,38 +15,66 @@
 #include "api/source.h"
 #include "ddl/schema_changes.h"
 #include "definition/partition_tree.h"
+#include "encode/encoder.h"
+#include "encode/filter.h"
+#include "encode/key.h"
+#include "format/options.h"
 
 #define ARG_RESET 2
+#define ARG_CONDITION 3
 
 PG_FUNCTION_INFO_V1(cdc_changelog_resync);
+PG_FUNCTION_INFO_V1(cdc_changelog_repair);
 PG_FUNCTION_INFO_V1(cdc_changelog_move);
 
-static bool
-wants_reset(FunctionCallInfo fcinfo, const Report *report, const Encoding *encoding)
+/* Decides what a copy is to do, and may refuse. */
+typedef CopyRequest (*CopyChoice)(FunctionCallInfo fcinfo, const Report *report,
+								  const Encoding *encoding);
+
+static CopyRequest
+choose_resync(FunctionCallInfo fcinfo, const Report *report, const Encoding *encoding)
 {
 	bool keys_change = encoding->key_signature != report->changelog->key_signature;
 
 	if (!PG_ARGISNULL(ARG_RESET))
 	{
-		if (PG_GETARG_BOOL(ARG_RESET) && !encoding->carries_truncates)
-			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-					errmsg("cannot reset changelog \"%s\", whose records cannot say that a table "
-						   "was emptied",
-						   report->address),
-					errhint("Resync it without reset, or add a changelog to a new topic."));
-		return PG_GETARG_BOOL(ARG_RESET);
+		if (PG_GETARG_BOOL(ARG_RESET) && !encoding->can_reset)
+			ereport(
+				ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg(
+					"cannot reset changelog \"%s\", which has neither a key nor truncate records",
+					report->address),
+				errhint("Resync it without reset, or add a changelog to a new topic."));
+		return (CopyRequest){.reset = PG_GETARG_BOOL(ARG_RESET)};
 	}
-	if (report->state == STATE_LOST && encoding->carries_truncates)
-		return true;
+	if (encoding->resets_by_default &&
+		(report->state == STATE_LOST ||
+		 (!encoding->carries_truncates && (report->state == STATE_FAILED || keys_change))))
+		return (CopyRequest){.reset = true};
 	if (report->state == STATE_LOST || keys_change || !encoding->is_keyed ||
 		report->changelog->stale_rows)
 		ereport(
 			NOTICE,
 			errmsg("topic \"%s\" may keep rows that the copy does not replace", report->address),
-			encoding->carries_truncates ?
-				errhint("With reset => true, a truncate record comes first.") :
-				0);
-	return false;
+			encoding->can_reset ? errhint("With reset => true, they are removed first.") : 0);
+	return (CopyRequest){0};
+}
+
+static CopyRequest
+choose_repair(FunctionCallInfo fcinfo, const Report *report, const Encoding *encoding)
+{
+	bool keeps_rows = keeps_departed_rows(changelog_options(report->changelog));
+
+	if (!encoding->is_keyed)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot repair changelog \"%s\", whose table has no key", report->address),
+				errhint("Call cdc.changelog_resync()."));
+	if (keeps_rows)
+		ereport(NOTICE,
+				errmsg("topic \"%s\" keeps the rows that its table no longer has", report->address),
+				errdetail("Option \"skipped.operations\" says so."),
+				errhint("cdc.changelog_resync() with reset => true removes them."));
+	return (CopyRequest){.reset = !keeps_rows, .differences = true};
 }
 
 /* A lost changelog needs a way back also if its table is gone, or is no longer captured. */
@@ -58,7 +89,7 @@ needs_copy(const Report *report)
 }
 
 static void
-resync_changelog(FunctionCallInfo fcinfo, const Report *report)
+resync_changelog(FunctionCallInfo fcinfo, const Report *report, CopyChoice choose)
 {
 	Changelog *changelog = lock_changelog(report);
 
@@ -66,7 +97,7 @@ resync_changelog(FunctionCallInfo fcinfo, const Report *report)
 	{
 		Encoding encoding = prepare_changelog(changelog, report->stream);
 
-		request_copy(changelog, wants_reset(fcinfo, report, &encoding));
+		request_copy(changelog, choose(fcinfo, report, &encoding));
 		changelog->key_signature = encoding.key_signature;
 	}
 	else if (changelog->kind == CHANGELOG_TABLE)
@@ -99,8 +130,8 @@ revive_companions(const Stream *stream)
 	}
 }
 
-Datum
-cdc_changelog_resync(PG_FUNCTION_ARGS)
+static void
+start_afresh(FunctionCallInfo fcinfo, CopyChoice choose)
 {
 	List *reports = selected_changelogs(fcinfo);
 	ListCell *cell;
@@ -114,7 +145,7 @@ cdc_changelog_resync(PG_FUNCTION_ARGS)
 	{
 		const Report *report = lfirst(cell);
 
-		resync_changelog(fcinfo, report);
+		resync_changelog(fcinfo, report, choose);
 		if (report->stream->is_changelog)
 			revive_companions(report->stream);
 
@@ -122,7 +153,83 @@ cdc_changelog_resync(PG_FUNCTION_ARGS)
 		if (report->state == STATE_LOST && needs_copy(report))
 			publish_present_version(changelog_by_topic(report->topic->id));
 	}
+}
+
+/* Takes no new epoch, so it is no way back from a gap. */
+static void
+copy_some_rows(const Report *report, const char *condition)
+{
+	Changelog *changelog = lock_changelog(report);
+	Relation table = table_open(changelog->source, NoLock);
+	int guc_level = encoder_pin_settings(false);
+
+	(void) filter_compile(condition, table);
+	AtEOXact_GUC(false, guc_level);
+	if (choose_key(table, changelog->key_columns).count == 0 || report->state == STATE_LOST)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot send only some rows of changelog \"%s\", %s", report->address,
+					   report->state == STATE_LOST ? "which is lost" : "whose table has no key"),
+				errhint("Leave out the condition."));
+	table_close(table, NoLock);
+	request_copy(changelog, (CopyRequest){.condition = condition});
+	changelog_store(changelog);
+}
+
+static void
+resync_by_condition(FunctionCallInfo fcinfo)
+{
+	const char *condition = text_arg(fcinfo, ARG_CONDITION);
+	List *reports = selected_changelogs(fcinfo);
+	ListCell *cell;
+
+	if (!PG_ARGISNULL(ARG_RESET) && PG_GETARG_BOOL(ARG_RESET))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("a resync cannot have both a condition and a reset"),
+				errhint("cdc.changelog_repair() removes the rows that the topic has too many."));
+	foreach (cell, reports)
+	{
+		const Report *report = lfirst(cell);
+
+		check_source_of(report);
+		stream_check_right(report->stream, GetUserId(), RIGHT_PRODUCE);
+		LockRelationOid(report->changelog->source, AccessShareLock);
+		copy_some_rows(report, condition);
+	}
+}
+
+Datum
+cdc_changelog_resync(PG_FUNCTION_ARGS)
+{
+	if (PG_ARGISNULL(ARG_CONDITION))
+		start_afresh(fcinfo, choose_resync);
+	else
+		resync_by_condition(fcinfo);
 	PG_RETURN_VOID();
+}
+
+Datum
+cdc_changelog_repair(PG_FUNCTION_ARGS)
+{
+	start_afresh(fcinfo, choose_repair);
+	PG_RETURN_VOID();
+}
+
+void
+move_changelog(Changelog *changelog, const Stream *stream, Oid table)
+{
+	Encoding encoding;
+
+	changelog->source = table;
+	encoding = prepare_changelog(changelog, stream);
+	changelog->key_signature = encoding.key_signature;
+
+	/* The topic is to hold the new table's rows and none of the old one's. */
+	request_copy(changelog,
+				 (CopyRequest){.reset = encoding.carries_truncates || encoding.resets_by_default});
+	begin_epoch(changelog);
+	changelog_store(changelog);
+	revive_companions(stream);
+	publish_present_version(changelog);
 }
 
 Datum
@@ -131,8 +238,6 @@ cdc_changelog_move(PG_FUNCTION_ARGS)
 	Oid table = DatumGetObjectId(required_arg(fcinfo, 1));
 	Report *report = changelog_arg(fcinfo, 0);
 	Oid former = report->changelog->source;
-	Changelog *changelog;
-	Encoding encoding;
 
 	require_writable(fcinfo);
 	check_may_manage(report);
@@ -145,17 +250,7 @@ cdc_changelog_move(PG_FUNCTION_ARGS)
 				errhint("To copy it again, run cdc.changelog_resync()."));
 
 	await_slot(true);
-	sources_lock(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table));
-	changelog = lock_changelog(report);
-	changelog->source = table;
-	encoding = prepare_changelog(changelog, report->stream);
-	changelog->key_signature = encoding.key_signature;
-
-	/* The topic is to hold the new table's rows and none of the old one's. */
-	request_copy(changelog, encoding.carries_truncates);
-	begin_epoch(changelog);
-	changelog_store(changelog);
-	revive_companions(report->stream);
-	publish_present_version(changelog);
+	sources_lock(OidIsValid(former) ? list_make2_oid(former, table) : list_make1_oid(table), NIL);
+	move_changelog(lock_changelog(report), report->stream, table);
 	PG_RETURN_VOID();
 }

@@ -293,9 +293,13 @@ check_changelogs(const Doctor *doctor)
 							  report->found->unused_partitions, report->found->partitions),
 					 NULL);
 
+		/* Only "on.rewrite": "announce" makes a topic differ, and that is the user's choice. */
+		if (remedy == NULL && error && error == report->changelog->divergence)
+			add_item(doctor, psprintf("changelog %s", report->address), true, error, NULL);
+
 		/* What holds up all of them alike has an item of its own. */
-		if (remedy == NULL &&
-			(error == NULL || doctor->health->obstacle || report->state == STATE_STARTING))
+		else if (remedy == NULL &&
+				 (error == NULL || doctor->health->obstacle || report->state == STATE_STARTING))
 			well++;
 		else
 			add_item(doctor, psprintf("changelog %s", report->address), false,

@@ -18,6 +18,9 @@
 /* While one topic is awaited, how often the others are searched for a failure. */
 #define SURVEY_MS 1000
 
+/* For a call that has no timeout of its own. */
+#define LONGEST_WAIT_MS (10 * 60 * 1000)
+
 typedef struct Flush
 {
 	Instant deadline;
@@ -240,6 +243,35 @@ check_can_flush(void)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("cannot flush while the database is detached"),
 				errhint("Run cdc.attach() first."));
+}
+
+static const char *
+one_topic_stage(Flush *flush)
+{
+	int32 topic_id = linitial_int(flush->topic_ids);
+	const Changelog *changelog = changelog_by_topic(topic_id);
+
+	if (changelog && changelog->paused &&
+		(bucket_holds_earlier(flush, changelog) ||
+		 copy_is_due(changelog, topic_state_get(topic_id))))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot wait for paused %s", describe_topic(topic_id, changelog, NULL)),
+				errhint("Call cdc.changelog_resume() first."));
+	return topic_arrears(flush, topic_id, instance_get());
+}
+
+XLogRecPtr
+flush_changelog(int32 topic_id)
+{
+	Flush flush = {.deadline = monotonic_after(LONGEST_WAIT_MS),
+				   .topic_ids = list_make1_int(topic_id)};
+
+	check_can_flush();
+	if (!cdc_enabled)
+		flush.deadline = monotonic_now();
+	finish_stage(&flush, workers_stage);
+	finish_stage(&flush, one_topic_stage);
+	return flush.lsn;
 }
 
 void

@@ -5,6 +5,8 @@
 #ifndef CDC_FLUSH_H
 #define CDC_FLUSH_H
 
+#include "access/xlogdefs.h"
+
 #include "base/settings.h"
 
 /* Long enough for records that are under way to be bucketed if their destination is silent. */
@@ -22,5 +24,8 @@ extern bool settle(long timeout_ms);
 
 /* cdc.flush(). */
 extern void flush_everything(int64 timeout_ms);
+
+/* The same for one changelog. Returns an LSN before which its topic has every commit. */
+extern XLogRecPtr flush_changelog(int32 topic_id);
 
 #endif

@@ -212,19 +212,53 @@ take_definition(FunctionCallInfo fcinfo, Gateway *gateway)
 	check_gateway(gateway);
 }
 
+static void
+store_edit(const Gateway *before, Gateway *after)
+{
+	if (after->kind != before->kind)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("gateway \"%s\" cannot change between Kafka and PostgreSQL", before->name),
+				errhint("Create another gateway."));
+	after->id = before->id;
+	after->home = has_another_address(before, after) ? database_identity() : before->home;
+	gateway_update(after, gateway_as_shown(after));
+}
+
+static bool
+same_text(const char *a, const char *b)
+{
+	return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+/* An update would make its writer start again. */
+static void
+replace_gateway(const Gateway *present, Gateway *wanted)
+{
+	if (!same_text(present->brokers, wanted->brokers) ||
+		!same_text(present->conninfo, wanted->conninfo) ||
+		!same_text(present->schema_registry, wanted->schema_registry) ||
+		present->exactly_once != wanted->exactly_once ||
+		compareJsonbContainers(&present->options->root, &wanted->options->root) != 0)
+		store_edit(still_there(gateway_lock(present->id), "gateway", present->name), wanted);
+}
+
 static Datum
 create_gateway(PG_FUNCTION_ARGS)
 {
 	Gateway gateway = {.exactly_once = true, .options = empty_object()};
-	bool if_not_exists = bool_arg(fcinfo, ARG_IF_NOT_EXISTS);
+	OnConflict on_conflict = on_conflict_arg(fcinfo, ARG_IF_NOT_EXISTS);
+	const Gateway *present;
 
 	require_superuser(fcinfo);
 	gateway.name = text_arg(fcinfo, ARG_GATEWAY);
 	check_name("gateway", gateway.name, MAX_NAME_LEN);
 	take_definition(fcinfo, &gateway);
 	gateway.home = database_identity();
-	if (!gateway_insert(&gateway, gateway_as_shown(&gateway)))
-		report_duplicate("gateway", gateway.name, if_not_exists);
+	present = gateway_by_name(gateway.name);
+	if (present && on_conflict == CONFLICT_REPLACE)
+		replace_gateway(present, &gateway);
+	else if (present || !gateway_insert(&gateway, gateway_as_shown(&gateway)))
+		report_duplicate("gateway", gateway.name, on_conflict == CONFLICT_SKIP);
 	PG_RETURN_VOID();
 }
 
@@ -241,13 +275,7 @@ edit_gateway(PG_FUNCTION_ARGS)
 	Gateway before = *gateway;
 
 	take_definition(fcinfo, gateway);
-	if (gateway->kind != before.kind)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("gateway \"%s\" cannot change between Kafka and PostgreSQL", gateway->name),
-				errhint("Create another gateway."));
-	if (has_another_address(&before, gateway))
-		gateway->home = database_identity();
-	gateway_update(gateway, gateway_as_shown(gateway));
+	store_edit(&before, gateway);
 	PG_RETURN_VOID();
 }
 

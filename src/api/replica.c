@@ -106,7 +106,8 @@ Datum
 cdc_replica_autosetup(PG_FUNCTION_ARGS)
 {
 	const Stream *stream = administered_stream_arg(fcinfo);
-	bool if_not_exists = bool_arg(fcinfo, ARG_IF_NOT_EXISTS);
+	OnConflict on_conflict = on_conflict_arg(fcinfo, ARG_IF_NOT_EXISTS);
+	const Replica *present;
 	Replica replica = {.stream_id = stream->id,
 					   .stream_uid = stream_uid(stream),
 					   .name = text_arg(fcinfo, ARG_REPLICA),
@@ -120,13 +121,20 @@ cdc_replica_autosetup(PG_FUNCTION_ARGS)
 		replica.gateway_id = gateway_arg(fcinfo, ARG_GATEWAY)->id;
 	target = check_target(stream, &replica);
 
-	if (replica_lock(stream->id, replica.name, replica.gateway_id) == NULL)
+	present = replica_lock(stream->id, replica.name, replica.gateway_id);
+	if (present && on_conflict == CONFLICT_REPLACE)
+	{
+		if (present->multimaster != replica.multimaster)
+			refuse_to_replace("replica", replica.name, "multimaster");
+		PG_RETURN_VOID();
+	}
+	if (present == NULL)
 	{
 		replica.epoch = instance_new_epoch(0);
 		(void) replica_insert(&replica);
 	}
 	if (replica.id == 0)
-		report_duplicate("replica", replica.name, if_not_exists);
+		report_duplicate("replica", replica.name, on_conflict == CONFLICT_SKIP);
 	else if (replica.gateway_id == 0 && (target == NULL || target->gateway_id == 0))
 		join_locally(stream, &replica);
 	PG_RETURN_VOID();

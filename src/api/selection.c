@@ -133,7 +133,7 @@ lock_sources_of(const List *reports)
 		if (OidIsValid(report->changelog->source))
 			tables = list_append_unique_oid(tables, report->changelog->source);
 	}
-	sources_lock(tables);
+	sources_lock(tables, NIL);
 }
 
 /* Rights were checked, and locks taken, for the table that it had then. */

@@ -16,8 +16,10 @@
 #include "base/compat.h"
 #include "catalog/secret.h"
 #include "ddl/follow.h"
+#include "ddl/replica_identity.h"
 #include "definition/partition_tree.h"
 #include "encode/encoder.h"
+#include "encode/hidden.h"
 #include "format/options.h"
 
 #define SLOT_WAIT_MS 30000
@@ -201,14 +203,17 @@ prepare_transaction_topic(const Changelog *changelog, const Stream *stream)
 }
 
 static Encoding
-check_encoding(const Changelog *changelog)
+check_encoding(Changelog *changelog)
 {
 	Relation table = table_open(changelog->source, NoLock);
 	int guc_level = encoder_pin_settings(false);
-	const Encoder *encoder = encoder_create(table, changelog);
+	const Encoder *encoder;
 	const AttrNumber *key;
+	Encoding encoding;
 	Batch schemas;
 
+	hide_unnamed_columns(changelog, table);
+	encoder = encoder_create(table, changelog);
 	encoder_check_table(encoder, table, partition_tree(changelog->source));
 	AtEOXact_GUC(false, guc_level);
 	table_close(table, NoLock);
@@ -216,9 +221,14 @@ check_encoding(const Changelog *changelog)
 	initStringInfo(&schemas);
 	encoder_append_schemas(encoder, &schemas);
 	store_schemas(changelog->topic_id, &schemas);
-	return (Encoding){.key_signature = encoder_key_signature(encoder),
-					  .is_keyed = encoder_key_columns(encoder, &key) > 0,
-					  .carries_truncates = encoder_carries_truncates(encoder)};
+	changelog->key_schemas = encoder_key_schemas(encoder);
+	encoding = (Encoding){.key_signature = encoder_key_signature(encoder),
+						  .is_keyed = encoder_key_columns(encoder, &key) > 0,
+						  .carries_truncates = encoder_carries_truncates(encoder)};
+	encoding.can_reset = encoding.is_keyed || encoding.carries_truncates;
+	encoding.resets_by_default =
+		encoding.can_reset && !keeps_departed_rows(changelog_options(changelog));
+	return encoding;
 }
 
 Encoding
@@ -232,6 +242,8 @@ prepare_changelog(Changelog *changelog, const Stream *stream)
 		ereport(WARNING, errmsg("nothing is sent yet: %s", obstacle));
 	source_check(changelog->source);
 	source_check_partitions(changelog->source);
+	changelog->is_of_1_0 = false;
+	set_replica_identities(changelog, partition_tree(changelog->source));
 	changelog->source_name = qualified_relation_name(changelog->source);
 	changelog->table_version = follow_table(changelog->source);
 	changelog->transaction_topic_id =

@@ -7,6 +7,7 @@
 
 #include "fmgr.h"
 
+#include "api/report.h"
 #include "catalog/changelog.h"
 #include "catalog/topic.h"
 
@@ -16,6 +17,8 @@ typedef struct Encoding
 	int64 key_signature;
 	bool is_keyed;
 	bool carries_truncates;
+	bool can_reset;			/* by a truncate record, or by deletes */
+	bool resets_by_default; /* it can, and its options do not keep rows downstream */
 } Encoding;
 
 /*
@@ -45,5 +48,16 @@ extern void begin_epoch(Changelog *changelog);
  * report to it are. Locks its row, and returns it as it is to be stored.
  */
 extern Changelog *transaction_topic_after(int32 topic_id, const Changelog *changelog);
+
+/* changelog_resync.c: points a locked changelog at a table that sources_lock() has locked. */
+extern void move_changelog(Changelog *changelog, const Stream *stream, Oid table);
+
+/* changelog_edit.c */
+
+/* Whether "after" keeps back something of the table that "before" sends. */
+extern bool hides_more(const Changelog *before, const Changelog *after);
+
+/* Gives a changelog the columns, key, filter, mask and options of "wanted". Takes its locks. */
+extern void replace_choices(const Report *report, const Changelog *wanted);
 
 #endif

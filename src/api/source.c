@@ -26,6 +26,7 @@
 #include "base/settings.h"
 #include "base/waiter.h"
 #include "catalog/sql.h"
+#include "ddl/inheritance.h"
 #include "definition/partition_tree.h"
 
 /* Writers queue behind a try, so it is short, and they get as long again after it. */
@@ -33,13 +34,11 @@
 #define LONGEST_TRY_MS 400
 #define GIVE_UP_MS 60000
 
-/* A larger table is copied rather than searched for a live row under the lock. */
-#define MAX_EMPTY_BLOCKS 128
-
 typedef struct LockTry
 {
 	const List *tables;
 
+	const List *altered; /* leaves that are locked against readers too */
 	Instant deadline;
 	Oid waiting_for;
 	int locked;
@@ -74,6 +73,8 @@ check_kind(Oid table)
 		refuse_table(table, "it is a system table", "Give a table of your own.");
 	if (get_rel_namespace(table) == get_rel_namespace(own_relation("instance")))
 		refuse_table(table, "it is in the extension's schema", "Give a table of another schema.");
+	if (table_is_hypertable(table))
+		refuse_table(table, HYPERTABLE_REASON, "Capture an ordinary or a partitioned table.");
 	if (get_rel_persistence(table) == RELPERSISTENCE_TEMP)
 		refuse_table(table, "it is temporary", "Only a permanent table's changes are in WAL.");
 	if (get_rel_persistence(table) == RELPERSISTENCE_UNLOGGED)
@@ -115,7 +116,10 @@ set_timeout(const char *setting, long ms)
 static void
 lock_one(LockTry *try, Oid table)
 {
-	if (!ConditionalLockRelationOid(table, ShareRowExclusiveLock))
+	LOCKMODE mode =
+		list_member_oid(try->altered, table) ? AccessExclusiveLock : ShareRowExclusiveLock;
+
+	if (!ConditionalLockRelationOid(table, mode))
 	{
 		long ms = TimestampDifferenceMilliseconds(monotonic_now(), try->deadline);
 
@@ -123,7 +127,7 @@ lock_one(LockTry *try, Oid table)
 		set_timeout("deadlock_timeout", ms / 2);
 		set_timeout("lock_timeout", ms);
 		try->waiting_for = table;
-		LockRelationOid(table, ShareRowExclusiveLock);
+		LockRelationOid(table, mode);
 
 		/* A timeout that came together with the lock must strike inside the try. */
 		CHECK_FOR_INTERRUPTS();
@@ -167,14 +171,14 @@ is_worth_retrying(const LockTry *try, const ErrorData *error)
 }
 
 void
-sources_lock(const List *tables)
+sources_lock(const List *tables, const List *altered)
 {
 	int timeout_ms = LockTimeout > 0 ? LockTimeout : GIVE_UP_MS;
 	Instant give_up = monotonic_after(timeout_ms);
 
 	for (int ms = FIRST_TRY_MS;; ms = Min(2 * ms, LONGEST_TRY_MS))
 	{
-		LockTry try = {.tables = tables, .deadline = monotonic_after(ms)};
+		LockTry try = {.tables = tables, .altered = altered, .deadline = monotonic_after(ms)};
 		ErrorData *error = transaction_try(try_locks, &try);
 		Waiter waiter = {0};
 
@@ -207,37 +211,4 @@ source_check_partitions(Oid table)
 		check_kind(lfirst_oid(cell));
 		source_check_partitions(lfirst_oid(cell));
 	}
-}
-
-static bool
-leaf_is_empty(Oid leaf)
-{
-	Relation table = table_open(leaf, NoLock);
-	bool empty = RelationGetNumberOfBlocks(table) <= MAX_EMPTY_BLOCKS;
-
-	if (empty)
-	{
-		Snapshot snapshot = RegisterSnapshot(GetLatestSnapshot());
-		TupleTableSlot *slot = table_slot_create(table, NULL);
-		TableScanDesc scan = table_beginscan(table, snapshot, 0, NULL);
-
-		empty = !table_scan_getnextslot(scan, ForwardScanDirection, slot);
-		table_endscan(scan);
-		ExecDropSingleTupleTableSlot(slot);
-		UnregisterSnapshot(snapshot);
-	}
-	table_close(table, NoLock);
-	return empty;
-}
-
-bool
-source_is_empty(Oid table)
-{
-	ListCell *cell;
-
-	check_stack_depth();
-	foreach (cell, partitions_of(table))
-		if (!source_is_empty(lfirst_oid(cell)))
-			return false;
-	return get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE || leaf_is_empty(table);
 }

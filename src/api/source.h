@@ -19,11 +19,12 @@ extern void source_check(Oid table);
  * Keeps writers out of the tables, a list of OIDs, and of their partitions until
  * the transaction ends. A writer that was open across our commit would have the
  * first part of its changes decoded under the old configuration.
+ *
+ * The leaves in "altered" are locked as for ALTER TABLE.
  */
-extern void sources_lock(const List *tables);
+extern void sources_lock(const List *tables, const List *altered);
 
-/* These two need that lock. The second may answer false for a table that is empty. */
+/* Needs that lock. */
 extern void source_check_partitions(Oid table);
-extern bool source_is_empty(Oid table);
 
 #endif

@@ -112,33 +112,6 @@ take_settings(FunctionCallInfo fcinfo, int first, Stream *stream)
 	check_kafka_settings(stream);
 }
 
-Datum
-cdc_stream_create(PG_FUNCTION_ARGS)
-{
-	const char *gateway = optional_text_arg(fcinfo, 3);
-	bool if_not_exists = bool_arg(fcinfo, CREATE_TTL + ARG_IF_NOT_EXISTS);
-	Stream stream = {.name = text_arg(fcinfo, 0),
-					 .owner = GetUserId(),
-					 .is_changelog = bool_arg(fcinfo, 2),
-					 .default_partitions = 1,
-					 .topic_config = empty_object(),
-					 .create_topics = true};
-
-	require_writable(fcinfo);
-	check_name("stream", stream.name, MAX_NAME_LEN);
-	stream.topic_prefix = psprintf("%s.", stream.name);
-	if (gateway)
-		stream.gateway_id = gateway_arg(fcinfo, 3)->id;
-	take_settings(fcinfo, CREATE_TTL, &stream);
-	if (PG_ARGISNULL(CREATE_TTL) && !stream.compact)
-		stream.ttl_ms = DEFAULT_TTL_MS;
-
-	/* Looking first leaves the transaction unwritten, so that a changelog_add may still wait. */
-	if (stream_by_name(stream.name) || !stream_insert(&stream))
-		report_duplicate("stream", stream.name, if_not_exists);
-	PG_RETURN_VOID();
-}
-
 static void
 check_edit(const Stream *before, const Stream *after)
 {
@@ -166,6 +139,62 @@ check_edit(const Stream *before, const Stream *after)
 
 	if (has_topics && before->gateway_id)
 		ereport(NOTICE, errmsg("topics that exist behind the gateway keep their settings"));
+}
+
+static void
+replace_stream(const Stream *present, const Stream *wanted)
+{
+	Stream after = *wanted;
+
+	stream_check_right(present, GetUserId(), RIGHT_ADMIN);
+	if (present->gateway_id != wanted->gateway_id || present->is_changelog != wanted->is_changelog)
+		refuse_to_replace("stream", present->name,
+						  present->gateway_id != wanted->gateway_id ? "gateway" : "is_changelog");
+	if (present->default_partitions == wanted->default_partitions &&
+		present->ttl_ms == wanted->ttl_ms && present->compact == wanted->compact &&
+		strcmp(present->topic_prefix, wanted->topic_prefix) == 0 &&
+		present->replication_factor == wanted->replication_factor &&
+		present->create_topics == wanted->create_topics &&
+		compareJsonbContainers(&present->topic_config->root, &wanted->topic_config->root) == 0)
+		return;
+
+	present = lock_stream(present);
+	after.id = present->id;
+	after.owner = present->owner;
+	after.mask_salt = present->mask_salt;
+	check_edit(present, &after);
+	stream_update(&after);
+}
+
+Datum
+cdc_stream_create(PG_FUNCTION_ARGS)
+{
+	const char *gateway = optional_text_arg(fcinfo, 3);
+	OnConflict on_conflict = on_conflict_arg(fcinfo, CREATE_TTL + ARG_IF_NOT_EXISTS);
+	const Stream *present;
+	Stream stream = {.name = text_arg(fcinfo, 0),
+					 .owner = GetUserId(),
+					 .is_changelog = bool_arg(fcinfo, 2),
+					 .default_partitions = 1,
+					 .topic_config = empty_object(),
+					 .create_topics = true};
+
+	require_writable(fcinfo);
+	check_name("stream", stream.name, MAX_NAME_LEN);
+	stream.topic_prefix = psprintf("%s.", stream.name);
+	if (gateway)
+		stream.gateway_id = gateway_arg(fcinfo, 3)->id;
+	take_settings(fcinfo, CREATE_TTL, &stream);
+	if (PG_ARGISNULL(CREATE_TTL) && !stream.compact)
+		stream.ttl_ms = DEFAULT_TTL_MS;
+
+	/* Looking first leaves the transaction unwritten, so that a changelog_add may still wait. */
+	present = stream_by_name(stream.name);
+	if (present && on_conflict == CONFLICT_REPLACE)
+		replace_stream(present, &stream);
+	else if (present || !stream_insert(&stream))
+		report_duplicate("stream", stream.name, on_conflict == CONFLICT_SKIP);
+	PG_RETURN_VOID();
 }
 
 Datum

@@ -17,42 +17,18 @@ PG_FUNCTION_INFO_V1(cdc_topic_edit);
 PG_FUNCTION_INFO_V1(cdc_topic_delete);
 PG_FUNCTION_INFO_V1(cdc_topic_list);
 
-Datum
-cdc_topic_create(PG_FUNCTION_ARGS)
-{
-	int32 partitions = PG_ARGISNULL(1) ? 0 : int_arg(fcinfo, 1, 1, MAX_PARTITIONS);
-	bool if_not_exists = bool_arg(fcinfo, 2);
-	const Stream *stream;
-	char *name;
-
-	require_writable(fcinfo);
-	stream = address_arg(fcinfo, 0, RIGHT_TOPIC, false, &name);
-	stream = still_there(stream_share(stream->id), "stream", stream->name);
-	if (topic_try_insert(stream, name, partitions) == NULL)
-		report_duplicate("topic", psprintf("%s:%s", stream->name, name), if_not_exists);
-	PG_RETURN_VOID();
-}
-
 static Topic *
 lock_topic(const Stream *stream, const Topic *topic)
 {
 	return still_there(topic_lock(topic->id), "topic", topic_address(stream, topic));
 }
 
-Datum
-cdc_topic_edit(PG_FUNCTION_ARGS)
+static void
+set_partitions(const Stream *stream, const Topic *topic, int32 partitions)
 {
-	const Topic *topic;
-	Stream *stream;
-	int32 partitions;
-
-	require_writable(fcinfo);
-	topic = topic_arg(fcinfo, 0, RIGHT_TOPIC, &stream);
-	topic = lock_topic(stream, topic);
-	partitions = PG_ARGISNULL(1) ? topic->partitions : int_arg(fcinfo, 1, 1, MAX_PARTITIONS);
 	if (partitions == topic->partitions)
-		PG_RETURN_VOID();
-
+		return;
+	topic = lock_topic(stream, topic);
 	topic_check_writable(topic->id);
 	if (stream->is_changelog)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
@@ -66,6 +42,40 @@ cdc_topic_edit(PG_FUNCTION_ARGS)
 					   topic_address(stream, topic), topic->partitions, partitions),
 				errhint("Give a larger count, or create another topic."));
 	topic_set_partitions(topic->id, partitions);
+}
+
+Datum
+cdc_topic_create(PG_FUNCTION_ARGS)
+{
+	int32 partitions = PG_ARGISNULL(1) ? 0 : int_arg(fcinfo, 1, 1, MAX_PARTITIONS);
+	OnConflict on_conflict = on_conflict_arg(fcinfo, 2);
+	const Stream *stream;
+	char *name;
+
+	require_writable(fcinfo);
+	stream = address_arg(fcinfo, 0, RIGHT_TOPIC, false, &name);
+	stream = still_there(stream_share(stream->id), "stream", stream->name);
+	if (topic_try_insert(stream, name, partitions) != NULL)
+		PG_RETURN_VOID();
+	if (on_conflict != CONFLICT_REPLACE)
+		report_duplicate("topic", psprintf("%s:%s", stream->name, name),
+						 on_conflict == CONFLICT_SKIP);
+	else if (partitions != 0)
+		set_partitions(stream, find_topic(stream, name), partitions);
+	PG_RETURN_VOID();
+}
+
+Datum
+cdc_topic_edit(PG_FUNCTION_ARGS)
+{
+	const Topic *topic;
+	Stream *stream;
+
+	require_writable(fcinfo);
+	topic = topic_arg(fcinfo, 0, RIGHT_TOPIC, &stream);
+	topic = lock_topic(stream, topic);
+	if (!PG_ARGISNULL(1))
+		set_partitions(stream, topic, int_arg(fcinfo, 1, 1, MAX_PARTITIONS));
 	PG_RETURN_VOID();
 }
 

@@ -4,18 +4,30 @@
  */
 #include "postgres.h"
 
+#include "access/table.h"
 #include "fmgr.h"
+#include "miscadmin.h"
 #include "nodes/pg_list.h"
+#include "storage/proc.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/memutils.h"
 
 #include "api/gateway.h"
+#include "base/settings.h"
+#include "catalog/changelog.h"
 #include "catalog/gateway.h"
 #include "catalog/instance.h"
 #include "catalog/secret.h"
 #include "catalog/sql.h"
+#include "ddl/follow.h"
+#include "ddl/replica_identity.h"
+#include "definition/partition_tree.h"
+#include "encode/encoder.h"
 
 PG_FUNCTION_INFO_V1(cdc_database_identity);
 PG_FUNCTION_INFO_V1(cdc_move_secrets);
+PG_FUNCTION_INFO_V1(cdc_update_changelogs);
 PG_FUNCTION_INFO_V1(cdc_generation_text);
 PG_FUNCTION_INFO_V1(cdc_partition_key_text);
 
@@ -44,6 +56,63 @@ cdc_move_secrets(PG_FUNCTION_ARGS)
 					arg_text(salt), arg_text(salt_store(salt)));
 	}
 	sql_execute("UPDATE cdc.changelog_draft SET mask_salt = NULL");
+	PG_RETURN_VOID();
+}
+
+/*
+ * The update holds our tables, for which the application may be waiting with its own
+ * locked. So it gives up on one of those well before that is taken for a deadlock.
+ */
+static void
+hold_against_table(void *argument)
+{
+	Changelog *changelog = argument;
+	int guc_level = encoder_pin_settings(false);
+	const Encoder *encoder;
+	Relation table;
+
+	setting_override("lock_timeout", psprintf("%d", Max(DeadlockTimeout / 5, 1)));
+	table = table_open(changelog->source, AccessShareLock);
+	encoder = encoder_create(table, changelog);
+	table_close(table, NoLock);
+	if (encoder_key_signature(encoder) == changelog->key_signature)
+		changelog->key_schemas = encoder_key_schemas(encoder);
+	if (leaves_needing_identity(changelog, partition_tree(changelog->source)))
+	{
+		set_replica_identities(changelog, partition_tree(changelog->source));
+		changelog->table_version = follow_table(changelog->source);
+	}
+	changelog->is_of_1_0 = false;
+	CHECK_FOR_INTERRUPTS();
+	AtEOXact_GUC(false, guc_level);
+}
+
+/* Stores the options that stand for 1.0's defaults, and folds its drafts in. */
+Datum
+cdc_update_changelogs(PG_FUNCTION_ARGS)
+{
+	MemoryContext context =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc update", ALLOCSET_DEFAULT_SIZES);
+	List *changelogs = changelogs_all();
+	MemoryContext caller = MemoryContextSwitchTo(context);
+	ListCell *cell;
+
+	foreach (cell, changelogs)
+	{
+		Changelog *changelog = changelog_lock(((Changelog *) lfirst(cell))->topic_id);
+		const ErrorData *error = NULL;
+
+		if (OidIsValid(changelog->source) && !changelog->removed)
+			error = transaction_try(hold_against_table, changelog);
+		if (error)
+			ereport(WARNING,
+					errmsg("could not check the replica identity of table %s: %s",
+						   changelog->source_name, error->message),
+					errhint("Call cdc.changelog_edit() for it, with no other argument."));
+		changelog_store(changelog);
+		MemoryContextReset(context);
+	}
+	MemoryContextSwitchTo(caller);
 	PG_RETURN_VOID();
 }
 

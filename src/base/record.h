@@ -41,6 +41,7 @@ typedef enum RecordKind
 #define RECORD_INCOMPLETE 0x04	   /* holds a placeholder for an unchanged TOAST value */
 #define RECORD_KEY_SCHEMA 0x08	   /* a RECORD_SCHEMA of the key, not of the value */
 #define RECORD_KEYLESS 0x10		   /* a change of a table that has no key */
+#define RECORD_PUBLISHED_KEY 0x20  /* but the key's frame holds the id that readers look up */
 
 typedef struct Record
 {

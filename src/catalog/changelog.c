@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "mb/pg_wchar.h"
+#include "utils/builtins.h"
 #include "utils/inval.h"
+#include "utils/json.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -20,6 +22,104 @@
 
 /* What a page has room for besides a row's header, fixed columns, skip_through and padding. */
 #define MAX_ROW_BYTES 7900
+
+/* The most that changelog_keep_former_defaults() adds. */
+#define FORMER_DEFAULTS_BYTES 128
+
+static char *
+member_text(Jsonb *object, const char *name)
+{
+	const JsonbValue *value =
+		object ? getKeyJsonValueFromContainer(&object->root, name, (int) strlen(name), NULL) : NULL;
+
+	return value && value->type == jbvString ?
+			   pnstrdup(value->val.string.val, value->val.string.len) :
+			   NULL;
+}
+
+static Jsonb *
+with_member(Jsonb *object, const char *name, const char *value)
+{
+	StringInfoData json;
+	Datum member;
+
+	initStringInfo(&json);
+	appendStringInfoChar(&json, '{');
+	escape_json(&json, name);
+	appendStringInfoChar(&json, ':');
+	escape_json(&json, value);
+	appendStringInfoChar(&json, '}');
+	member = DirectFunctionCall1(jsonb_in, CStringGetDatum(json.data));
+	return DatumGetJsonbP(
+		object ? DirectFunctionCall2(jsonb_concat, JsonbPGetDatum(object), member) : member);
+}
+
+char *
+changelog_mask_of(const Changelog *changelog, const char *column)
+{
+	return member_text(changelog->mask, column);
+}
+
+void
+changelog_set_mask(Changelog *changelog, const char *column, const char *rule)
+{
+	changelog->mask = with_member(changelog->mask, column, rule);
+}
+
+static bool
+option_is(const Changelog *changelog, const char *name, const char *value)
+{
+	const char *given = member_text(changelog->options, name);
+
+	return given && pg_strcasecmp(given, value) == 0;
+}
+
+static void
+add_default(Changelog *changelog, const char *name, const char *value)
+{
+	if (member_text(changelog->options, name) == NULL)
+		changelog->options = with_member(changelog->options, name, value);
+}
+
+void
+changelog_keep_former_defaults(Changelog *changelog)
+{
+	bool has_schemas =
+		strcmp(changelog->format, "debezium") == 0 || strcmp(changelog->format, "avro") == 0;
+	bool has_envelope =
+		strcmp(changelog->format, "delimited") != 0 && !option_is(changelog, "envelope", "row");
+	bool chose_operations = member_text(changelog->options, "skipped.operations") != NULL;
+
+	if (member_text(changelog->options, "truncate.handling.mode"))
+		return;
+	if (has_schemas)
+		add_default(changelog, "on.rewrite", "announce");
+	if (has_schemas && !chose_operations && option_is(changelog, "on.rewrite", "announce"))
+		add_default(changelog, "skipped.operations", "t");
+
+	if (has_envelope && has_schemas &&
+		(chose_operations || option_is(changelog, "on.rewrite", "announce")))
+		add_default(changelog, "truncate.handling.mode", "record");
+	else if (has_schemas || !has_envelope)
+		add_default(changelog, "truncate.handling.mode", "skip");
+}
+
+/* A row of 1.0 is in WAL or a dump, or is read before the update. */
+static void
+read_later_columns(Changelog *changelog, const Row *row)
+{
+	changelog->is_of_1_0 = !row_has(row, "release") || row_is_null(row, "release");
+	if (changelog->is_of_1_0 && changelog->kind == CHANGELOG_TABLE)
+		changelog_keep_former_defaults(changelog);
+	if (!row_has(row, "release"))
+		return;
+	changelog->hidden_patterns = row_text_list(row, "hidden_patterns");
+	changelog->key_schemas = row_text_list(row, "key_schemas");
+	changelog->copy_differences = row_bool(row, "copy_differences");
+	changelog->copy_strict = row_bool(row, "copy_strict");
+	changelog->copy_condition = row_text(row, "copy_condition");
+	changelog->rule_id = row_int32(row, "rule_id");
+}
 
 Changelog *
 changelog_from_row(const Row *row)
@@ -64,6 +164,7 @@ changelog_from_row(const Row *row)
 							 .schema_mismatch = row_text(row, "misfit"),
 							 .divergence = row_text(row, "divergence"),
 							 .stale_rows = row_bool(row, "stale_rows")};
+	read_later_columns(changelog, row);
 	return changelog;
 }
 
@@ -159,16 +260,6 @@ size_of(const NamedArg *columns, int count)
 	return size;
 }
 
-static void
-check_size(Size size, int limit)
-{
-	if (size > (Size) limit)
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", size,
-					   limit),
-				errhint("Shorten its filter, mask or lists of columns."));
-}
-
 static SqlArg
 clipped_text(const char *text, Size room)
 {
@@ -209,6 +300,9 @@ changelog_to_row(const Changelog *changelog)
 		{"mask", arg_pointer(JSONBOID, changelog->mask)},
 		{"options", arg_pointer(JSONBOID, changelog->options)},
 		{"mask_salt", arg_text(changelog->mask_salt)},
+		{"hidden_patterns", arg_text_list(changelog->hidden_patterns)},
+		{"key_schemas", arg_text_list(changelog->key_schemas)},
+		{"copy_condition", arg_text(changelog->copy_condition)},
 	};
 	const NamedArg state[] = {
 		{"topic_id", arg_int32(changelog->topic_id)},
@@ -222,6 +316,10 @@ changelog_to_row(const Changelog *changelog)
 		{"transaction_topic_id", arg_int32(changelog->transaction_topic_id)},
 		{"copy_id", arg_int64(changelog->copy_id)},
 		{"copy_reset", arg_bool(changelog->copy_reset)},
+		{"copy_strict", arg_bool(changelog->copy_strict)},
+		{"copy_differences", arg_bool(changelog->copy_differences)},
+		{"rule_id", arg_int32(changelog->rule_id)},
+		{"release", arg_text(changelog->is_of_1_0 ? NULL : CDC_VERSION)},
 		{"paused", arg_bool(changelog->paused)},
 		{"attempt", arg_int32(changelog->attempt)},
 		{"use_existing_topic", arg_bool(changelog->use_existing_topic)},
@@ -235,7 +333,11 @@ changelog_to_row(const Changelog *changelog)
 	};
 
 	room = size_of(definition, lengthof(definition));
-	check_size(room, CHANGELOG_MAX_BYTES);
+	if (room > CHANGELOG_MAX_BYTES + (changelog->is_of_1_0 ? FORMER_DEFAULTS_BYTES : 0))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("changelog definition is too large: %zu bytes, and the limit is %d", room,
+					   CHANGELOG_MAX_BYTES),
+				errhint("Shorten its filter, mask or lists of columns."));
 	room = (MAX_ROW_BYTES - room) / 3;
 
 	row_set(row, definition, lengthof(definition));

@@ -54,10 +54,17 @@ typedef struct Changelog
 	int64 key_signature;		/* of the key's bytes, frozen for the epoch */
 	int32 table_version;		/* in the catalog of definitions, or 0 */
 	int32 transaction_topic_id; /* or 0 */
+	List *hidden_patterns;		/* see encode/hidden.h */
+	List *key_schemas;			/* see encode/key_frames.h */
+	int32 rule_id;				/* that added it, or 0 */
+	bool is_of_1_0;				/* no call of a later release has held it against its table */
 
 	/* What is asked of the workers. */
-	int64 copy_id;	 /* a copy is due while this exceeds TopicState.copied_id */
-	bool copy_reset; /* it starts with a truncate record */
+	int64 copy_id;		   /* a copy is due while this exceeds TopicState.copied_id */
+	bool copy_reset;	   /* it removes the rows that the topic has too many */
+	bool copy_strict;	   /* it fails if expiry has made those unknown */
+	bool copy_differences; /* it sends only the rows that the topic lacks: a repair */
+	char *copy_condition;  /* it sends only the rows that meet this, unless NULL */
 	bool paused;
 	int32 attempt;		   /* raising it leaves the state "failed" */
 	Position skip_through; /* records up to here are dropped, not delivered */
@@ -83,7 +90,15 @@ extern Changelog *changelog_from_row(const Row *row);
 /* Whether "columns" and "exclude_columns" let the column through. */
 extern bool changelog_sends_column(const Changelog *changelog, const char *column);
 
+/* The rule of the column's mask, or NULL. */
+extern char *changelog_mask_of(const Changelog *changelog, const char *column);
+
 /* These change only the struct. */
+extern void changelog_set_mask(Changelog *changelog, const char *column, const char *rule);
+
+/* Adds the options that keep downstream what Debezium and release 1.0 keep by default. */
+extern void changelog_keep_former_defaults(Changelog *changelog);
+
 extern void changelog_note_divergence(Changelog *changelog, char *warning, bool stale_rows);
 extern void changelog_end_with_table(Changelog *changelog);
 

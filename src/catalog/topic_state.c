@@ -103,11 +103,22 @@ error_state_of(const Changelog *changelog, const TopicState *state, const Instan
 }
 
 void
-request_copy(Changelog *changelog, bool reset)
+request_copy(Changelog *changelog, CopyRequest request)
 {
-	bool is_due = changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id;
-
-	/* The copy that this one replaces may not have sent its truncate yet. */
-	changelog->copy_reset = reset || (is_due && changelog->copy_reset);
+	if (changelog->copy_id > topic_state_get(changelog->topic_id)->copied_id)
+	{
+		/* A reset that the user asks for takes expiry as it is. */
+		request.strict |= changelog->copy_strict && !request.reset;
+		request.reset |= changelog->copy_reset;
+		request.differences &= changelog->copy_differences;
+		request.condition =
+			request.condition && changelog->copy_condition ?
+				psprintf("(%s\n) OR (%s\n)", changelog->copy_condition, request.condition) :
+				NULL;
+	}
+	changelog->copy_reset = request.reset;
+	changelog->copy_strict = request.strict;
+	changelog->copy_differences = request.differences;
+	changelog->copy_condition = unconstify(char *, request.condition);
 	changelog->copy_id = epoch_after(changelog->copy_id);
 }

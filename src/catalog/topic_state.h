@@ -57,8 +57,16 @@ extern void topic_states_sweep(void);
 extern ErrorState error_state_of(const Changelog *changelog, const TopicState *state,
 								 const Instance *instance, const char **reason);
 
-/* Makes a new copy due, with a truncate record first if "reset". The caller stores the changelog.
- */
-extern void request_copy(Changelog *changelog, bool reset);
+/* What a copy is to do: see the fields of a Changelog. */
+typedef struct CopyRequest
+{
+	bool reset;
+	bool strict;
+	bool differences;
+	const char *condition;
+} CopyRequest;
+
+/* Makes a new copy due, which also does the work of an unfinished one. The caller stores it. */
+extern void request_copy(Changelog *changelog, CopyRequest request);
 
 #endif

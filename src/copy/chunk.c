@@ -17,6 +17,7 @@
 #include "base/settings.h"
 #include "catalog/outbox.h"
 #include "copy/chunk.h"
+#include "copy/repair.h"
 #include "copy/rows.h"
 #include "format/options.h"
 #include "ipc/counters.h"
@@ -38,6 +39,7 @@ typedef struct ChunkAttempt
 	CopyChunk chunk;
 	bool is_obsolete; /* the table or its changelog has changed; a notice will follow */
 	bool took_snapshot;
+	bool is_silent; /* it has only compared, and has nothing to mark */
 	double estimated_rows;
 	const char *give_up_reason;
 } ChunkAttempt;
@@ -82,7 +84,7 @@ static void
 give_up(CopyChunk *chunk, const char *reason)
 {
 	chunk_add_gap(chunk, reason);
-	chunk->mark.flags = CHUNK_GIVES_UP | CHUNK_EXACT;
+	chunk->mark.flags = (chunk->mark.flags & CHUNK_DIFFERENCES) | CHUNK_GIVES_UP | CHUNK_EXACT;
 	chunk->next_phase = PHASE_OVER;
 }
 
@@ -105,6 +107,8 @@ prepare_encoder(CopyChunk *chunk)
 		.now = now,
 	};
 
+	if (chunk->changelog->copy_condition)
+		chunk->condition = filter_compile(chunk->changelog->copy_condition, chunk->table->root);
 	chunk->hides_updates = options->skip_unchanged || operation_is_skipped(options, 'u');
 	chunk->rows_per_second = options->copy_max_rows_per_second;
 	chunk->max_rows = cdc_copy_chunk_rows;
@@ -219,7 +223,7 @@ read_keyed(CopyChunk *chunk, Oid index)
 	if (chunk->locks_rows)
 		chunk->mark.flags |= CHUNK_EXACT;
 	if (chunk->mark.window_start >= chunk->cursor.start_lsn)
-		chunk->mark.flags |= CHUNK_REPAIRABLE;
+		chunk->mark.flags |= CHUNK_REREADABLE;
 
 	if (chunk->at_end && !chunk->loses_updated_rows && !copy_table_has_toasted_values(chunk->table))
 	{
@@ -227,11 +231,35 @@ read_keyed(CopyChunk *chunk, Oid index)
 		return;
 	}
 	if (chunk->at_end)
-		chunk->next_phase = PHASE_REPAIR;
+		chunk->next_phase = PHASE_REREAD;
 	if (chunk->at_end && !chunk->loses_updated_rows)
 		chunk->mark.flags |= CHUNK_ENDS_SCAN;
 	cursor_store(job->topic_id, chunk->mark.chunk, &chunk->cursor);
 	chunk->mark.state.cursor = chunk->mark.chunk;
+}
+
+static void
+compare_with_topic(ChunkAttempt *attempt, int nkey, Oid index)
+{
+	CopyChunk *chunk = &attempt->chunk;
+	const char *objection = NULL;
+
+	/* A physical scan can miss an updated row, and only its record would keep it from a delete. */
+	if (nkey == 0 || chunk->loses_updated_rows)
+	{
+		chunk->mark.state.begun = false;
+		objection =
+			"rows must leave the topic, and without a unique key no delete can be sent for them; "
+			"set option \"truncate.handling.mode\" to \"record\", or use a new topic";
+	}
+	else
+		attempt->is_silent = !repair_fill_chunk(chunk, index, &objection);
+	if (objection)
+		give_up(chunk, objection);
+
+	/* The rows that were compared count as progress, until a copy of its own begins. */
+	if (chunk->mark.state.begun)
+		chunk->cursor = (CopyCursor){0};
 }
 
 static void
@@ -251,7 +279,9 @@ fill_chunk(ChunkAttempt *attempt)
 		chunk->loses_updated_rows = chunk->hides_updates;
 	chunk->mark.state.begun = true;
 
-	if (nkey == 0)
+	if (repair_is_needed(chunk))
+		compare_with_topic(attempt, nkey, index);
+	else if (nkey == 0)
 		read_keyless(attempt);
 	else if (!job->state.begun && chunk->changelog->copy_reset)
 		add_truncate(chunk);
@@ -259,7 +289,7 @@ fill_chunk(ChunkAttempt *attempt)
 		read_keyed(chunk, index);
 	else
 	{
-		chunk->repairs = chunk->locks_rows = true;
+		chunk->rereads = chunk->locks_rows = true;
 		read_under_one_snapshot(attempt);
 	}
 }
@@ -282,7 +312,7 @@ send_chunk(void *arg)
 	CopyChunk *chunk = &attempt->chunk;
 	CopyJob *job = chunk->job;
 
-	chunk->table = copy_table_open(job->source);
+	chunk->table = copy_table_open(job->source, RowExclusiveLock);
 	chunk->changelog = changelog_by_topic(job->topic_id);
 	attempt->is_obsolete = !chunk->table || !chunk->changelog || chunk->changelog->removed ||
 						   chunk->changelog->source != job->source ||
@@ -292,8 +322,11 @@ send_chunk(void *arg)
 		begin_chunk(chunk);
 		prepare_encoder(chunk);
 		fill_chunk(attempt);
-		check_version_stands(chunk);
 		attempt->estimated_rows = copy_table_estimate_rows(chunk->table);
+	}
+	if (!attempt->is_obsolete && !attempt->is_silent)
+	{
+		check_version_stands(chunk);
 		mark_chunk(chunk);
 	}
 	if (chunk->table)
@@ -334,14 +367,13 @@ show_progress(const CopyJob *job, double estimated_rows, Instant now)
 }
 
 static void
-advance_job(CopyJob *job, const ChunkAttempt *attempt, Instant began)
+note_mark(CopyJob *job, const CopyChunk *chunk)
 {
-	const CopyChunk *chunk = &attempt->chunk;
 	CopyPhase phase = chunk->mark.state.complete ? PHASE_OVER : chunk->next_phase;
 
 	/*
 	 * A snapshot must see all that a truncate wiped from the topic, which its
-	 * delivery proves. The delivery of the scan says whether a repair is needed.
+	 * delivery proves. The delivery of the scan says whether a second pass is needed.
 	 */
 	job->awaits_delivery = phase != job->phase || (chunk->mark.flags & CHUNK_RESETS);
 	job->in_flight[job->chunks_in_flight++] = chunk->bytes;
@@ -352,6 +384,17 @@ advance_job(CopyJob *job, const ChunkAttempt *attempt, Instant began)
 	cursor_assign(&job->cursor, &chunk->cursor, TopMemoryContext);
 	if (phase == PHASE_OVER)
 		copy_release_snapshot(job);
+}
+
+static void
+advance_job(CopyJob *job, const ChunkAttempt *attempt, Instant began)
+{
+	const CopyChunk *chunk = &attempt->chunk;
+
+	if (attempt->is_silent)
+		job->cursor.rows = Max(job->cursor.rows, chunk->cursor.rows);
+	else
+		note_mark(job, chunk);
 
 	job->chunks_to_lock = Max(job->chunks_to_lock - 1, 0);
 	job->bad_row.leaf = InvalidOid;
@@ -371,8 +414,8 @@ passes_by_itself(const ErrorData *error)
 	int category = ERRCODE_TO_CATEGORY(error->sqlerrcode);
 
 	return error->sqlerrcode == ERRCODE_LOCK_NOT_AVAILABLE ||
-		   category == ERRCODE_TRANSACTION_ROLLBACK || category == ERRCODE_INSUFFICIENT_RESOURCES ||
-		   category == ERRCODE_OPERATOR_INTERVENTION;
+		   error->sqlerrcode == ERRCODE_OBJECT_IN_USE || category == ERRCODE_TRANSACTION_ROLLBACK ||
+		   category == ERRCODE_INSUFFICIENT_RESOURCES || category == ERRCODE_OPERATOR_INTERVENTION;
 }
 
 static void
@@ -402,6 +445,8 @@ try_chunk(CopyJob *job, CopyLink *link, void (*body)(void *), ChunkAttempt *atte
 	/* A copy under one snapshot starts over after a crash, however far it had got. */
 	if (attempt->chunk.mark.flags & CHUNK_ONE_SNAPSHOT)
 		crash_window_restart();
+	if (error && (attempt->chunk.encoder || error->sqlerrcode != ERRCODE_LOCK_NOT_AVAILABLE))
+		repair_forget(job);
 	if (error && attempt->took_snapshot)
 		copy_release_snapshot(job);
 	else if (!error && attempt->is_obsolete)

@@ -11,6 +11,7 @@
 #include "catalog/sql.h"
 #include "copy/chunk.h"
 #include "copy/copy.h"
+#include "copy/repair.h"
 #include "copy/rows.h"
 
 #define TURN_MS 20
@@ -45,6 +46,7 @@ static void
 remove_job(CopyJob *job)
 {
 	copy_release_snapshot(job);
+	repair_forget(job);
 	cursor_assign(&job->cursor, &(CopyCursor){0}, TopMemoryContext);
 	jobs = list_delete_ptr(jobs, job);
 	pfree(job);

@@ -2,8 +2,8 @@
  * cursor.h
  *		How far a copy has read, and where that is kept.
  */
-#ifndef CDC_CURSOR_H
-#define CDC_CURSOR_H
+#ifndef CDC_COPY_CURSOR_H
+#define CDC_COPY_CURSOR_H
 
 #include "access/xlogdefs.h"
 #include "storage/itemptr.h"

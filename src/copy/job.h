@@ -14,7 +14,7 @@
 typedef enum CopyPhase
 {
 	PHASE_SCAN,
-	PHASE_REPAIR, /* reading again the rows whose updates did not send them in full */
+	PHASE_REREAD, /* reading again the rows whose updates did not send them in full */
 	PHASE_OVER	  /* there is nothing more to send in this session */
 } CopyPhase;
 
@@ -25,6 +25,8 @@ typedef struct BadRow
 	ItemPointerData tid;
 	char reason[512];
 } BadRow;
+
+typedef struct Repair Repair;
 
 typedef struct CopyJob
 {
@@ -38,7 +40,9 @@ typedef struct CopyJob
 	CopyState state;
 	CopyCursor cursor; /* its keys are in TopMemoryContext */
 	bool cursor_is_loaded;
-	KeptSnapshot *snapshot; /* of a keyless copy or a repair pass; NULL for none */
+	KeptSnapshot *snapshot; /* of a keyless copy or a second pass; NULL for none */
+
+	Repair *repair; /* while the topic is compared with the table */
 
 	/* The sizes of the chunks that the publisher still holds, oldest first. */
 	Size in_flight[MAX_CHUNKS_IN_FLIGHT];

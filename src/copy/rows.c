@@ -69,7 +69,7 @@ chunk_add_gap(CopyChunk *chunk, const char *reason)
 
 /* Whether the row may stem from an update, during the copy, that was not sent in full. */
 static bool
-may_need_repair(const CopyChunk *chunk, TupleTableSlot *row)
+may_need_reread(const CopyChunk *chunk, TupleTableSlot *row)
 {
 	HeapTuple tuple = ExecFetchSlotHeapTuple(row, false, NULL);
 
@@ -120,6 +120,8 @@ encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryCo
 	chunk->rows++;
 	if (unlikely(bad->leaf == chunk->last_row.leaf) && ItemPointerEquals(&bad->tid, &slot->tts_tid))
 	{
+		if (chunk->comparison)
+			ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE), errmsg("%s", bad->reason));
 		chunk_add_gap(chunk, bad->reason);
 		return false;
 	}
@@ -127,15 +129,19 @@ encode_row(CopyChunk *chunk, const RowScan *scan, TupleTableSlot *slot, MemoryCo
 	change.lsn = chunk->source.commit_lsn;
 	if (scan->at_end)
 		change.marker = COPY_LAST;
-	else if (chunk->cursor.rows == 0 && !chunk->repairs)
+	else if (chunk->cursor.rows == 0 && !chunk->rereads)
 		change.marker = COPY_FIRST;
 
 	caller = MemoryContextSwitchTo(scratch);
 	chunk->was_encoding = true;
 	work_begin(chunk->job->topic_id, NO_RECORD);
-	encoder_encode(chunk->encoder, &change, &chunk->piece);
+	if (chunk->condition == NULL || filter_passes(chunk->condition, &row))
+		encoder_encode(chunk->encoder, &change, &chunk->piece);
 	work_end();
 	chunk->was_encoding = false;
+	if (chunk->comparison)
+		(void) comparison_add_row(chunk->comparison, &chunk->piece, chunk->last_row.leaf,
+								  slot->tts_tid);
 	MemoryContextSwitchTo(caller);
 	MemoryContextReset(scratch);
 
@@ -164,7 +170,7 @@ chunk_read_rows(CopyChunk *chunk, RowScan *scan)
 	MemoryContext scratch =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc copied row", ALLOCSET_DEFAULT_SIZES);
 	Size max_bytes = chunk_max_bytes();
-	int64 max_seen = chunk->repairs ? (int64) 10 * cdc_copy_chunk_rows : chunk->max_rows;
+	int64 max_seen = chunk->rereads ? (int64) 10 * cdc_copy_chunk_rows : chunk->max_rows;
 	RowFate fate = ROW_WANTED;
 	bool goes_on = true;
 
@@ -174,7 +180,7 @@ chunk_read_rows(CopyChunk *chunk, RowScan *scan)
 		if (chunk->locks_rows)
 			scan->save(scan);
 		scan->next(scan);
-		if (chunk->repairs && !may_need_repair(chunk, scan->row))
+		if (chunk->rereads && !may_need_reread(chunk, scan->row))
 			continue;
 
 		goes_on = chunk->locks_rows ? encode_locked_row(chunk, scan, scratch, &fate) :

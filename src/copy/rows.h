@@ -2,11 +2,13 @@
  * rows.h
  *		Turning the rows of a scan into the records of one chunk.
  */
-#ifndef CDC_ROWS_H
-#define CDC_ROWS_H
+#ifndef CDC_COPY_ROWS_H
+#define CDC_COPY_ROWS_H
 
+#include "copy/comparison.h"
 #include "copy/job.h"
 #include "copy/scan.h"
+#include "encode/filter.h"
 
 typedef struct CopyChunk
 {
@@ -27,9 +29,11 @@ typedef struct CopyChunk
 	Snapshot snapshot;
 	Snapshot latest; /* the same, unless that one was kept */
 	bool locks_rows;
-	bool repairs;
+	bool rereads;
 	bool loses_updated_rows; /* a hidden update can move a row behind a physical scan */
 	int64 max_rows;
+	Filter *condition;		/* only the rows that meet it are sent; or NULL */
+	Comparison *comparison; /* takes the rows in place of the publisher; or NULL */
 
 	/* What has been read. */
 	Batch piece; /* not sent yet */

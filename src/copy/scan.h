@@ -2,8 +2,8 @@
  * scan.h
  *		Reading a table's rows from a cursor on, in key order or in physical order.
  */
-#ifndef CDC_SCAN_H
-#define CDC_SCAN_H
+#ifndef CDC_COPY_SCAN_H
+#define CDC_COPY_SCAN_H
 
 #include "utils/snapshot.h"
 

@@ -26,17 +26,17 @@ report_locked(Oid relation)
 }
 
 static Relation
-open_without_waiting(Oid relation)
+open_without_waiting(Oid relation, LOCKMODE mode)
 {
-	if (!ConditionalLockRelationOid(relation, RowExclusiveLock))
+	if (!ConditionalLockRelationOid(relation, mode))
 		report_locked(relation);
 	return try_table_open(relation, NoLock);
 }
 
 static void
-add_leaf(CopyTable *table, Oid oid)
+add_leaf(CopyTable *table, Oid oid, LOCKMODE mode)
 {
-	Relation relation = open_without_waiting(oid);
+	Relation relation = open_without_waiting(oid, mode);
 
 	if (relation && relation->rd_rel->relkind == RELKIND_RELATION)
 		table->leaves[table->nleaves++] = (Leaf){
@@ -60,9 +60,9 @@ list_relations(Relation root)
 }
 
 CopyTable *
-copy_table_open(Oid source)
+copy_table_open(Oid source, LOCKMODE mode)
 {
-	Relation root = open_without_waiting(source);
+	Relation root = open_without_waiting(source, mode);
 	CopyTable *table;
 	ListCell *cell;
 
@@ -75,7 +75,7 @@ copy_table_open(Oid source)
 	table->relations = list_relations(root);
 	table->leaves = palloc(sizeof(Leaf) * list_length(table->relations));
 	foreach (cell, table->relations)
-		add_leaf(table, lfirst_oid(cell));
+		add_leaf(table, lfirst_oid(cell), mode);
 	return table;
 }
 

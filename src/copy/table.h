@@ -36,10 +36,10 @@ typedef struct Blockers
 } Blockers;
 
 /*
- * Locks the table as a writer would, which keeps its changelog from being
- * edited. Never queues: raises ERRCODE_LOCK_NOT_AVAILABLE. NULL if it is gone.
+ * Locks the table. A writer's lock keeps its changelog from being edited.
+ * Never queues: raises ERRCODE_LOCK_NOT_AVAILABLE. NULL if it is gone.
  */
-extern CopyTable *copy_table_open(Oid source);
+extern CopyTable *copy_table_open(Oid source, LOCKMODE mode);
 extern void copy_table_close(CopyTable *table);
 
 /* Keeps writers out for the rest of the transaction, or raises the same error. */

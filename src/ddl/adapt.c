@@ -15,17 +15,19 @@
 #include "catalog/instance.h"
 #include "catalog/names.h"
 #include "catalog/topic.h"
+#include "catalog/topic_state.h"
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
 #include "ddl/rewrite.h"
 #include "definition/partition_tree.h"
 #include "encode/filter.h"
+#include "encode/hidden.h"
 #include "format/options.h"
 
 typedef struct Fitting
 {
-	const TableEvent *event;
-	const Changelog *changelog;
+	TableEvent *event;
+	Changelog *changelog;
 	Encoder *encoder; /* NULL if none can be built */
 } Fitting;
 
@@ -50,12 +52,15 @@ rename_in_list(List *names, const char *from, const char *to)
 static void
 rename_column(Changelog *changelog, const char *from, const char *to)
 {
+	hide_name(changelog, from);
 	rename_in_list(changelog->columns, from, to);
 	rename_in_list(changelog->exclude_columns, from, to);
 	rename_in_list(changelog->key_columns, from, to);
 	rename_in_list(changelog->once_nullable, from, to);
 	if (changelog->filter)
 		changelog->filter = filter_rename_column(changelog->filter, from, to);
+	if (changelog->copy_condition)
+		changelog->copy_condition = filter_rename_column(changelog->copy_condition, from, to);
 	if (changelog->mask)
 		changelog->mask = row_jsonb(
 			sql_row("SELECT CASE WHEN $1 ? $2 THEN $1 - $2 || jsonb_build_object($3, $1 -> $2)"
@@ -84,6 +89,7 @@ forget_column(Changelog *changelog, const char *name)
 {
 	List *others = without_name(list_copy(changelog->columns), name);
 
+	hide_name(changelog, name);
 	if (others)
 		changelog->columns = others;
 	changelog->exclude_columns = without_name(changelog->exclude_columns, name);
@@ -130,6 +136,8 @@ follow_names(Changelog *changelog, const TableEvent *event)
 	foreach (cell, affected->dropped_columns)
 		if (definition_column(definition, lfirst(cell)) == NULL)
 			forget_column(changelog, lfirst(cell));
+	if (event->table)
+		hide_unnamed_columns(changelog, event->table);
 	if (changelog_options(changelog)->format == RECORD_FORMAT_AVRO)
 		remember_nullable(changelog, event);
 }
@@ -190,32 +198,66 @@ lose(Changelog *changelog, char *reason, const char *remedy)
 			errhint("%s, then call cdc.changelog_resync().", remedy));
 }
 
+/*
+ * Goes over to the table's new key if no consumer can hold a row under the former: there
+ * was none, or the table is empty. The new epoch lets the key's schema have another id.
+ */
+static bool
+adopt_key(Changelog *changelog, TableEvent *event, const Encoder *encoder)
+{
+	const AttrNumber *key;
+	bool is_empty;
+
+	if (encoder_key_columns(encoder, &key) == 0)
+		return false;
+	lock_out_writers(changelog->source);
+	is_empty = table_is_known_empty(changelog->source);
+	if (!is_empty && changelog->key_signature != keyless_signature())
+		return false;
+
+	changelog->key_signature = encoder_key_signature(encoder);
+	changelog->epoch = epoch_after(changelog->epoch);
+	if (!is_empty)
+	{
+		request_copy(changelog, (CopyRequest){.reset = encoder_carries_truncates(encoder)});
+		ereport(NOTICE,
+				errmsg("changelog \"%s\" will copy table %s again, because it now has a key",
+					   address_of(changelog), changelog->source_name));
+	}
+	event->has_new_key = true;
+	return true;
+}
+
 /* Raises what keeps capture from going on. */
 static void
 check_fit(void *argument)
 {
 	Fitting *fitting = argument;
-	const Changelog *changelog = fitting->changelog;
+	Changelog *changelog = fitting->changelog;
 	Relation table = fitting->event->table;
 	int guc_level = encoder_pin_settings(false);
 
 	fitting->encoder = encoder_create(table, changelog);
-	if (encoder_key_signature(fitting->encoder) != changelog->key_signature)
+	if (encoder_key_signature(fitting->encoder) != changelog->key_signature &&
+		!adopt_key(changelog, fitting->event, fitting->encoder))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the key of table %s has changed, so its rows would get other key bytes",
 					   changelog->source_name),
 				errhint("Undo the change, or call cdc.changelog_resync() to send the table again "
 						"under its new key."));
-	if (changelog->schema_mismatch)
+	changelog->key_schemas = encoder_key_schemas(fitting->encoder);
+
+	/* A new key is checked once it has been given its replica identity. */
+	if (!fitting->event->has_new_key && changelog->schema_mismatch)
 		encoder_check_table(fitting->encoder, table, partition_tree(changelog->source));
-	else if (fitting->event->keys_changed)
+	else if (!fitting->event->has_new_key && fitting->event->keys_changed)
 		encoder_check_table(fitting->encoder, table, changed_relations(fitting->event));
 	AtEOXact_GUC(false, guc_level);
 }
 
 /* Sets or clears the schema mismatch, and returns the encoder if one can be built. */
 static Encoder *
-fit_to_table(Changelog *changelog, const TableEvent *event)
+fit_to_table(Changelog *changelog, TableEvent *event)
 {
 	Fitting fitting = {.event = event, .changelog = changelog};
 	const ErrorData *error = try_for_ddl(check_fit, &fitting);
@@ -237,7 +279,7 @@ fit_to_table(Changelog *changelog, const TableEvent *event)
 }
 
 static RowsOutcome
-decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
+decide_future(Changelog *changelog, TableEvent *event, const Rewrite *rewrite)
 {
 	char *gap = event->table ? cause_of_gap(event) : NULL;
 
@@ -259,7 +301,7 @@ decide_future(Changelog *changelog, const TableEvent *event, const Rewrite *rewr
 
 /* The caller has locked the changelog. */
 static void
-adapt_changelog(Changelog *changelog, const TableEvent *event, const Rewrite *rewrite)
+adapt_changelog(Changelog *changelog, TableEvent *event, const Rewrite *rewrite)
 {
 	bool has_new_version = changelog->table_version != event->version;
 	RowsOutcome rows;
@@ -304,17 +346,19 @@ changes_names_or_keys(const TableEvent *event)
 }
 
 void
-adapt_changelogs(const TableEvent *event)
+adapt_changelogs(TableEvent *event)
 {
 	const Rewrite *rewrite = find_rewrite(event);
+	bool is_due = changes_names_or_keys(event);
 	ListCell *cell;
 
-	if (rewrite || changes_names_or_keys(event))
-		foreach (cell, lock_changelogs(event->affected->table))
-			adapt_changelog(lfirst(cell), event, rewrite);
+	foreach (cell, rewrite ? changelogs_of_table(event->affected->table) : NIL)
+		is_due |= rewrite_concerns(rewrite, lfirst(cell));
+	foreach (cell, is_due ? lock_changelogs(event->affected->table) : NIL)
+		adapt_changelog(lfirst(cell), event, rewrite);
 }
 
-/* Only a copy that empties the topic first removes the rows that have left. */
+/* Only a copy with a reset removes the rows that have left. */
 static bool
 was_settled_since(const Changelog *changelog, int64 copy_id)
 {
@@ -322,10 +366,10 @@ was_settled_since(const Changelog *changelog, int64 copy_id)
 }
 
 void
-adapt_to_unseen_truncate(int32 topic_id, int64 copy_id)
+adapt_to_unseen_truncate(int32 topic_id, int64 copy_id, bool is_whole)
 {
 	Changelog *changelog = changelog_lock(topic_id);
-	Affected affected = {.only_partitions = true};
+	Affected affected = {.only_partitions = true, .truncated = is_whole};
 	TableEvent event = {.affected = &affected};
 	Rewrite rewrite = {.affected = &affected, .rows_left = true, .left_unseen = true};
 

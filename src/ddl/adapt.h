@@ -20,19 +20,21 @@ typedef struct TableEvent
 	bool is_new_version;
 	bool keys_changed; /* the replica identities must be checked again */
 
+	bool has_new_key; /* set by adapting: a changelog has gone over to another key */
+
 	/* NULL if only partitions came or went. */
 	const TableDefinition *before;
 	const TableDefinition *after;
 } TableEvent;
 
 /* Updates the changelogs, asks for the copies that are due, and tells the user. */
-extern void adapt_changelogs(const TableEvent *event);
+extern void adapt_changelogs(TableEvent *event);
 
 /*
  * The same for one changelog, some time after rows have left its table with no
  * hook to see it. "copy_id" is the changelog's as of that moment.
  */
-extern void adapt_to_unseen_truncate(int32 topic_id, int64 copy_id);
+extern void adapt_to_unseen_truncate(int32 topic_id, int64 copy_id, bool is_whole);
 
 /*
  * Whether only a resync, which checks and copies the table, can make it send

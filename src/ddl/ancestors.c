@@ -49,27 +49,14 @@ followed_above(const List *tables)
 	return result;
 }
 
-static List *
-dropped_names(const DropStmt *drop)
-{
-	List *names = NIL;
-	const ListCell *cell;
-
-	if (drop->removeType == OBJECT_TABLE)
-		foreach (cell, drop->objects)
-			names = lappend(names, makeRangeVarFromNameList(lfirst(cell)));
-	return names;
-}
-
 List *
-tables_named_by(const Node *tree)
+tables_named_by(const DropStmt *drop)
 {
-	List *names = IsA(tree, DropStmt) ? dropped_names((const DropStmt *) tree) :
-										((const TruncateStmt *) tree)->relations;
 	List *tables = NIL;
 	ListCell *cell;
 
-	foreach (cell, names)
-		tables = lappend_oid(tables, RangeVarGetRelid(lfirst(cell), NoLock, true));
+	foreach (cell, drop->removeType == OBJECT_TABLE ? drop->objects : NIL)
+		tables = lappend_oid(
+			tables, RangeVarGetRelid(makeRangeVarFromNameList(lfirst(cell)), NoLock, true));
 	return tables;
 }

@@ -22,8 +22,10 @@
 #include "ddl/adapt.h"
 #include "ddl/follow.h"
 #include "ddl/partition_deletes.h"
+#include "ddl/replica_identity.h"
 #include "definition/definition.h"
 #include "definition/history.h"
+#include "definition/partition_tree.h"
 #include "definition/type_use.h"
 
 typedef struct Attempt
@@ -131,12 +133,39 @@ open_table(const Affected *affected)
 		affected->reshaped_types &&
 		type_contains_any(get_rel_type_id(affected->table), affected->reshaped_types) &&
 		!list_member_oid(affected->reshaped_types, get_rel_type_id(affected->table));
-	Relation table =
-		try_table_open(affected->table, is_reshaped ? ShareRowExclusiveLock : AccessShareLock);
 
-	if (table && is_reshaped && table->rd_rel->relkind == RELKIND_PARTITIONED_TABLE)
-		(void) find_all_inheritors(affected->table, ShareRowExclusiveLock, NULL);
-	return table;
+	if (is_reshaped)
+		lock_out_writers(affected->table);
+	return try_table_open(affected->table, AccessShareLock);
+}
+
+typedef struct IdentityRequest
+{
+	const Changelog *changelog;
+	const List *members;
+} IdentityRequest;
+
+static void
+set_identities_for(void *argument)
+{
+	const IdentityRequest *request = argument;
+
+	set_replica_identities(request->changelog, request->members);
+}
+
+/* Where this fails, adapting the changelog warns of what is missing. */
+static void
+set_identities(Oid table, const List *members)
+{
+	ListCell *cell;
+
+	foreach (cell, members ? changelogs_of_table(table) : NIL)
+	{
+		const Changelog *changelog = lfirst(cell);
+
+		if (!changelog->removed && !awaits_resync(changelog))
+			(void) try_for_ddl(set_identities_for, &(IdentityRequest){changelog, members});
+	}
 }
 
 /* Another transaction may have dropped or unregistered the table, which leaves nothing to do. */
@@ -168,13 +197,21 @@ record_and_adapt(void *argument)
 	}
 	if (event.table)
 		table_close(event.table, NoLock);
+	if (event.has_new_key)
+	{
+		set_identities(affected->table, partition_tree(affected->table));
+		record_and_adapt(&(Affected){.table = affected->table, .may_lose_key = true});
+	}
 }
 
 void
 follow_ddl(Affected *affected)
 {
 	const ErrorData *error;
+	ListCell *cell;
 
+	foreach (cell, affected->attached)
+		set_identities(affected->table, partition_tree(lfirst_oid(cell)));
 	if (affected->detached)
 		partition_deletes_after_detach(affected);
 	error = try_for_ddl(record_and_adapt, affected);

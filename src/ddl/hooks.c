@@ -13,6 +13,7 @@
 
 #include "access/xact.h"
 #include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
 #include "commands/trigger.h"
@@ -30,6 +31,7 @@
 #include "ddl/ancestors.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
+#include "ddl/inheritance.h"
 #include "ddl/partition_deletes.h"
 #include "definition/history.h"
 
@@ -64,6 +66,9 @@ on_object_access(ObjectAccessType access, Oid class_id, Oid object_id, int sub_i
 	if (next_access_hook)
 		next_access_hook(access, class_id, object_id, sub_id, argument);
 
+	if (class_id == InheritsRelationId && access == OAT_POST_ALTER && !IsBinaryUpgrade &&
+		!(current && statement_has_command(current, AT_DropInherit)))
+		inheritance_note_child(((const ObjectAccessPostAlter *) argument)->auxiliary_id);
 	if (current == NULL || access == OAT_NAMESPACE_SEARCH || access == OAT_FUNCTION_EXECUTE)
 		return;
 

@@ -1,6 +1,6 @@
 /*
  * partition_deletes.c
- *		Sending the rows that leave a table with a partition as deletes.
+ *		Sending the rows that leave a table by a truncate or with a partition as deletes.
  *
  * The statement holds ACCESS EXCLUSIVE on the leaves, so SnapshotSelf shows
  * exactly the rows that the topic has been or will be told of. It also takes no
@@ -13,6 +13,7 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/heap.h"
 #include "catalog/namespace.h"
 #include "catalog/objectaddress.h"
 #include "catalog/pg_inherits.h"
@@ -44,6 +45,7 @@ typedef struct Leaving
 {
 	Affected *affected;
 	const List *partitions;
+	bool is_truncated; /* the table itself is among them */
 } Leaving;
 
 /* The deletes of one changelog. */
@@ -67,12 +69,17 @@ leaves_of(const List *partitions)
 
 	foreach (partition, partitions)
 	{
-		List *tree = find_all_inheritors(lfirst_oid(partition), AccessShareLock, NULL);
+		Oid table = lfirst_oid(partition);
+		List *tree = get_rel_relkind(table) == RELKIND_PARTITIONED_TABLE ?
+						 find_all_inheritors(table, AccessShareLock, NULL) :
+						 list_make1_oid(table);
 
 		foreach (cell, tree)
 			if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-				leaves = list_append_unique_oid(leaves, lfirst_oid(cell));
+				leaves = lappend_oid(leaves, lfirst_oid(cell));
 	}
+	list_sort(leaves, list_oid_cmp);
+	list_deduplicate_oid(leaves);
 	return leaves;
 }
 
@@ -244,8 +251,17 @@ send_deletes(void *argument)
 	AtEOXact_GUC(false, guc_level);
 }
 
+bool
+needs_deletes(const Changelog *changelog, bool is_truncated)
+{
+	const ChangelogOptions *options = changelog_options(changelog);
+
+	return !changelog->removed && !keeps_departed_rows(options) &&
+		   (!is_truncated || options->truncate_mode == TRUNCATE_AS_DELETES);
+}
+
 static void
-send_to_changelogs(Affected *affected)
+send_to_changelogs(Affected *affected, bool is_truncated)
 {
 	Relation table = table_open(affected->table, AccessShareLock);
 	PartitionDeletes *partition_deletes = &affected->partition_deletes;
@@ -259,8 +275,8 @@ send_to_changelogs(Affected *affected)
 		Deletes deletes = {
 			.changelog = changelog, .table = table, .leaves = partition_deletes->leaves};
 
-		if (changelog->removed || awaits_resync(changelog) ||
-			!changelog_options(changelog)->copy_on_rewrite)
+		if (!needs_deletes(changelog, is_truncated) || awaits_resync(changelog) ||
+			!(is_truncated || changelog_options(changelog)->copy_on_rewrite))
 			continue;
 		if (try_for_ddl(send_deletes, &deletes) == NULL)
 			partition_deletes->topic_ids =
@@ -274,14 +290,18 @@ examine(void *argument)
 {
 	const Leaving *leaving = argument;
 	PartitionDeletes *partition_deletes = &leaving->affected->partition_deletes;
+	bool is_needed = false;
+	ListCell *cell;
 
-	if (changelogs_of_table(leaving->affected->table) == NIL)
+	foreach (cell, changelogs_of_table(leaving->affected->table))
+		is_needed |= needs_deletes(lfirst(cell), leaving->is_truncated);
+	if (!is_needed)
 		return;
 	*partition_deletes = (PartitionDeletes){.leaves = leaves_of(leaving->partitions)};
 	partition_deletes->rows =
 		count_rows(partition_deletes->leaves, (int64) cdc_max_partition_deletes + 1);
 	if (partition_deletes->rows > 0 && partition_deletes->rows <= cdc_max_partition_deletes)
-		send_to_changelogs(leaving->affected);
+		send_to_changelogs(leaving->affected, leaving->is_truncated);
 }
 
 static void
@@ -291,9 +311,9 @@ leave_to_copy(Affected *affected)
 }
 
 static void
-depart(Affected *affected, const List *partitions)
+send_or_leave_to_copy(Affected *affected, const List *partitions)
 {
-	Leaving leaving = {affected, partitions};
+	Leaving leaving = {affected, partitions, list_member_oid(partitions, affected->table)};
 
 	if (try_for_ddl(examine, &leaving) != NULL)
 		leave_to_copy(affected);
@@ -302,17 +322,16 @@ depart(Affected *affected, const List *partitions)
 void
 partition_deletes_after_detach(Affected *affected)
 {
-	depart(affected, affected->detached);
+	send_or_leave_to_copy(affected, affected->detached);
 	affected->emptied = affected->partition_deletes.leaves;
 }
 
 /* "tables" are the OIDs of all that the statement names, locked. */
 static void
-depart_before(Statement *statement, const List *tables)
+send_before_statement(Statement *statement, const List *tables, const List *followed)
 {
 	MemoryContext caller = MemoryContextSwitchTo(statement_context(statement));
-	List *followed = followed_above(tables);
-	ListCell *root;
+	const ListCell *root;
 
 	foreach (root, followed)
 	{
@@ -322,7 +341,7 @@ depart_before(Statement *statement, const List *tables)
 		foreach (cell, tables)
 			if (list_member_oid(table_and_ancestors(lfirst_oid(cell)), lfirst_oid(root)))
 				partitions = lappend_oid(partitions, lfirst_oid(cell));
-		depart(statement_affected(statement, lfirst_oid(root)), partitions);
+		send_or_leave_to_copy(statement_affected(statement, lfirst_oid(root)), partitions);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -330,7 +349,9 @@ depart_before(Statement *statement, const List *tables)
 void
 partition_deletes_before_drop(Statement *statement)
 {
-	depart_before(statement, tables_named_by(statement->tree));
+	List *tables = tables_named_by((const DropStmt *) statement->tree);
+
+	send_before_statement(statement, tables, followed_above(tables));
 }
 
 /* The error is the one that TRUNCATE would raise. */
@@ -344,28 +365,47 @@ check_may_truncate(const RangeVar *name, Oid table, Oid former, void *unused)
 		aclcheck_error(result, get_relkind_objtype(get_rel_relkind(table)), name->relname);
 }
 
-void
-partition_deletes_before_truncate(Statement *statement)
+/* All that the statement will empty, locked as it would lock them and in its order. */
+static List *
+lock_truncated_tables(const TruncateStmt *truncate)
 {
-	const TruncateStmt *truncate = (const TruncateStmt *) statement->tree;
 	List *tables = NIL;
+	List *referencing;
 	ListCell *cell;
 
-	if (followed_above(tables_named_by(statement->tree)) == NIL)
-		return;
-
-	/* All of them and in its order, lest this cause a deadlock that TRUNCATE would not. */
 	foreach (cell, truncate->relations)
 	{
 		const RangeVar *name = lfirst(cell);
 		Oid table =
 			RangeVarGetRelidExtended(name, AccessExclusiveLock, 0, check_may_truncate, NULL);
 
-		if (name->inh)
-			(void) find_all_inheritors(table, AccessExclusiveLock, NULL);
-		tables = lappend_oid(tables, table);
+		tables =
+			list_concat(tables, name->inh ? find_all_inheritors(table, AccessExclusiveLock, NULL) :
+											list_make1_oid(table));
 	}
-	depart_before(statement, tables);
+	while (truncate->behavior == DROP_CASCADE &&
+		   (referencing = heap_truncate_find_FKs(tables)) != NIL)
+	{
+		foreach (cell, referencing)
+			LockRelationOid(lfirst_oid(cell), AccessExclusiveLock);
+		tables = list_concat(tables, referencing);
+	}
+	return tables;
+}
+
+void
+partition_deletes_before_truncate(Statement *statement)
+{
+	List *followed = NIL;
+	List *tables;
+	ListCell *cell;
+
+	if (!any_table_is_followed())
+		return;
+	tables = lock_truncated_tables((const TruncateStmt *) statement->tree);
+	foreach (cell, tables)
+		followed = list_concat_unique_oid(followed, followed_among_ancestors(lfirst_oid(cell)));
+	send_before_statement(statement, tables, followed);
 }
 
 void

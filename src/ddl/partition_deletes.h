@@ -1,16 +1,20 @@
 /*
  * partition_deletes.h
- *		Sending the rows that leave a table with a partition as deletes.
+ *		Sending the rows that leave a table by a truncate or with a partition as deletes.
  *
- * The functions partition_deletes_*() fill in Affected.departure. What they could not
- * send is left to a copy that starts with a truncate record.
+ * The functions partition_deletes_*() fill in Affected.partition_deletes. What they
+ * could not send is left to a copy with a reset.
  */
 #ifndef CDC_DDL_PARTITION_DELETES_H
 #define CDC_DDL_PARTITION_DELETES_H
 
+#include "catalog/changelog.h"
 #include "ddl/statement.h"
 
-/* Before a TruncateStmt runs that names a partition of a followed table. Takes its locks. */
+/* Whether rows that leave must leave its topic so. "is_truncated": the whole table is emptied. */
+extern bool needs_deletes(const Changelog *changelog, bool is_truncated);
+
+/* Before a TruncateStmt runs. Takes its locks. */
 extern void partition_deletes_before_truncate(Statement *statement);
 
 /* When one of its triggers is about to write to a table, which the deletes may then miss. */

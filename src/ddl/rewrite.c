@@ -21,6 +21,7 @@ typedef struct Divergence
 {
 	const char *cause; /* NULL if it has not */
 	bool stale_rows;   /* it may hold rows that no copied row would replace */
+	bool lacks_rows;   /* or rows that a copy would bring */
 } Divergence;
 
 /* The columns whose values read otherwise since a type in them was altered. */
@@ -43,7 +44,7 @@ find_rewrite(const TableEvent *event)
 	const PartitionDeletes *partition_deletes = &affected->partition_deletes;
 	Rewrite *rewrite;
 
-	if (affected->dropped || affected->truncated)
+	if (affected->dropped)
 		return NULL;
 
 	rewrite = palloc(sizeof(Rewrite));
@@ -61,6 +62,7 @@ find_rewrite(const TableEvent *event)
 static Divergence
 find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encoder *encoder)
 {
+	const Affected *affected = rewrite->affected;
 	const AttrNumber *key = NULL;
 	int nkeys = encoder ? encoder_key_columns(encoder, &key) : 0;
 	Divergence divergence = {.stale_rows = nkeys == 0};
@@ -83,44 +85,49 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 	}
 	if (rewrite->rows_arrived)
 		divergence.cause = "rows arrived with a partition";
-	if (rewrite->left_unseen ||
-		(rewrite->rows_left &&
-		 !list_member_int(rewrite->affected->partition_deletes.topic_ids, changelog->topic_id)))
-		divergence = (Divergence){.cause = "rows left with a partition", .stale_rows = true};
+	divergence.lacks_rows = divergence.cause != NULL;
+	if (needs_deletes(changelog, affected->truncated) &&
+		(rewrite->left_unseen ||
+		 (rewrite->rows_left &&
+		  !list_member_int(affected->partition_deletes.topic_ids, changelog->topic_id))))
+	{
+		divergence.cause =
+			affected->truncated ? "the table was truncated" : "rows left with a partition";
+		divergence.stale_rows = true;
+	}
 	return divergence;
 }
 
-/* The warning is for what a subscription did, which has no session to be warned. */
-static void
-warn_of_stale_rows(Changelog *changelog, Divergence divergence, const char *address)
-{
-	changelog_note_divergence(
-		changelog,
-		psprintf("%s and the format has no truncate record, so the topic may keep rows "
-				 "that the table no longer has; empty its consumers' copies, then call "
-				 "cdc.changelog_resync()",
-				 divergence.cause),
-		divergence.stale_rows);
-	ereport(WARNING, errmsg("topic \"%s\" may keep rows that the table no longer has", address),
-			errdetail("Its format has no truncate record."),
-			errhint("Empty its consumers' copies, or send the table to a new topic."));
-}
-
+/* A truncate record takes a whole copy behind it. Deletes take only a comparison. */
 static RowsOutcome
-copy_again(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
+copy_again(Changelog *changelog, Divergence divergence, const char *address)
 {
-	request_copy(changelog, divergence.stale_rows && can_reset);
-	ereport(NOTICE,
+	bool truncates = changelog_options(changelog)->truncate_mode == TRUNCATE_AS_RECORD;
+
+	request_copy(changelog, (CopyRequest){.reset = divergence.stale_rows,
+										  .strict = divergence.stale_rows,
+										  .differences = !truncates && !divergence.lacks_rows});
+	ereport(
+		NOTICE,
+		changelog->copy_differences ?
+			errmsg("changelog \"%s\" will be repaired, because %s", address, divergence.cause) :
 			errmsg("changelog \"%s\" will copy table %s again, because %s", address,
 				   changelog->source_name, divergence.cause),
-			changelog->copy_reset ? errdetail("The copy starts with a truncate record.") : 0);
-	return changelog->copy_reset ? ROWS_TRUNCATE_AND_COPY : ROWS_COPY;
+		!changelog->copy_reset ?
+			0 :
+		truncates && !changelog->copy_differences ?
+			errdetail("The copy starts with a truncate record.") :
+			errdetail(
+				"A worker reads the topic, and deletes the rows that the table no longer has."));
+	if (changelog->copy_differences)
+		return ROWS_DELETED;
+	return changelog->copy_reset && truncates ? ROWS_TRUNCATE_AND_COPY : ROWS_COPY;
 }
 
 static RowsOutcome
-announce(Changelog *changelog, Divergence divergence, bool can_reset, const char *address)
+announce(Changelog *changelog, Divergence divergence, const char *address)
 {
-	const char *how = divergence.stale_rows && can_reset ? " with reset => true" : "";
+	const char *how = divergence.stale_rows ? " with reset => true" : "";
 
 	changelog_note_divergence(
 		changelog,
@@ -140,18 +147,22 @@ settle_rewrite(const Rewrite *rewrite, Changelog *changelog, const Encoder *enco
 			   const char *address)
 {
 	Divergence divergence = find_divergence(rewrite, changelog, encoder);
-	bool can_reset = encoder == NULL || encoder_carries_truncates(encoder);
+	bool is_truncated = rewrite->affected->truncated;
 
-	if (divergence.cause && divergence.stale_rows && !can_reset)
-		warn_of_stale_rows(changelog, divergence, address);
-	if (divergence.cause && changelog_options(changelog)->copy_on_rewrite)
-		return copy_again(changelog, divergence, can_reset, address);
+	if (divergence.cause && (is_truncated || changelog_options(changelog)->copy_on_rewrite))
+		return copy_again(changelog, divergence, address);
 	if (divergence.cause)
-		return announce(changelog, divergence, can_reset, address);
-	if (!rewrite->rows_left)
+		return announce(changelog, divergence, address);
+	if (!rewrite->rows_left || is_truncated || !needs_deletes(changelog, false))
 		return ROWS_UNCHANGED;
 
 	ereport(NOTICE, errmsg("changelog \"%s\" will send the rows that leave table %s as deletes",
 						   address, changelog->source_name));
 	return ROWS_DELETED;
+}
+
+bool
+rewrite_concerns(const Rewrite *rewrite, const Changelog *changelog)
+{
+	return !rewrite->affected->truncated || find_divergence(rewrite, changelog, NULL).cause != NULL;
 }

@@ -22,6 +22,9 @@ typedef struct Rewrite
 /* NULL if WAL tells all that happened to the table's rows. */
 extern Rewrite *find_rewrite(const TableEvent *event);
 
+/* False for a truncate that its record or its deletes have told. */
+extern bool rewrite_concerns(const Rewrite *rewrite, const Changelog *changelog);
+
 /*
  * Asks for a copy or leaves a warning in "changelog", which the caller stores,
  * and tells the user. "encoder" is NULL if none can be built.

@@ -147,10 +147,10 @@ note_end_of_rows(Statement *statement, Oid table, bool dropped)
 	{
 		Affected *affected = lfirst(cell);
 
+		if (form.relkind == RELKIND_RELATION)
+			affected->emptied = list_append_unique_oid(affected->emptied, table);
 		if (affected->table != table)
 		{
-			if (form.relkind == RELKIND_RELATION)
-				affected->emptied = list_append_unique_oid(affected->emptied, table);
 			if (dropped)
 				affected->removed_names =
 					lappend(affected->removed_names, qualified_relation_name(table));
@@ -244,6 +244,12 @@ find_command(const Statement *statement, AlterTableType type, const char *column
 			return command;
 	}
 	return NULL;
+}
+
+bool
+statement_has_command(const Statement *statement, AlterTableType type)
+{
+	return find_command(statement, type, NULL) != NULL;
 }
 
 /* Without a rewrite the bytes stay, but another type may read them otherwise. */

@@ -9,6 +9,7 @@
 #define CDC_STATEMENT_H
 
 #include "catalog/objectaccess.h"
+#include "nodes/parsenodes.h"
 #include "nodes/pg_list.h"
 
 /* The leaves whose rows were read before they left a table. */
@@ -76,6 +77,8 @@ extern bool statement_may_rewrite(const Statement *statement);
 
 /* For such a one: only what it has made of each table's definition. Forgets nothing. */
 extern List *statement_trace_so_far(const Statement *statement);
+
+extern bool statement_has_command(const Statement *statement, AlterTableType type);
 
 /* The table's entry in statement->affected, added if need be. */
 extern Affected *statement_affected(Statement *statement, Oid table);

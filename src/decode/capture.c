@@ -26,6 +26,7 @@
 #include "decode/guard.h"
 #include "decode/wal.h"
 #include "definition/partition_tree.h"
+#include "format/options.h"
 
 /* What a topic has got of the current transaction. Outlives encoders, which DDL replaces. */
 typedef struct TopicXactState
@@ -366,23 +367,27 @@ on_change(LogicalDecodingContext *decoding, ReorderBufferTXN *txn, Relation tabl
 }
 
 static void
-report_unseen_truncate(const ChangelogEncoder *target)
+report_unseen_truncate(const ChangelogEncoder *target, bool is_whole)
 {
 	/* Read afresh: the encoder may not have heard of a copy that another transaction asked for. */
 	const Changelog *changelog = changelog_by_topic(target->changelog->topic_id);
+	Record *record;
 	int start;
 
-	if (changelog == NULL)
+	if (changelog == NULL ||
+		(is_whole && changelog_options(changelog)->truncate_mode != TRUNCATE_AS_DELETES))
 		return;
 	start = begin_records();
-	record_append(&frame, RECORD_UNSEEN_TRUNCATE, NULL, 0, NULL, 0)->offset = changelog->copy_id;
+	record = record_append(&frame, RECORD_UNSEEN_TRUNCATE, NULL, 0, NULL, 0);
+	record->offset = changelog->copy_id;
+	record->flags = is_whole ? RECORD_ALL_PARTITIONS : 0;
 	stamp_records(use_topic_xact(target->output), target->changelog->epoch, start);
 
 	/* So that a restart is unlikely to bring it again. */
 	frame_want_confirm();
 }
 
-/* The DDL hooks see to a truncated partition's rows, but a subscription runs no statement. */
+/* The DDL hooks see to the rows of a truncate, but a subscription runs no statement. */
 static void
 check_subscribed_truncate(int ntables, Relation tables[])
 {
@@ -399,9 +404,9 @@ check_subscribed_truncate(int ntables, Relation tables[])
 		truncated = lappend_oid(truncated, RelationGetRelid(tables[i]));
 		above = list_concat_unique_oid(above, table_and_ancestors(RelationGetRelid(tables[i])));
 	}
-	foreach (table, list_difference_oid(above, truncated))
+	foreach (table, above)
 		foreach (target, tables_open(lfirst_oid(table)))
-			report_unseen_truncate(lfirst(target));
+			report_unseen_truncate(lfirst(target), list_member_oid(truncated, lfirst_oid(table)));
 }
 
 static void

@@ -319,7 +319,8 @@ read_unchanged_values(Change *change, const Encoder *encoder, Relation relation,
 		/* The old row has those of the replica identity. */
 		if (is_unchanged_toast(row, (AttrNumber) number) &&
 			!(change->before && bms_is_member(number, change->identity)))
-			(void) toast_read_unchanged(relation, logged, own, &row->values[number - 1]);
+			change->is_locked_out |= toast_read_unchanged(relation, logged, own,
+														  &row->values[number - 1]) == TOAST_LOCKED;
 	}
 }
 

@@ -66,13 +66,13 @@ static List *given_up;
 static bool
 await_lock(Oid relation)
 {
-	TimestampTz deadline = TimestampTzPlusMilliseconds(GetCurrentTimestamp(), cdc_outage_timeout);
+	Instant deadline = monotonic_after(cdc_outage_timeout);
 	bool is_locked = false;
 
 	if (list_member_oid(given_up, relation))
 		return false;
 	worker_report_wait("a lock on relation %u, to read a large value", relation);
-	while (!is_locked && GetCurrentTimestamp() < deadline)
+	while (!is_locked && monotonic_now() < deadline)
 	{
 		(void) WaitLatch(NULL, WL_TIMEOUT | WL_EXIT_ON_PM_DEATH, LOCK_POLL_MS, PG_WAIT_EXTENSION);
 		CHECK_FOR_INTERRUPTS();

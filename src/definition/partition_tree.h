@@ -21,4 +21,10 @@ extern List *partition_tree(Oid table);
 /* Quoted where need be. Raises an error if there is no such relation. */
 extern char *qualified_relation_name(Oid relation);
 
+/* May answer false for one that is. The caller keeps the writers of all its partitions out. */
+extern bool table_is_known_empty(Oid table);
+
+/* Of the table and all its partitions, until commit. */
+extern void lock_out_writers(Oid table);
+
 #endif

@@ -57,13 +57,6 @@ emit(ChangeEncoding *encoding, OutputEvent event)
 		emit_event(encoding->encoder, encoding->change, &event, encoding->events, encoding->out);
 }
 
-/* Whether the old values of these columns are known: logged, or else unchanged. */
-static bool
-identity_covers(const Change *change, const Bitmapset *columns)
-{
-	return change->identity_is_full || bms_is_subset(columns, change->identity);
-}
-
 static void
 refuse_unlogged_filter(const Encoder *encoder)
 {
@@ -71,8 +64,7 @@ refuse_unlogged_filter(const Encoder *encoder)
 			errmsg("the filter reads a column that the replica identity of table \"%s\" does not "
 				   "log",
 				   encoder->table_name),
-			errhint("Set REPLICA IDENTITY FULL on the table and its partitions, then call "
-					"cdc.changelog_resync()."));
+			errhint("Call cdc.changelog_repair() or cdc.changelog_resync(), which set it again."));
 }
 
 static bool
@@ -97,17 +89,34 @@ passes(ChangeEncoding *encoding, const RowView *row)
 	return result;
 }
 
-/* For updates and deletes. False if the filter cannot be applied and neither is wanted. */
+/* For updates and deletes. False if the old row is not logged, and neither is wanted. */
 static bool
-check_filter_is_logged(const ChangeEncoding *encoding)
+check_old_row_is_logged(const ChangeEncoding *encoding)
 {
 	const Encoder *encoder = encoding->encoder;
+	const Change *change = encoding->change;
+	const TableKey *key = &encoder->layout->key;
 
-	if (encoder->filter == NULL ||
-		identity_covers(encoding->change, filter_column_numbers(encoder->filter)))
+	if (change->identity_is_full)
 		return true;
-	if (!operation_is_skipped(encoder->options, 'u') ||
-		!operation_is_skipped(encoder->options, 'd'))
+	if (encoder->requires_logged_key && needs_old_rows(encoder->options) &&
+		(key->count == 0 || key->is_deferrable || !bms_is_subset(key->set, change->identity)))
+		ereport(
+			ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
+			errmsg("the replica identity of table \"%s\" no longer logs which row was changed",
+				   encoder->table_name),
+			errhint("Call cdc.changelog_repair() or cdc.changelog_resync(), which set it again."));
+	if (unlikely(change->is_locked_out))
+		ereport(
+			ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
+			errmsg(
+				"a lock on table \"%s\" kept a large value from being read for longer than cdc.outage_timeout",
+				encoder->table_name),
+			errhint("Call cdc.changelog_repair()."));
+	if (encoder->filter == NULL ||
+		bms_is_subset(filter_column_numbers(encoder->filter), change->identity))
+		return true;
+	if (needs_old_rows(encoder->options))
 		refuse_unlogged_filter(encoder);
 	return false;
 }
@@ -136,7 +145,7 @@ create_row(ChangeEncoding *encoding, char op, const RowView *other)
 	if (has_deferrable_key(encoding))
 		deferrable_key_insert(encoding->change->source,
 							  keyed_row_of(encoding->encoder, &encoding->after));
-	emit(encoding, (OutputEvent){op, NULL, &encoding->after, other});
+	emit(encoding, (OutputEvent){.op = op, .after = &encoding->after, .other = other});
 }
 
 /* Returns false if the key must stay, because another row has taken it. */
@@ -148,7 +157,7 @@ delete_row(ChangeEncoding *encoding, const RowView *other)
 	if (before && has_deferrable_key(encoding) &&
 		deferrable_key_delete(encoding->change->source, keyed_row_of(encoding->encoder, before)))
 		return false;
-	emit(encoding, (OutputEvent){'d', before, NULL, other});
+	emit(encoding, (OutputEvent){.op = 'd', .before = before, .other = other});
 	return true;
 }
 
@@ -210,7 +219,7 @@ update_row(ChangeEncoding *encoding)
 	if (before && has_deferrable_key(encoding))
 		deferrable_key_update(encoding->change->source, keyed_row_of(encoder, before),
 							  keyed_row_of(encoder, &encoding->after));
-	emit(encoding, (OutputEvent){'u', before, &encoding->after, NULL});
+	emit(encoding, (OutputEvent){.op = 'u', .before = before, .after = &encoding->after});
 }
 
 static void
@@ -242,8 +251,9 @@ encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 		.encoder = encoder,
 		.change = change,
 		.out = out,
-		.before = {change->before, change->identity_is_full ? NULL : change->identity, false},
-		.after = {change->after, NULL, change->op == 'r'},
+		.before = {.image = change->before,
+				   .logged = change->identity_is_full ? NULL : change->identity},
+		.after = {.image = change->after, .is_copied = change->op == 'r'},
 	};
 	ErrorContextCallback callback = {error_context_stack, note_error_source, &encoding};
 
@@ -252,17 +262,17 @@ encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 	switch (change->op)
 	{
 		case 'u':
-			if (check_filter_is_logged(&encoding))
+			if (check_old_row_is_logged(&encoding))
 				encode_update(&encoding);
 			break;
 		case 'd':
-			if (check_filter_is_logged(&encoding) && passes(&encoding, &encoding.before))
+			if (check_old_row_is_logged(&encoding) && passes(&encoding, &encoding.before))
 				delete_row(&encoding, NULL);
 			break;
 		case 't':
 			if (encoder->layout->key.is_deferrable)
 				deferrable_keys_truncate(change->source, encoder->topic_id);
-			emit(&encoding, (OutputEvent){'t', NULL, NULL, NULL});
+			emit(&encoding, (OutputEvent){.op = 't'});
 			break;
 		default:
 			if (passes(&encoding, &encoding.after))
@@ -271,4 +281,15 @@ encoder_encode(Encoder *encoder, const Change *change, Batch *out)
 	}
 	error_context_stack = callback.previous;
 	return encoding.events;
+}
+
+void
+encoder_encode_stale_key(Encoder *encoder, const ChangeSource *source, Span key, const List *fields,
+						 Batch *out)
+{
+	Change change = {.op = 'd', .source = source, .lsn = source->commit_lsn, .forced = true};
+
+	(void) emit_event(
+		encoder, &change,
+		&(OutputEvent){.op = 'd', .before = &(RowView){.raw = fields}, .raw_key = key}, 0, out);
 }

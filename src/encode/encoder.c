@@ -51,9 +51,6 @@ prepare_frames(Encoder *encoder, const char *topic)
 	const Layout *layout = encoder->layout;
 	ConnectSchema *value = columns_schema(layout->columns, topic, "Value");
 
-	if (layout->key.count > 0)
-		encoder->key_frame =
-			framing_create(encoder->options, columns_schema(layout->key_columns, topic, "Key"));
 	if (encoder->options->has_envelope)
 		value = envelope_schema(topic, value);
 	encoder->value_frame = framing_create(encoder->options, value);
@@ -93,8 +90,8 @@ prepare_completion(Encoder *encoder, TupleDesc desc)
 			encoder->toastable = bms_add_member(encoder->toastable, i + 1);
 
 	/* An update of the key is a delete and an insert. */
-	if (!encoder->options->reads_unchanged ||
-		(operation_is_skipped(encoder->options, 'u') && operation_is_skipped(encoder->options, 'c')))
+	if (!encoder->options->reads_unchanged || (operation_is_skipped(encoder->options, 'u') &&
+											   operation_is_skipped(encoder->options, 'c')))
 		return;
 	foreach (cell, encoder->layout->columns)
 	{
@@ -124,6 +121,8 @@ encoder_create(Relation table, const Changelog *changelog)
 
 	if (changelog->filter && changelog->filter[0] != '\0')
 		encoder->filter = filter_compile(changelog->filter, table);
+	encoder->requires_logged_key = changelog->topic_id != 0 && !changelog->is_of_1_0;
+	encoder->key_frames = key_frames_create(layout, changelog);
 	if (options->has_schemas)
 		prepare_frames(encoder, changelog->external_name);
 	if (options->has_envelope)
@@ -139,31 +138,36 @@ encoder_create(Relation table, const Changelog *changelog)
 void
 encoder_append_schemas(const Encoder *encoder, Batch *out)
 {
-	framing_append_schema(&encoder->key_frame, true, out);
+	ListCell *cell;
+
+	foreach (cell, encoder->key_frames.frames)
+		framing_append_schema(&((KeyFrame *) lfirst(cell))->framing, true, out);
 	framing_append_schema(&encoder->value_frame, false, out);
 }
 
 int64
 encoder_key_signature(const Encoder *encoder)
 {
-	const Layout *layout = encoder->layout;
 	Output output = output_create(SYNTAX_JSON);
 	Fragment description;
-	const ListCell *cell;
 
-	put_frame_begin(output, &encoder->key_frame);
-	foreach (cell, layout->key_columns)
-	{
-		const LayoutColumn *column = lfirst(cell);
-
-		if (layout->syntax != SYNTAX_CSV)
-			put_fragment(output, column->label);
-		for (const Codec *codec = column->codec; codec != NULL; codec = codec->inner)
-			appendStringInfo(output.out, "%s %d;", codec->form, codec->scale);
-	}
+	put_frame_begin(output, &((KeyFrame *) linitial(encoder->key_frames.frames))->framing);
+	put_key_shape(output, encoder->layout);
 	description = output_finish(output);
 	return (int64) hash_bytes_extended((const unsigned char *) description.data, description.len,
 									   0);
+}
+
+int64
+keyless_signature(void)
+{
+	return (int64) hash_bytes_extended((const unsigned char *) "", 0, 0);
+}
+
+List *
+encoder_key_schemas(const Encoder *encoder)
+{
+	return encoder->key_frames.stored;
 }
 
 int
@@ -182,5 +186,5 @@ encoder_toast_to_read(const Encoder *encoder)
 bool
 encoder_carries_truncates(const Encoder *encoder)
 {
-	return encoder->options->has_envelope;
+	return encoder->options->truncate_mode == TRUNCATE_AS_RECORD;
 }

@@ -9,6 +9,7 @@
 #include "utils/rel.h"
 
 #include "base/record.h"
+#include "base/span.h"
 #include "catalog/changelog.h"
 
 /*
@@ -28,6 +29,9 @@
 /* On the two halves of a key change: the key of the other. */
 #define OLD_KEY_HEADER "__debezium.oldkey"
 #define NEW_KEY_HEADER "__debezium.newkey"
+
+/* In a flat row: "true" if it stands for a delete. */
+#define DELETED_FIELD "__deleted"
 
 /* The key of a truncate on a compacted stream. It is never framed as Avro. */
 #define TRUNCATE_KEY "\"__cdc_truncate\""
@@ -72,11 +76,12 @@ typedef struct Change
 	/* The column numbers that the replica identity logs; NULL with none or all. */
 	const Bitmapset *identity;
 	bool identity_is_full;
+	bool is_locked_out; /* an unchanged TOAST value exists, and could not be read */
 
 	const ChangeSource *source;
 	XLogRecPtr lsn;
 	SnapshotMarker marker; /* for op r */
-	bool forced;	 /* the truncate that starts a copy: skipped.operations does not apply */
+	bool forced;		   /* a copy's truncate or delete: skipped.operations does not apply */
 
 	/* The events before this one in the transaction: all, and of this changelog. */
 	int64 total_order;
@@ -108,14 +113,24 @@ extern int64 encoder_key_signature(const Encoder *encoder);
 /* The column numbers of the key, in its order. Returns 0 for a keyless table. */
 extern int encoder_key_columns(const Encoder *encoder, const AttrNumber **columns);
 
-/* Whether the format can say that the table was emptied. */
+extern int64 keyless_signature(void);
+
+/* What to store as Changelog.key_schemas. */
+extern List *encoder_key_schemas(const Encoder *encoder);
+
+/*
+ * Appends the records that delete a key which is known only as a topic has it: its
+ * bytes, and the RawField of each of its columns.
+ */
+extern void encoder_encode_stale_key(Encoder *encoder, const ChangeSource *source, Span key,
+									 const List *fields, Batch *out);
+
+/* Whether it says with op "t" that the table was emptied. If not, that takes deletes. */
 extern bool encoder_carries_truncates(const Encoder *encoder);
 
 /*
- * Holds the definition against the replica identity of the table and each of
- * its leaves, which it does not lock. What cannot work is raised at "elevel";
- * what works in part (no key, TOAST placeholders) as a warning or a notice. Each
- * names its remedy.
+ * Raises an error if a leaf among "members", which it does not lock, logs too little
+ * of old rows. Warns of what works only in part. Each names its remedy.
  */
 extern void encoder_check_table(const Encoder *encoder, Relation table, const List *members);
 

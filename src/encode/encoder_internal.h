@@ -8,6 +8,7 @@
 #include "encode/envelope.h"
 #include "encode/filter.h"
 #include "encode/framing.h"
+#include "encode/key_frames.h"
 #include "encode/row.h"
 
 struct Encoder
@@ -16,7 +17,7 @@ struct Encoder
 	const ChangelogOptions *options;
 	Filter *filter;		/* or NULL */
 	Envelope *envelope; /* or NULL */
-	Framing key_frame;
+	KeyFrames key_frames;
 	Framing value_frame;
 	Fragment context_headers; /* as a record stores them */
 
@@ -24,6 +25,7 @@ struct Encoder
 	int32 topic_id;
 	int32 table_version;
 	bool compact;
+	bool requires_logged_key; /* a change whose old key is not logged is an error */
 
 	/* For an update's new row, with its unchanged TOAST values taken from the old. */
 	int natts;
@@ -40,6 +42,7 @@ typedef struct OutputEvent
 	const RowView *before; /* or NULL */
 	const RowView *after;  /* or NULL */
 	const RowView *other;  /* in a key change, the row with the other key */
+	Span raw_key;		   /* in place of the key of a row, unless it has no data */
 } OutputEvent;
 
 /* Appends its record and tombstone, unless its operation is skipped. Returns 1 or 0. */

@@ -23,11 +23,18 @@ begin_with_key(const Encoder *encoder, const OutputEvent *event, Output output)
 	const RowView *row = event->after ? event->after : event->before;
 	int start = record_begin(output.out);
 
-	if (columns != NIL && row != NULL && row_has_columns(row, columns))
+	if (unlikely(event->raw_key.data != NULL))
 	{
-		put_frame_begin(output, &encoder->key_frame);
+		put_raw(output, event->raw_key.data, event->raw_key.len);
+		record_end_key(output.out, start);
+	}
+	else if (columns != NIL && row != NULL && row_has_columns(row, columns))
+	{
+		const Framing *frame = key_frame_for(&encoder->key_frames, encoder->layout, row->image);
+
+		put_frame_begin(output, frame);
 		put_row(output, columns, row, NULL);
-		put_frame_end(output, &encoder->key_frame);
+		put_frame_end(output, frame);
 		record_end_key(output.out, start);
 	}
 	else if (event->op == 't' && encoder->compact)
@@ -105,7 +112,8 @@ end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNote
 	record->table_version = encoder->table_version;
 	record->flags = (event->op == 't' ? RECORD_ALL_PARTITIONS : 0) |
 					(output.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0) |
-					(notes->unchanged != NIL ? RECORD_INCOMPLETE : 0);
+					(notes->unchanged != NIL ? RECORD_INCOMPLETE : 0) |
+					(event->raw_key.data ? RECORD_PUBLISHED_KEY : 0);
 
 	if (unlikely(record_payload_size(record) > RECORD_MAX_BYTES))
 		ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
@@ -153,7 +161,7 @@ emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int
 	bool has_envelope = encoder->envelope != NULL;
 
 	if ((operation_is_skipped(encoder->options, event->op) && !change->forced) ||
-		(event->op == 't' && !has_envelope))
+		(event->op == 't' && !encoder_carries_truncates(encoder)))
 		return 0;
 
 	if (has_envelope || event->op != 'd')

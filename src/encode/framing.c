@@ -21,8 +21,21 @@ local_schema_id(Fragment text)
 	return (int32) (crc % PG_INT32_MAX) + 1;
 }
 
+Fragment
+framing_schema_text(const ChangelogOptions *options, const ConnectSchema *schema)
+{
+	Output block;
+
+	if (options->format == RECORD_FORMAT_AVRO)
+		return avro_schema_text(schema);
+	block = output_create(SYNTAX_CONNECT_JSON);
+	if (options->schema_block)
+		put_schema_block(block, schema);
+	return output_finish(block);
+}
+
 Framing
-framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
+framing_of_text(const ChangelogOptions *options, Fragment schema)
 {
 	Framing framing = {0};
 	Output prefix = output_create(SYNTAX_CONNECT_JSON);
@@ -31,7 +44,7 @@ framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
 	{
 		uint32 big_endian;
 
-		framing.avro_schema = avro_schema_text(schema);
+		framing.avro_schema = schema;
 		framing.avro_id = local_schema_id(framing.avro_schema);
 		big_endian = pg_hton32(framing.avro_id);
 		put_char(prefix, 0);
@@ -40,12 +53,18 @@ framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
 	else if (options->schema_block)
 	{
 		put_literal(prefix, "{\"schema\":");
-		put_schema_block(prefix, schema);
+		put_fragment(prefix, schema);
 		put_literal(prefix, ",\"payload\":");
 		framing.suffix = (Fragment){"}", 1};
 	}
 	framing.prefix = output_finish(prefix);
 	return framing;
+}
+
+Framing
+framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
+{
+	return framing_of_text(options, framing_schema_text(options, schema));
 }
 
 void

@@ -18,6 +18,10 @@ typedef struct Framing
 	int32 avro_id; /* local; 0 unless the format is avro */
 } Framing;
 
+/* The text of the schema as the format has it, and the framing for such a text. */
+extern Fragment framing_schema_text(const ChangelogOptions *options, const ConnectSchema *schema);
+extern Framing framing_of_text(const ChangelogOptions *options, Fragment schema);
+
 extern Framing framing_create(const ChangelogOptions *options, const ConnectSchema *schema);
 
 /* Appends a RECORD_SCHEMA, if it has an Avro schema. */

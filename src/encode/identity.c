@@ -1,234 +1,232 @@
 /*
  * identity.c
- *		Holding a changelog's definition against what its table logs of old rows.
+ *		What a changelog needs its table to log of old rows.
  */
 #include "postgres.h"
 
 #include "access/genam.h"
 #include "access/htup_details.h"
+#include "access/skey.h"
 #include "access/stratnum.h"
 #include "access/table.h"
-#include "catalog/pg_inherits.h"
-#include "utils/builtins.h"
+#include "miscadmin.h"
+#include "parser/parse_relation.h"
 #include "utils/fmgroids.h"
-#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "catalog/names.h"
+#include "definition/partition_tree.h"
 #include "encode/encoder_internal.h"
+#include "encode/identity.h"
 
 #define MAX_NAMED_LEAVES 10
 
-/* The tables, of those that hold the rows, that lack something. */
-typedef struct Shortfall
+/* The names of the columns that must be logged, or NIL if the whole row must. */
+static List *
+needed_columns(Relation table, const TableKey *key, const Bitmapset *filtered)
 {
-	int count;
-	StringInfoData names;
-	const char *first;
-} Shortfall;
+	Bitmapset *numbers = bms_union(key->set, filtered);
+	List *names = NIL;
 
-typedef struct IdentityCheck
-{
-	Shortfall key;
-	Shortfall filter;
-	Shortfall whole_row;
-	const char *filter_column; /* one that is not logged */
-	bool has_toast;			   /* among those that lack the whole row */
-} IdentityCheck;
-
-static char *
-qualified_name(Form_pg_class table)
-{
-	return quote_qualified_identifier(get_namespace_name(table->relnamespace),
-									  NameStr(table->relname));
+	if (key->count == 0 || key->is_deferrable)
+		return NIL;
+	for (int number = 0; (number = bms_next_member(numbers, number)) > 0;)
+		names = lappend(names, pstrdup(NameStr(*attnumAttName(table, number))));
+	return names;
 }
 
-static void
-add_shortfall(Shortfall *shortfall, Form_pg_class leaf)
+static List *
+columns_needed_by(Relation table, const Changelog *changelog)
 {
-	if (++shortfall->count == 1)
-	{
-		shortfall->first = qualified_name(leaf);
-		initStringInfo(&shortfall->names);
-		appendStringInfoString(&shortfall->names, shortfall->first);
-	}
-	else if (shortfall->count <= MAX_NAMED_LEAVES)
-		appendStringInfo(&shortfall->names, ", %s", qualified_name(leaf));
-	else if (shortfall->count == MAX_NAMED_LEAVES + 1)
-		appendStringInfoString(&shortfall->names, " and others");
+	TableKey key = choose_key(table, changelog->key_columns);
+	Bitmapset *filtered = NULL;
+	ListCell *cell;
+
+	foreach (cell, changelog->filter ? filter_columns(changelog->filter) : NIL)
+		if (attnameAttNum(table, lfirst(cell), false) > 0)
+			filtered = bms_add_member(filtered, attnameAttNum(table, lfirst(cell), false));
+	return needed_columns(table, &key, filtered);
 }
 
-static int
-hint_full_identity(const Shortfall *shortfall)
-{
-	if (shortfall->count == 1)
-		return errhint("Run ALTER TABLE %s REPLICA IDENTITY FULL.", shortfall->first);
-	return errhint("Run ALTER TABLE ... REPLICA IDENTITY FULL for each of them.");
-}
-
-/* The numbers of the columns in the index that is the leaf's replica identity, if any. */
-static Bitmapset *
-logged_columns(Form_pg_class leaf)
+/* Copies of the leaf's rows of pg_index that could be a replica identity. Takes no lock on it. */
+static List *
+candidate_indexes(Oid leaf)
 {
 	Relation pg_index = table_open(IndexRelationId, AccessShareLock);
-	Bitmapset *logged = NULL;
+	List *indexes = NIL;
 	ScanKeyData key;
 	SysScanDesc scan;
 	HeapTuple tuple;
 
 	ScanKeyInit(&key, Anum_pg_index_indrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(leaf->oid));
+				ObjectIdGetDatum(leaf));
 	scan = systable_beginscan(pg_index, IndexIndrelidIndexId, true, NULL, 1, &key);
 	while (HeapTupleIsValid(tuple = systable_getnext(scan)))
 	{
-		Form_pg_index index = (Form_pg_index) GETSTRUCT(tuple);
-		bool is_identity =
-			leaf->relreplident == REPLICA_IDENTITY_DEFAULT ?
-				index->indisprimary :
-				leaf->relreplident == REPLICA_IDENTITY_INDEX && index->indisreplident;
+		Form_pg_index index = (Form_pg_index) GETSTRUCT(heap_copytuple(tuple));
 
-		if (is_identity && index->indisvalid && index->indimmediate)
-			for (int i = 0; i < index->indnkeyatts; i++)
-				logged = bms_add_member(logged, index->indkey.values[i]);
+		if (index->indisunique && index->indisvalid && index->indimmediate &&
+			heap_attisnull(tuple, Anum_pg_index_indpred, NULL))
+			indexes = lappend(indexes, index);
 	}
 	systable_endscan(scan);
 	table_close(pg_index, AccessShareLock);
-	return logged;
+	return indexes;
 }
 
-/* The name of one of the root's columns that the leaf does not log, or NULL. */
-static const char *
-unlogged_column(Relation root, const Bitmapset *columns, Oid leaf, const Bitmapset *logged)
+static bool
+index_logs(Form_pg_index index, const List *columns)
 {
-	for (int number = 0; (number = bms_next_member(columns, number)) > 0;)
-	{
-		const char *name = NameStr(TupleDescAttr(RelationGetDescr(root), number - 1)->attname);
+	List *names = NIL;
+	const ListCell *cell;
 
-		if (!bms_is_member(get_attnum(leaf, name), logged))
-			return name;
+	for (int i = 0; i < index->indnkeyatts; i++)
+	{
+		HeapTuple tuple = SearchSysCacheCopyAttNum(index->indrelid, index->indkey.values[i]);
+
+		if (!HeapTupleIsValid(tuple) || !((Form_pg_attribute) GETSTRUCT(tuple))->attnotnull)
+			return false;
+		names = lappend(names, NameStr(((Form_pg_attribute) GETSTRUCT(tuple))->attname));
+	}
+	foreach (cell, columns)
+		if (!has_name(names, lfirst(cell)))
+			return false;
+	return columns != NIL;
+}
+
+/* REPLICA_IDENTITY_FULL also for what holds no rows. */
+static char
+identity_of(Oid relation)
+{
+	HeapTuple tuple = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(relation));
+	Form_pg_class form = HeapTupleIsValid(tuple) ? (Form_pg_class) GETSTRUCT(tuple) : NULL;
+
+	return (char) (form && form->relkind == RELKIND_RELATION ? form->relreplident :
+															   REPLICA_IDENTITY_FULL);
+}
+
+/* The index that is the leaf's replica identity, or NULL. */
+static Form_pg_index
+identity_index(Oid leaf)
+{
+	char identity = identity_of(leaf);
+	ListCell *cell;
+
+	foreach (cell, candidate_indexes(leaf))
+	{
+		Form_pg_index index = lfirst(cell);
+
+		if ((identity == REPLICA_IDENTITY_DEFAULT && index->indisprimary) ||
+			(identity == REPLICA_IDENTITY_INDEX && index->indisreplident))
+			return index;
 	}
 	return NULL;
 }
 
-static bool
-sends_toastable_column(const Layout *layout, Relation root)
+/* NIL for "columns" stands for the whole row. */
+static List *
+leaves_not_logging(const List *members, const List *columns)
 {
-	const ListCell *cell;
-
-	foreach (cell, layout->columns)
-	{
-		AttrNumber number = ((LayoutColumn *) lfirst(cell))->number;
-
-		if (TupleDescAttr(RelationGetDescr(root), number - 1)->attstorage != TYPSTORAGE_PLAIN &&
-			!bms_is_member(number, layout->key.set))
-			return true;
-	}
-	return false;
-}
-
-static void
-survey_leaf(IdentityCheck *survey, const Encoder *encoder, Relation root, Form_pg_class leaf)
-{
-	const Bitmapset *logged;
-	const char *column;
-
-	if (leaf->relkind != RELKIND_RELATION || leaf->relreplident == REPLICA_IDENTITY_FULL)
-		return;
-
-	logged = logged_columns(leaf);
-	add_shortfall(&survey->whole_row, leaf);
-	survey->has_toast |= OidIsValid(leaf->reltoastrelid);
-	if (unlogged_column(root, encoder->layout->key.set, leaf->oid, logged))
-		add_shortfall(&survey->key, leaf);
-	if (encoder->filter &&
-		(column = unlogged_column(root, filter_column_numbers(encoder->filter), leaf->oid, logged)))
-	{
-		add_shortfall(&survey->filter, leaf);
-		survey->filter_column = column;
-	}
-}
-
-/* Reads only catalogs, so that DDL on one partition waits for no other. */
-static IdentityCheck
-survey_table(const Encoder *encoder, Relation root, const List *members)
-{
-	IdentityCheck survey = {0};
+	List *leaves = NIL;
 	const ListCell *cell;
 
 	foreach (cell, members)
 	{
-		HeapTuple member = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(lfirst_oid(cell)));
+		Form_pg_index index;
 
-		if (HeapTupleIsValid(member))
-			survey_leaf(&survey, encoder, root, (Form_pg_class) GETSTRUCT(member));
+		CHECK_FOR_INTERRUPTS();
+		if (identity_of(lfirst_oid(cell)) == REPLICA_IDENTITY_FULL)
+			continue;
+		index = identity_index(lfirst_oid(cell));
+		if (index == NULL || !index_logs(index, columns))
+			leaves = lappend_oid(leaves, lfirst_oid(cell));
 	}
-	return survey;
+	return leaves;
 }
 
-static void
-report_keyless(const Encoder *encoder, Relation table)
+List *
+leaves_lacking_identity(Relation table, const Changelog *changelog, const List *members)
 {
-	ereport(encoder->compact ? ERROR : WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-			errmsg("table %s has no key", qualified_name(table->rd_rel)),
-			encoder->compact ?
-				errdetail("A compacted stream needs one.") :
-				errdetail("Its updates and deletes are sent, but cannot be matched to a row."),
-			errhint("Add a primary key, or pass key_columns and set REPLICA IDENTITY FULL."));
+	if (!needs_old_rows(changelog_options(changelog)))
+		return NIL;
+	return leaves_not_logging(members, columns_needed_by(table, changelog));
 }
 
-static void
-report_missing_old_rows(const Encoder *encoder, Relation table, const IdentityCheck *survey)
+/* Whoever reads the present identity must go on getting its columns, so only FULL replaces one. */
+Oid
+identity_index_for(Relation table, const Changelog *changelog, Oid leaf)
 {
-	const Shortfall *lacking = &survey->whole_row;
+	List *columns = columns_needed_by(table, changelog);
+	ListCell *cell;
 
-	if (table->rd_rel->relreplident == REPLICA_IDENTITY_FULL)
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("REPLICA IDENTITY FULL of table %s does not hold for %s",
-					   qualified_name(table->rd_rel), lacking->names.data),
-				errdetail("Each partition has a replica identity of its own."),
-				hint_full_identity(lacking));
-	else if (encoder->options->skip_unchanged)
-		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("option \"skip.messages.without.change\" has no effect on %s",
-					   lacking->names.data),
-				errdetail("The old rows are not logged."), hint_full_identity(lacking));
+	foreach (cell, identity_index(leaf) ? NIL : candidate_indexes(leaf))
+		if (index_logs(lfirst(cell), columns))
+			return ((Form_pg_index) lfirst(cell))->indexrelid;
+	return InvalidOid;
+}
 
-	if (survey->has_toast && sends_toastable_column(encoder->layout, table))
-		ereport(NOTICE,
-				errmsg("an update of %s sends a placeholder for a large (TOAST) value that it "
-					   "does not change",
-					   lacking->names.data),
-				errdetail("The placeholder is \"%s\". With the old row logged, the value is sent.",
-						  encoder->options->placeholder),
-				hint_full_identity(lacking));
+static char *
+names_of(const List *leaves)
+{
+	StringInfoData names;
+
+	initStringInfo(&names);
+	for (int i = 0; i < Min(list_length(leaves), MAX_NAMED_LEAVES); i++)
+		appendStringInfo(&names, "%s%s", i > 0 ? ", " : "",
+						 qualified_relation_name(list_nth_oid(leaves, i)));
+	if (list_length(leaves) > MAX_NAMED_LEAVES)
+		appendStringInfoString(&names, " and others");
+	return names.data;
+}
+
+static int
+hint_full_identity(const List *leaves)
+{
+	if (list_length(leaves) == 1)
+		return errhint("Run ALTER TABLE %s REPLICA IDENTITY FULL.", names_of(leaves));
+	return errhint("Run ALTER TABLE ... REPLICA IDENTITY FULL for each of them.");
 }
 
 void
 encoder_check_table(const Encoder *encoder, Relation table, const List *members)
 {
-	bool sends_updates = !operation_is_skipped(encoder->options, 'u');
-	bool needs_old_rows = sends_updates || !operation_is_skipped(encoder->options, 'd');
-	IdentityCheck survey;
+	const TableKey *key = &encoder->layout->key;
+	const char *name = qualified_relation_name(RelationGetRelid(table));
+	bool wants_whole_rows = table->rd_rel->relreplident == REPLICA_IDENTITY_FULL;
+	List *leaves;
 
-	if (encoder->layout->key.count == 0 && (needs_old_rows || encoder->compact))
-		report_keyless(encoder, table);
-	if (!needs_old_rows)
+	if (key->count == 0 && (needs_old_rows(encoder->options) || encoder->compact))
+		ereport(encoder->compact ? ERROR : WARNING,
+				errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("table %s has no key", name),
+				encoder->compact ?
+					errdetail("A compacted stream needs one.") :
+					errdetail("Its updates and deletes are told apart only by the whole old row."),
+				errhint("Add a primary key, or pass key_columns."));
+	if (!needs_old_rows(encoder->options))
 		return;
 
-	survey = survey_table(encoder, table, members);
-	if (survey.filter.count > 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_COLUMN_REFERENCE),
-				errmsg("the filter reads column \"%s\", which the replica identity of %s does not "
-					   "log",
-					   survey.filter_column, survey.filter.names.data),
-				errdetail("An update or delete could not tell whether the old row was sent."),
-				hint_full_identity(&survey.filter));
-	if (survey.key.count > 0)
+	leaves = leaves_not_logging(
+		members, needed_columns(table, key,
+								encoder->filter ? filter_column_numbers(encoder->filter) : NULL));
+	if (leaves)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the replica identity of %s does not log %s", names_of(leaves),
+					   encoder->filter ? "the key and the columns of the filter" : "the key"),
+				hint_full_identity(leaves));
+
+	if (!wants_whole_rows && !encoder->options->skip_unchanged)
+		return;
+	leaves = leaves_not_logging(members, NIL);
+	if (leaves && wants_whole_rows)
 		ereport(WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("the replica identity of %s does not log the key", survey.key.names.data),
-				errdetail("%sDeletes are sent with a null key, and an update of the key does not "
-						  "delete the old one.",
-						  encoder->layout->key.is_deferrable ? "The key is deferrable. " : ""),
-				hint_full_identity(&survey.key));
-	if (survey.whole_row.count > 0 && sends_updates)
-		report_missing_old_rows(encoder, table, &survey);
+				errmsg("REPLICA IDENTITY FULL of table %s does not hold for %s", name,
+					   names_of(leaves)),
+				errdetail("Each partition has a replica identity of its own."),
+				hint_full_identity(leaves));
+	else if (leaves)
+		ereport(
+			WARNING, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("option \"skip.messages.without.change\" has no effect on %s", names_of(leaves)),
+			errdetail("The old rows are not logged."), hint_full_identity(leaves));
 }

@@ -13,6 +13,7 @@
 
 #include "catalog/names.h"
 #include "encode/debezium_defaults.h"
+#include "encode/hidden.h"
 #include "encode/layout.h"
 #include "encode/mask.h"
 #include "encode/placeholder.h"
@@ -228,15 +229,20 @@ find_key_column(const Layout *layout, Relation table, AttrNumber number)
 }
 
 Layout *
-layout_create(Relation table, const Changelog *changelog)
+layout_create(Relation table, const Changelog *stored)
 {
 	TupleDesc desc = RelationGetDescr(table);
 	Layout *layout = palloc0(sizeof(Layout));
-	Bitmapset *included = column_numbers(table, changelog->columns, "columns");
-	Bitmapset *excluded = column_numbers(table, changelog->exclude_columns, "exclude_columns");
-	LayoutBuilder builder = {layout, table, changelog, read_mask_rules(table, changelog->mask),
-							 makeStringInfo()};
+	Changelog *changelog = memcpy(palloc(sizeof(Changelog)), stored, sizeof(Changelog));
+	Bitmapset *included;
+	Bitmapset *excluded;
+	LayoutBuilder builder;
 
+	hide_unnamed_columns(changelog, table);
+	included = column_numbers(table, changelog->columns, "columns");
+	excluded = column_numbers(table, changelog->exclude_columns, "exclude_columns");
+	builder = (LayoutBuilder){layout, table, changelog, read_mask_rules(table, changelog->mask),
+							  makeStringInfo()};
 	layout->options = changelog_options(changelog);
 	layout->syntax = syntax_of_format(layout->options->format);
 	layout->key = choose_key(table, changelog->key_columns);

@@ -86,6 +86,27 @@ put_value(Output output, LayoutColumn *column, const RowView *row, RowNotes *not
 		codec->write(codec, value, output);
 }
 
+/* Returns false if there is no value for the column. */
+static bool
+put_raw_field(Output output, const LayoutColumn *column, const List *fields, bool is_first)
+{
+	const ListCell *cell;
+
+	foreach (cell, fields)
+	{
+		const RawField *field = lfirst(cell);
+
+		if (field->value.data == NULL || !span_equals(field->name, span_of(column->field)))
+			continue;
+		put_label(output, column, is_first);
+		if (column->is_union)
+			put_present(output, column->has_default);
+		put_raw(output, field->value.data, field->value.len);
+		return true;
+	}
+	return false;
+}
+
 void
 put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
 {
@@ -98,7 +119,13 @@ put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
 	foreach (cell, columns)
 	{
 		LayoutColumn *column = lfirst(cell);
-		bool logged = is_logged(row, column);
+		bool logged = row->image && is_logged(row, column);
+
+		if (unlikely(row->raw != NIL) && put_raw_field(output, column, row->raw, is_first))
+		{
+			is_first = false;
+			continue;
+		}
 
 		/* Without a schema, what is not known can simply be left out. */
 		if (!logged && column->filler.data == NULL)

@@ -13,6 +13,7 @@ typedef struct RowView
 	const RowImage *image;
 	const Bitmapset *logged; /* the only columns that it holds; NULL for all */
 	bool is_copied;			 /* its TOAST pointers may be followed */
+	const List *raw;		 /* in place of an image: RawField, for some of the columns */
 } RowView;
 
 /* Lists of LayoutColumn that the headers of a record name. */

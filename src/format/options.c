@@ -246,10 +246,16 @@ read_events(OptionReader *reader, ChangelogOptions *options, bool compact)
 {
 	const Setting *setting = take(reader, "skipped.operations", ALL_FORMATS);
 
-	if (setting)
-		options->skipped_operations = parse_operations(setting);
-	else
-		options->skipped_operations = options->has_schemas ? "t" : "";
+	options->skipped_operations = setting ? parse_operations(setting) : "";
+	if (options->format == RECORD_FORMAT_JSON && options->has_envelope)
+		options->truncate_mode = TRUNCATE_AS_RECORD;
+	if ((setting = take(reader, "truncate.handling.mode", ALL_FORMATS)))
+	{
+		options->truncate_mode = parse_choice(setting, "delete", "record", "skip");
+		if (options->truncate_mode == TRUNCATE_AS_RECORD && !options->has_envelope)
+			refuse_value(setting,
+						 "delete or skip, since only an envelope can say that a table was emptied");
+	}
 
 	options->tombstones =
 		take_bool(reader, "tombstones.on.delete", TYPED, options->has_schemas || compact);
@@ -259,11 +265,11 @@ read_events(OptionReader *reader, ChangelogOptions *options, bool compact)
 	options->include_schema_changes =
 		take_bool(reader, "include.schema.changes", ALL_FORMATS, false);
 
-	options->copy_on_rewrite = !options->has_schemas;
+	options->copy_on_rewrite = true;
 	if ((setting = take(reader, "on.rewrite", ALL_FORMATS)))
 		options->copy_on_rewrite = parse_choice(setting, "announce", "copy");
 	if ((setting = take(reader, "copy.max.rows.per.second", ALL_FORMATS)))
-		options->copy_max_rows_per_second = 
+		options->copy_max_rows_per_second =
 			parse_count(setting, PG_INT64_MAX, "a whole number of rows, or 0 for no limit");
 }
 

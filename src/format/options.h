@@ -52,6 +52,14 @@ typedef enum BinaryMode
 	BINARY_HEX
 } BinaryMode;
 
+/* What a TRUNCATE of the table sends. */
+typedef enum TruncateMode
+{
+	TRUNCATE_AS_DELETES,
+	TRUNCATE_AS_RECORD,
+	TRUNCATE_AS_NOTHING
+} TruncateMode;
+
 typedef struct ChangelogOptions
 {
 	RecordFormat format;
@@ -73,8 +81,7 @@ typedef struct ChangelogOptions
 	bool tombstones;
 	const char *skipped_operations; /* their letters */
 	bool skip_unchanged;
-	bool keeps_identity; /* the replica identity is the user's to set, even if it lacks the key */
-
+	TruncateMode truncate_mode;
 	bool provide_transaction_metadata;
 	bool include_schema_changes;
 	bool copy_on_rewrite;
@@ -91,6 +98,20 @@ operation_is_skipped(const ChangelogOptions *options, char op)
 		if (*skipped == op)
 			return true;
 	return false;
+}
+
+/* Whether rows that leave by a truncate or with a partition are to stay downstream. */
+static inline bool
+keeps_departed_rows(const ChangelogOptions *options)
+{
+	return operation_is_skipped(options, 't') || operation_is_skipped(options, 'd');
+}
+
+/* Whether a changelog of these options needs to know the key of each old row. */
+static inline bool
+needs_old_rows(const ChangelogOptions *options)
+{
+	return !operation_is_skipped(options, 'u') || !operation_is_skipped(options, 'd');
 }
 
 /* One member of a JSON object of options or masks. */

@@ -55,11 +55,12 @@ typedef struct PieceHead
 
 #define CHUNK_EXACT 0x01		/* locks kept its rows as they are until the mark */
 #define CHUNK_UNIQUE_KEYS 0x02	/* no two rows share a key */
-#define CHUNK_REPAIRABLE 0x04	/* the repair pass would find a row that is withheld */
-#define CHUNK_ENDS_SCAN 0x08	/* the copy is complete, unless rows need repair */
+#define CHUNK_REREADABLE 0x04	/* the second pass would find a row that is withheld */
+#define CHUNK_ENDS_SCAN 0x08	/* the copy is complete, unless rows must be read again */
 #define CHUNK_RESETS 0x10		/* it starts with a truncate */
 #define CHUNK_ONE_SNAPSHOT 0x20 /* the copy cannot go on in another session */
 #define CHUNK_GIVES_UP 0x40		/* it holds a gap that says why, and ends the session */
+#define CHUNK_DIFFERENCES 0x80	/* it fixes the topic as that was at window_start */
 
 /* The value of a RECORD_COPY_MARK. */
 typedef struct ChunkMark

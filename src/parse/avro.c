@@ -218,13 +218,55 @@ read_value(AvroReader *reader, const Schema *schema, int depth)
 	return value;
 }
 
-Value *
-avro_read(Span bytes, const Schema *schema)
+/* Returns where the value begins, behind any union's choice, or NULL for a null. */
+static const char *
+skip_value(AvroReader *reader, const Schema *schema)
 {
-	AvroReader reader = {
+	const char *start;
+	ListCell *cell;
+
+	check_stack_depth();
+	while (schema->kind == SCHEMA_UNION)
+		schema = read_choice(reader, schema)->schema;
+	start = reader->next;
+	if (schema->kind == SCHEMA_NULL)
+		return NULL;
+	if (schema->kind == SCHEMA_INT16 || schema->kind == SCHEMA_INT32 ||
+		schema->kind == SCHEMA_INT64)
+		(void) read_long(reader);
+	else if (schema->kind == SCHEMA_STRING || schema->kind == SCHEMA_BYTES)
+		(void) take(reader, read_long(reader));
+	else if (schema->kind == SCHEMA_STRUCT)
+		foreach (cell, schema->members)
+			(void) skip_value(reader, ((const SchemaMember *) lfirst(cell))->schema);
+	else
+		(void) read_value(reader, schema, 1);
+	return start;
+}
+
+static AvroReader
+reader_of(Span bytes)
+{
+	return (AvroReader){
 		.next = bytes.data,
 		.end = bytes.data + bytes.len,
 		.max_values = Min(FREE_VALUES + (int64) bytes.len * VALUES_PER_BYTE, DECODE_MAX_VALUES)};
+}
+
+Span
+avro_take_value(Span *rest, const Schema *schema)
+{
+	AvroReader reader = reader_of(*rest);
+	const char *start = skip_value(&reader, schema);
+
+	*rest = (Span){reader.next, (int) (reader.end - reader.next)};
+	return (Span){start, start ? (int) (reader.next - start) : 0};
+}
+
+Value *
+avro_read(Span bytes, const Schema *schema)
+{
+	AvroReader reader = reader_of(bytes);
 	Value *value = read_value(&reader, schema, 1);
 
 	if (reader.next != reader.end)

@@ -86,4 +86,7 @@ extern Oid schema_sql_type(const Schema *schema, int32 *typmod);
 /* The tree of Avro's binary form. */
 extern Value *avro_read(Span bytes, const Schema *schema);
 
+/* Takes the bytes of one value off the front. A null has no data. */
+extern Span avro_take_value(Span *rest, const Schema *schema);
+
 #endif

@@ -10,6 +10,8 @@
 
 #include "lib/stringinfo.h"
 
+#include "base/span.h"
+
 /* The most that one key or value may nest, and hold. */
 #define DECODE_MAX_DEPTH 1000
 #define DECODE_MAX_VALUES 4000000
@@ -29,33 +31,6 @@ typedef enum ValueKind
 	VALUE_ARRAY,
 	VALUE_OBJECT
 } ValueKind;
-
-/* Not terminated. */
-typedef struct Span
-{
-	const char *data;
-	int len;
-} Span;
-
-#define SPAN(literal) ((Span){literal, sizeof(literal) - 1})
-
-static inline Span
-span_of(const char *text)
-{
-	return (Span){text, (int) strlen(text)};
-}
-
-static inline bool
-span_equals(Span a, Span b)
-{
-	return a.len == b.len && memcmp(a.data, b.data, a.len) == 0;
-}
-
-static inline char *
-span_to_cstring(Span span)
-{
-	return pnstrdup(span.data, span.len);
-}
 
 typedef struct Value
 {

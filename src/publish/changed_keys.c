@@ -43,14 +43,16 @@ static Size total_entries;
 static Digest
 digest_of(const Record *record)
 {
-	const unsigned char *key = (const unsigned char *) record_key(record);
+	/* An Avro key's schema id may be the local or the published one. */
+	int skipped = record->flags & RECORD_LOCAL_SCHEMA ? Min(AVRO_FRAME_SIZE, record->key_len) : 0;
+	const unsigned char *key = (const unsigned char *) record_key(record) + skipped;
 	Digest digest;
 
 	for (int i = 0; i < 2; i++)
 	{
 		if (unlikely(seeds[i] == 0))
 			seeds[i] = pg_prng_uint64(&pg_global_prng_state) | 1;
-		digest.halves[i] = hash_bytes_extended(key, record->key_len, seeds[i]);
+		digest.halves[i] = hash_bytes_extended(key, record->key_len - skipped, seeds[i]);
 	}
 	return digest;
 }

@@ -23,7 +23,7 @@ typedef struct CopyMerge
 	CopyState state; /* as of the last chunk placed; but for its id, known from the first offer */
 	ChangedKeys changes;
 	bool was_offered;
-	bool needs_repair; /* a change may have left a row in the topic without a TOAST value */
+	bool needs_reread; /* a change may have left a row in the topic without a TOAST value */
 	bool contended;
 
 	CopySession session;
@@ -116,7 +116,7 @@ copy_merge_note_change(Sender *sender, const Record *record)
 	if (record->flags & RECORD_INCOMPLETE)
 	{
 		kind = KEY_INCOMPLETE;
-		copy_merge->needs_repair |= copy_merge->was_offered;
+		copy_merge->needs_reread |= copy_merge->was_offered;
 	}
 	changed_keys_note(&copy_merge->changes, record,
 					  copy_id == copy_merge->state.copy_id ? kind : KEY_OUTDATED);
@@ -135,6 +135,9 @@ judge_row(const CopyMerge *copy_merge, const ChunkMark *mark, const Record *row)
 		return ROW_IS_SENT;
 	change = changed_keys_find(&copy_merge->changes, row);
 
+	if (mark->flags & CHUNK_DIFFERENCES)
+		return change && change->lsn >= mark->window_start ? ROW_IS_SUPERSEDED : ROW_IS_SENT;
+
 	/* What came before the copy's truncate is gone from the topic, and the snapshot saw it. */
 	if (!change || change->lsn < copy_merge->state.reset_lsn)
 		return ROW_IS_SENT;
@@ -142,7 +145,7 @@ judge_row(const CopyMerge *copy_merge, const ChunkMark *mark, const Record *row)
 		return ROW_IS_SUPERSEDED;
 	if (change->lsn < mark->window_start || (mark->flags & CHUNK_EXACT))
 		return ROW_IS_SENT;
-	if (unique && change->kind == KEY_INCOMPLETE && (mark->flags & CHUNK_REPAIRABLE))
+	if (unique && change->kind == KEY_INCOMPLETE && (mark->flags & CHUNK_REREADABLE))
 		return ROW_IS_WITHHELD;
 	return ROW_IS_IN_DOUBT;
 }
@@ -167,7 +170,7 @@ sift_chunk(CopyMerge *copy_merge, const ChunkMark *mark, const List *pieces)
 				return false;
 			if (verdict != ROW_IS_SENT)
 				row->kind = RECORD_COPY_MARK;
-			copy_merge->needs_repair |= verdict == ROW_IS_WITHHELD;
+			copy_merge->needs_reread |= verdict == ROW_IS_WITHHELD;
 		}
 	}
 	return true;
@@ -197,7 +200,7 @@ advance_state(CopyMerge *copy_merge, const ChunkMark *mark, XLogRecPtr lsn)
 	copy_merge->state.begun = mark->state.begun;
 	copy_merge->state.cursor = mark->state.cursor;
 	copy_merge->state.complete =
-		mark->state.complete || ((mark->flags & CHUNK_ENDS_SCAN) && !copy_merge->needs_repair);
+		mark->state.complete || ((mark->flags & CHUNK_ENDS_SCAN) && !copy_merge->needs_reread);
 	if (mark->flags & CHUNK_RESETS)
 		copy_merge->state.reset_lsn = lsn;
 }
@@ -319,7 +322,7 @@ offer_session(Sender *sender)
 	offer.state.begun |= sender->state.keyless_begun_id == offer.state.copy_id;
 
 	/* What an earlier publisher saw of the changes is not known. */
-	copy_merge->needs_repair |= !copy_merge->was_offered && offer.state.cursor != 0;
+	copy_merge->needs_reread |= !copy_merge->was_offered && offer.state.cursor != 0;
 	copy_merge->was_offered = true;
 	copy_merge->state.reset_lsn = offer.state.reset_lsn;
 	copy_merge->keeps_snapshot = false;

@@ -62,6 +62,7 @@ note_unseen_truncate(const Record *record)
 		MemoryContextSwitchTo(caller);
 	}
 	unseen->copy_id = record->offset;
+	unseen->is_whole |= (record->flags & RECORD_ALL_PARTITIONS) != 0;
 }
 
 /* Copying a large record may take the last of the memory. */

@@ -24,6 +24,7 @@ typedef struct UnseenTruncate
 	XLogRecPtr lsn; /* of the first one's commit */
 	int64 copy_id;	/* of the changelog, as of the last one */
 	Instant retry_at;
+	bool is_whole; /* the table was truncated, and not only a partition */
 } UnseenTruncate;
 
 typedef struct ReceiveState

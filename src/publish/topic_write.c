@@ -8,6 +8,7 @@
 #include "port/pg_bswap.h"
 #include "utils/builtins.h"
 
+#include "encode/key_frames.h"
 #include "publish/opening.h"
 #include "publish/topic_write.h"
 
@@ -80,6 +81,14 @@ schema_in_frame(const Sender *sender, const char *bytes, int len)
 	return schema;
 }
 
+static const TopicSchema *
+key_schema_of(const Sender *sender, const Record *record)
+{
+	return record->flags & RECORD_PUBLISHED_KEY ?
+			   NULL :
+			   schema_in_frame(sender, record_key(record), record->key_len);
+}
+
 static void
 write_published_id(const TopicSchema *schema, char *frame)
 {
@@ -93,7 +102,7 @@ write_published_id(const TopicSchema *schema, char *frame)
 static const char *
 publish_schema_ids(Sender *sender, Record *record)
 {
-	const TopicSchema *key = schema_in_frame(sender, record_key(record), record->key_len);
+	const TopicSchema *key = key_schema_of(sender, record);
 	const TopicSchema *value = schema_in_frame(sender, record_value(record), record->value_len);
 
 	if (key && key->refusal)
@@ -101,7 +110,7 @@ publish_schema_ids(Sender *sender, Record *record)
 	if (value && value->refusal)
 		return value->refusal;
 	if (key && record->position.epoch == sender->state.epoch &&
-		key->published_id != sender->state.key_schema_id)
+		has_one_key_schema(sender->changelog) && key->published_id != sender->state.key_schema_id)
 	{
 		if (sender->state.key_schema_id != 0)
 			return "the registry now gives its key's schema another id, which would move rows to "
@@ -121,7 +130,7 @@ static bool
 wake_schemas(Sender *sender, const Record *record)
 {
 	const TopicSchema *schemas[] = {
-		schema_in_frame(sender, record_key(record), record->key_len),
+		key_schema_of(sender, record),
 		schema_in_frame(sender, record_value(record), record->value_len)};
 
 	for (size_t i = 0; i < lengthof(schemas); i++)

@@ -27,7 +27,7 @@ adapt_without_waiting(void *argument)
 
 	(void) set_config_option("lock_timeout", "1", PGC_USERSET, PGC_S_SESSION, GUC_ACTION_LOCAL,
 							 true, 0, false);
-	adapt_to_unseen_truncate(unseen->topic_id, unseen->copy_id);
+	adapt_to_unseen_truncate(unseen->topic_id, unseen->copy_id, unseen->is_whole);
 	CHECK_FOR_INTERRUPTS();
 }
 

@@ -1,12 +1,16 @@
 """Large values that an update leaves as they are, in the stream and during a copy."""
 
+import json
+
 import pytest
 
 from rig import replay, wait_until
+from rig.ddl import said
 from rig.records import UNCHANGED
 
 TOPIC = "s:public.t"
 BODY = "b" * 9000
+PLACEHOLDER = {"unchanged.values": "placeholder"}
 
 
 @pytest.fixture(autouse=True)
@@ -18,30 +22,69 @@ def table(db):
 
 def start_copy(db, rows):
     db.sql("INSERT INTO t SELECT g, 0, %s FROM generate_series(1, %s) g", BODY, rows)
-    db.sql("SELECT cdc.changelog_add('t', 's', options => %s)", {"copy.max.rows.per.second": 10})
+    db.sql(
+        "SELECT cdc.changelog_add('t', 's', options => %s)",
+        {"copy.max.rows.per.second": 10} | PLACEHOLDER,
+    )
     wait_until(lambda: db.read(TOPIC))
 
 
 def finish(db):
-    db.sql("SELECT cdc.changelog_edit('t', options => '{}')")
+    db.sql("SELECT cdc.changelog_edit('t', options => %s)", PLACEHOLDER)
     db.flush()
 
 
-def test_a_placeholder_or_the_old_value_but_never_null(db):
-    db.sql("ALTER TABLE t ADD nums int[], ALTER nums SET STORAGE EXTERNAL")
+def bodies(db):
+    db.flush()
+    return [record.json["after"]["body"] for record in db.read(TOPIC) if record.op in ("c", "u")]
+
+
+def capture_stopped(db, statements):
+    """Runs them while nothing is decoded."""
+    db.server.set({"cdc.enabled": "off"})
+    db.wait_for("SELECT NOT bool_or(active) FROM pg_replication_slots")
+    for statement in statements:
+        db.sql(statement)
+    db.server.set({"cdc.enabled": None})
+
+
+@pytest.mark.parametrize(
+    "options, unchanged", [({}, BODY), (PLACEHOLDER, UNCHANGED)], ids=["read", "not"]
+)
+def test_an_update_has_the_value_that_it_leaves(db, options, unchanged):
+    assert said(db, f"SELECT cdc.changelog_add('t', 's', options => '{json.dumps(options)}')") == ""
+    db.sql("INSERT INTO t VALUES (1, 0, %s)", BODY)
+    db.sql("UPDATE t SET hits = 1; UPDATE t SET id = 2")
+    assert bodies(db) == [BODY, unchanged, unchanged]
+    assert db.value("SELECT relreplident FROM pg_class WHERE relname = 't'") == "d"
+
+
+@pytest.mark.parametrize(
+    "then",
+    [
+        "VACUUM FULL t",
+        "REINDEX TABLE t",
+        "ALTER TABLE t ALTER id TYPE bigint",
+        "ALTER TABLE t ADD r float8 DEFAULT random()",
+    ],
+)
+def test_the_value_is_found_after_later_work(db, then):
     db.sql("SELECT cdc.changelog_add('t', 's')")
-    assert any("REPLICA IDENTITY FULL" in notice for notice in db.notices)
+    db.sql("INSERT INTO t VALUES (1, 0, %s)", BODY)
     db.flush()
-    db.sql("INSERT INTO t VALUES (1, 0, %s, array_fill(7, ARRAY[3000]))", BODY)
-    db.sql("UPDATE t SET hits = 1")
-    db.sql("UPDATE t SET id = 2")
-    db.sql("ALTER TABLE t REPLICA IDENTITY FULL")
-    db.sql("UPDATE t SET hits = 2")
+    capture_stopped(db, ["UPDATE t SET hits = 1", then])
+    assert bodies(db) == [BODY, BODY]
+
+
+def test_a_value_that_is_gone_leaves_a_placeholder_of_its_type(db):
+    db.sql("ALTER TABLE t ADD doc jsonb, ALTER doc SET STORAGE EXTERNAL")
+    db.sql("SELECT cdc.changelog_add('t', 's', format => 'debezium')")
+    db.sql("INSERT INTO t VALUES (1, 0, %s, to_jsonb(%s::text))", BODY, BODY)
     db.flush()
-    rows = [record.json["after"] for record in db.read(TOPIC) if record.op != "d"]
-    assert [row["body"] for row in rows] == [BODY, UNCHANGED, UNCHANGED, BODY]
-    assert all(row["nums"] is not None for row in rows)
-    assert rows[3]["nums"] == rows[0]["nums"]
+    replace = "UPDATE t SET body = 'short', doc = '1'"
+    capture_stopped(db, ["UPDATE t SET hits = 1", replace, "TRUNCATE t"])
+    assert bodies(db) == [BODY, UNCHANGED, "short"]
+    assert json.loads(db.read(TOPIC)[1].json["after"]["doc"]) == UNCHANGED
 
 
 def test_an_update_ahead_of_the_scan_does_not_replace_the_row(db):
