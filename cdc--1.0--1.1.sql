@@ -122,7 +122,9 @@ ALTER TABLE cdc.changelog
     ADD copy_differences boolean,
     ADD copy_strict      boolean,
     ADD copy_condition   text,
-    ADD rule_id          integer;
+    ADD rule_id          integer,
+    ADD route_topic_id   integer,
+    ADD routed_from      integer;
 
 CREATE FUNCTION cdc.update_changelogs() RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_update_changelogs';
@@ -138,6 +140,120 @@ COMMENT ON FUNCTION cdc.changelog_verify IS 'compare a replay of a changelog''s 
 CREATE FUNCTION cdc.changelog_repair(source regclass DEFAULT NULL, changelog text DEFAULT NULL) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_changelog_repair';
 COMMENT ON FUNCTION cdc.changelog_repair IS 'send only what a changelog''s topic lacks or has too much';
+
+-- Rules.
+
+CREATE TABLE cdc.rule (
+    id                 integer PRIMARY KEY DEFAULT nextval('cdc.object_id'),
+    name               text COLLATE "C" NOT NULL UNIQUE,
+    stream_id          integer NOT NULL REFERENCES cdc.stream ON DELETE CASCADE,
+    owner              regrole NOT NULL,
+    include            text NOT NULL,
+    exclude            text,
+    use_existing_topic boolean NOT NULL,
+    format             text NOT NULL,
+    columns            text[],
+    exclude_columns    text[],
+    key_columns        text[],
+    filter             text,
+    mask               jsonb,
+    options            jsonb NOT NULL,
+    mask_salt          text NOT NULL
+);
+COMMENT ON TABLE cdc.rule IS 'patterns of the tables that get a changelog by themselves';
+SELECT pg_catalog.pg_extension_config_dump('cdc.rule', '');
+CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.rule EXECUTE FUNCTION cdc.check_writer();
+
+CREATE TABLE cdc.rule_failure (
+    rule_id integer REFERENCES cdc.rule ON DELETE CASCADE,
+    source  oid,
+    reason  text NOT NULL,
+    PRIMARY KEY (rule_id, source)
+);
+COMMENT ON TABLE cdc.rule_failure IS 'why a rule could not capture a table';
+
+CREATE FUNCTION cdc.rule_add(rule text, stream text, include text, exclude text DEFAULT NULL,
+    use_existing_topic boolean DEFAULT false, propagate_existing_data boolean DEFAULT true,
+    pause boolean DEFAULT false, format text DEFAULT 'json', columns text[] DEFAULT NULL,
+    exclude_columns text[] DEFAULT NULL, key_columns text[] DEFAULT NULL, filter text DEFAULT NULL,
+    mask jsonb DEFAULT NULL, options jsonb DEFAULT '{}', take_over boolean DEFAULT false,
+    if_not_exists boolean DEFAULT false, or_replace boolean DEFAULT false) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_rule_add';
+COMMENT ON FUNCTION cdc.rule_add IS 'capture every table whose name matches, now and later, and return how many were added';
+
+CREATE FUNCTION cdc.rule_edit(rule text, include text DEFAULT NULL, exclude text DEFAULT NULL,
+    columns text[] DEFAULT NULL, exclude_columns text[] DEFAULT NULL, key_columns text[] DEFAULT NULL,
+    filter text DEFAULT NULL, mask jsonb DEFAULT NULL, options jsonb DEFAULT NULL) RETURNS integer
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_rule_edit';
+COMMENT ON FUNCTION cdc.rule_edit IS 'change a rule and its changelogs: NULL keeps a value, an empty one clears it';
+
+CREATE FUNCTION cdc.rule_remove(rule text, remove_changelogs boolean DEFAULT false) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_rule_remove';
+COMMENT ON FUNCTION cdc.rule_remove IS 'capture no further tables by a rule';
+
+CREATE FUNCTION cdc.rule_list()
+    RETURNS TABLE (rule text, stream text, include text, exclude text, tables integer, uncaptured jsonb,
+        owner text, format text, columns text[], exclude_columns text[], key_columns text[], filter text,
+        mask jsonb, options jsonb)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_rule_list';
+COMMENT ON FUNCTION cdc.rule_list IS 'the rules that you may see, each with the tables that it could not capture';
+
+CREATE FUNCTION cdc.from_debezium(config jsonb, gateway text, take_over boolean DEFAULT false)
+    RETURNS TABLE (statement text) LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_from_debezium';
+COMMENT ON FUNCTION cdc.from_debezium IS 'the statements that do what a Debezium connector does';
+
+-- It commits as it goes, which only a procedure can, and so it cannot set search_path. It has the
+-- caller's rights. The cut is noted on the publication, so that a second call goes on from there.
+CREATE PROCEDURE cdc.take_over(stream text, slot text DEFAULT 'debezium', publication text DEFAULT 'dbz_publication')
+    LANGUAGE plpgsql AS $$
+DECLARE
+    tables text;
+    obstacle text;
+    cut pg_lsn := (SELECT substring(obj_description(oid, 'pg_publication') FROM '^taken over by cdc at (\S+)$')
+                   FROM pg_catalog.pg_publication WHERE pubname = publication AND NOT pubinsert);
+BEGIN
+    SELECT string_agg(source, ', ' ORDER BY source) INTO tables
+    FROM cdc.changelog_list() WHERE starts_with(changelog, stream || ':') AND paused AND source IS NOT NULL;
+    obstacle := coalesce(
+        (SELECT format('rule "%s" cannot capture %s', rule, uncaptured) FROM cdc.rule_list() r
+         WHERE r.stream = take_over.stream AND uncaptured <> '{}' LIMIT 1),
+        (SELECT 'it has no paused changelog' WHERE tables IS NULL),
+        (SELECT format('this database has no slot "%s" of pgoutput', slot) WHERE NOT EXISTS (
+             SELECT FROM pg_catalog.pg_replication_slots
+             WHERE slot_name = slot AND database = current_database() AND plugin = 'pgoutput')),
+        (SELECT format('slot "%s" reads publication "%s" too', slot_name, publication)
+         FROM pg_catalog.pg_replication_slots JOIN pg_catalog.pg_stat_activity ON pid = active_pid
+         WHERE slot_name <> slot AND database = current_database()
+           AND publication = ANY (regexp_split_to_array(query, '[''",]')) LIMIT 1));
+    IF obstacle IS NOT NULL THEN
+        RAISE object_not_in_prerequisite_state USING
+            MESSAGE = format('stream "%s" cannot take over: %s', stream, obstacle);
+    END IF;
+
+    -- Debezium may stop within a transaction, so its stream is ended between two.
+    IF cut IS NULL THEN
+        EXECUTE format('LOCK TABLE %s IN SHARE MODE', tables);
+        EXECUTE format('ALTER PUBLICATION %I SET (publish = %L)', publication, '');
+        cut := pg_catalog.pg_logical_emit_message(true, 'cdc', 'take-over');
+        EXECUTE format('COMMENT ON PUBLICATION %I IS %L', publication, 'taken over by cdc at ' || cut);
+        COMMIT;
+    END IF;
+
+    -- It confirms a commit only once it has sent a later record.
+    PERFORM pg_catalog.pg_logical_emit_message(true, 'cdc', 'taken over');
+    RAISE NOTICE 'waiting for slot "%" to pass %', slot, cut;
+    LOOP
+        COMMIT;
+        EXIT WHEN (SELECT confirmed_flush_lsn >= cut FROM pg_catalog.pg_replication_slots WHERE slot_name = slot);
+        PERFORM pg_catalog.pg_sleep(0.1);
+    END LOOP;
+
+    PERFORM cdc.changelog_resume(changelog => changelog, after_lsn => cut)
+    FROM cdc.changelog_list() WHERE starts_with(changelog, stream || ':') AND paused AND source IS NOT NULL;
+    RAISE NOTICE 'stream "%" has taken over', stream USING HINT = format(
+        'Delete the connector. Then run: SELECT pg_drop_replication_slot(%L); DROP PUBLICATION %I;', slot, publication);
+END $$;
+COMMENT ON PROCEDURE cdc.take_over IS 'end a Debezium connector''s stream, and resume a stream''s changelogs at that point';
 
 -- Calls that gain an argument are made anew, with their comments and privileges.
 

@@ -7,6 +7,7 @@
 #include "fmgr.h"
 #include "miscadmin.h"
 
+#include "api/rule_apply.h"
 #include "base/clock.h"
 #include "base/settings.h"
 #include "ddl/extension.h"
@@ -25,7 +26,7 @@ _PG_init(void)
 {
 	clock_init();
 	settings_init();
-	ddl_init();
+	ddl_init(rules_apply_to);
 	extension_hooks_init();
 
 	/* Loaded on demand, the library serves as an output plugin, and for cdc.doctor(). */

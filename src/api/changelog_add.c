@@ -16,6 +16,7 @@
 #include "utils/memutils.h"
 
 #include "api/args.h"
+#include "api/changelog_add.h"
 #include "api/report.h"
 #include "api/setup.h"
 #include "api/source.h"
@@ -41,24 +42,15 @@ enum
 	ARG_IF_NOT_EXISTS
 };
 
-typedef struct AddRequest
-{
-	const Stream *stream;
-	char *topic_name; /* NULL to name each topic after its table */
-	Changelog definition;
-	bool copy;
-	OnConflict on_conflict;
-} AddRequest;
-
 PG_FUNCTION_INFO_V1(cdc_changelog_add);
 PG_FUNCTION_INFO_V1(cdc_changelog_add_schema);
 
-static AddRequest
-parse_request(FunctionCallInfo fcinfo)
+AddRequest
+parse_add_request(FunctionCallInfo fcinfo, int shift)
 {
-	AddRequest request = {.copy = bool_arg(fcinfo, ARG_PROPAGATE_EXISTING_DATA),
-						  .on_conflict = on_conflict_arg(fcinfo, ARG_IF_NOT_EXISTS)};
-	const char *format = abbreviated(text_arg(fcinfo, ARG_FORMAT));
+	AddRequest request = {.copy = bool_arg(fcinfo, shift + ARG_PROPAGATE_EXISTING_DATA),
+						  .on_conflict = on_conflict_arg(fcinfo, shift + ARG_IF_NOT_EXISTS)};
+	const char *format = abbreviated(text_arg(fcinfo, shift + ARG_FORMAT));
 
 	require_writable(fcinfo);
 	request.stream = address_arg(fcinfo, ARG_CHANGELOG, RIGHT_PRODUCE, true, &request.topic_name);
@@ -69,15 +61,16 @@ parse_request(FunctionCallInfo fcinfo)
 	if (request.topic_name)
 		check_name("topic", request.topic_name, MAX_TOPIC_NAME_LEN);
 
-	request.definition = (Changelog){.kind = CHANGELOG_TABLE,
-									 .format = asc_tolower(format, strlen(format)),
-									 .compact = request.stream->compact,
-									 .options = empty_object(),
-									 .mask_salt = request.stream->mask_salt,
-									 .paused = bool_arg(fcinfo, ARG_PAUSE),
-									 .use_existing_topic = bool_arg(fcinfo, ARG_USE_EXISTING_TOPIC),
-									 .take_over = bool_arg(fcinfo, ARG_TAKE_OVER)};
-	take_choices(fcinfo, ARG_CHOICES, &request.definition);
+	request.definition =
+		(Changelog){.kind = CHANGELOG_TABLE,
+					.format = asc_tolower(format, strlen(format)),
+					.compact = request.stream->compact,
+					.options = empty_object(),
+					.mask_salt = request.stream->mask_salt,
+					.paused = bool_arg(fcinfo, shift + ARG_PAUSE),
+					.use_existing_topic = bool_arg(fcinfo, shift + ARG_USE_EXISTING_TOPIC),
+					.take_over = bool_arg(fcinfo, shift + ARG_TAKE_OVER)};
+	take_choices(fcinfo, shift + ARG_CHOICES, &request.definition);
 	(void) changelog_options(&request.definition);
 	if (request.definition.take_over)
 		changelog_keep_former_defaults(&request.definition);
@@ -85,7 +78,7 @@ parse_request(FunctionCallInfo fcinfo)
 }
 
 /* schema.table, with "_" for each character that a name cannot have, as in Debezium. */
-static char *
+char *
 default_topic_name(Oid table)
 {
 	const char *wanted =
@@ -124,7 +117,8 @@ definition_in_place_of(const AddRequest *request, const Changelog *present)
 	Changelog wanted = request->definition;
 
 	wanted.source = present->source;
-	wanted.hidden_patterns = present->hidden_patterns;
+	hide_unnamed_columns(&wanted, table);
+	add_hidden_patterns(&wanted, present->hidden_patterns);
 	forget_overridden_patterns(&wanted, table);
 	hide_unnamed_columns(&wanted, table);
 	table_close(table, AccessShareLock);
@@ -152,6 +146,15 @@ has_same_choices(const Changelog *a, const Changelog *b)
 		"same");
 }
 
+void
+replace_if_different(const AddRequest *request, const Changelog *present)
+{
+	Changelog wanted = definition_in_place_of(request, present);
+
+	if (!has_same_choices(present, &wanted))
+		replace_choices(report_on(present), &wanted);
+}
+
 static void
 meet_existing(const AddRequest *request, const Changelog *present, const char *address)
 {
@@ -169,8 +172,23 @@ meet_existing(const AddRequest *request, const Changelog *present, const char *a
 		report_duplicate("changelog", address, true);
 	else if (strcmp(present->format, wanted.format) != 0)
 		refuse_to_replace("changelog", address, "format");
-	else if (!has_same_choices(present, &wanted))
-		replace_choices(report_on(present), &wanted);
+	else
+		replace_if_different(request, present);
+}
+
+Changelog *
+changelog_in_stream(Oid table, const Stream *stream)
+{
+	ListCell *cell;
+
+	foreach (cell, changelogs_of_table(table))
+	{
+		Changelog *changelog = lfirst(cell);
+
+		if (!changelog->removed && topic_by_id(changelog->topic_id)->stream_id == stream->id)
+			return changelog;
+	}
+	return NULL;
 }
 
 static bool
@@ -179,9 +197,14 @@ is_added(const AddRequest *request, Oid table)
 	const Topic *topic = topic_by_name(request->stream->id, topic_name_for(request, table));
 	const Changelog *changelog = topic ? changelog_by_topic(topic->id) : NULL;
 
+	/* Of two tables whose names give one topic, one was added under a name of its own. */
+	if (request->topic_name == NULL &&
+		(changelog ? changelog->source != table : !is_valid_name(get_rel_name(table), NAMEDATALEN)))
+		changelog = changelog_in_stream(table, request->stream);
 	if (changelog == NULL || changelog->removed || changelog->source != table)
 		return false;
-	meet_existing(request, changelog, topic_address(request->stream, topic));
+	meet_existing(request, changelog,
+				  topic_address(request->stream, topic_by_id(changelog->topic_id)));
 	return true;
 }
 
@@ -200,6 +223,11 @@ check_existing_topic(const AddRequest *request, Oid table, const Topic *topic,
 {
 	const char *address = topic_address(request->stream, topic);
 
+	/* Under a rule, a topic goes with the name that its table has given up. */
+	if (former && request->definition.rule_id != 0 && former->kind == CHANGELOG_TABLE &&
+		(former->removed || changelog_is_dropped(former)) &&
+		(former->rule_id == request->definition.rule_id || was_fed_by(former, table)))
+		return;
 	if (former && (!former->removed || !was_fed_by(former, table)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
 				errmsg("cannot send %s to topic \"%s\", which holds %s %s",
@@ -223,12 +251,13 @@ follow_former(Changelog *changelog, const Changelog *former)
 	changelog->epoch = former->epoch;
 	changelog->once_nullable = former->once_nullable;
 	changelog->key_schemas = former->key_schemas;
+	if (changelog->rule_id != 0)
+		hide_names_of(changelog, former);
 	changelog->attempt = former->attempt;
 	changelog->skip_through = former->skip_through;
 }
 
-/* Returns false if another transaction has added it meanwhile. */
-static bool
+bool
 add_locked_table(const AddRequest *request, Oid table)
 {
 	const Stream *stream = request->stream;
@@ -276,6 +305,27 @@ add_locked_table(const AddRequest *request, Oid table)
 	return true;
 }
 
+void
+lock_tables_to_add(AddRequest *request, const List *tables)
+{
+	List *altered = NIL;
+	const ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		Changelog changelog = request->definition;
+
+		changelog.source = lfirst_oid(cell);
+		altered = list_concat(
+			altered, leaves_needing_identity(&changelog, partition_tree(changelog.source)));
+	}
+
+	await_slot(request->copy);
+	sources_lock(tables, altered);
+	request->stream =
+		still_there(stream_share(request->stream->id), "stream", request->stream->name);
+}
+
 /* Returns how many it added. */
 static int
 add_tables(AddRequest *request, const List *candidates)
@@ -284,7 +334,6 @@ add_tables(AddRequest *request, const List *candidates)
 		AllocSetContextCreate(CurrentMemoryContext, "cdc changelog_add", ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller;
 	List *tables = NIL;
-	List *altered = NIL;
 	ListCell *cell;
 	int added = 0;
 
@@ -300,19 +349,7 @@ add_tables(AddRequest *request, const List *candidates)
 			salts_sweep();
 		return 0;
 	}
-	foreach (cell, tables)
-	{
-		Changelog changelog = request->definition;
-
-		changelog.source = lfirst_oid(cell);
-		altered = list_concat(
-			altered, leaves_needing_identity(&changelog, partition_tree(changelog.source)));
-	}
-
-	await_slot(request->copy);
-	sources_lock(tables, altered);
-	request->stream =
-		still_there(stream_share(request->stream->id), "stream", request->stream->name);
+	lock_tables_to_add(request, tables);
 
 	caller = MemoryContextSwitchTo(context);
 	foreach (cell, tables)
@@ -330,7 +367,7 @@ static Datum
 add_changelog(PG_FUNCTION_ARGS)
 {
 	Oid table = DatumGetObjectId(required_arg(fcinfo, ARG_SOURCE));
-	AddRequest request = parse_request(fcinfo);
+	AddRequest request = parse_add_request(fcinfo, 0);
 
 	(void) add_tables(&request, list_make1_oid(table));
 	return CStringGetTextDatum(
@@ -381,7 +418,10 @@ tables_of_schema(Oid schema)
 	if (tables == NIL)
 		ereport(WARNING,
 				errmsg("schema \"%s\" has no table to capture", get_namespace_name(schema)),
-				errhint("Tables that are created later must be added then."));
+				errhint("cdc.rule_add() also captures the tables that are created later."));
+	else
+		ereport(NOTICE, errmsg("tables that are created later are not captured"),
+				errhint("cdc.rule_add() captures them too."));
 	return tables;
 }
 
@@ -389,7 +429,7 @@ static Datum
 add_schema(PG_FUNCTION_ARGS)
 {
 	Oid schema = schema_arg(fcinfo, ARG_SOURCE);
-	AddRequest request = parse_request(fcinfo);
+	AddRequest request = parse_add_request(fcinfo, 0);
 
 	if (request.topic_name)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),

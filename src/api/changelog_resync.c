@@ -65,6 +65,10 @@ choose_repair(FunctionCallInfo fcinfo, const Report *report, const Encoding *enc
 {
 	bool keeps_rows = keeps_departed_rows(changelog_options(report->changelog));
 
+	if (report->changelog->route_topic_id == ROUTED_BY_ROW)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot repair changelog \"%s\", whose rows are events", report->address),
+				errhint("cdc.changelog_resync() sends those that the table still has."));
 	if (!encoding->is_keyed)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot repair changelog \"%s\", whose table has no key", report->address),

@@ -24,6 +24,7 @@
 #include "api/selection.h"
 #include "base/record.h"
 #include "catalog/changelog.h"
+#include "catalog/route_topic.h"
 #include "copy/comparison.h"
 #include "copy/cursor.h"
 #include "copy/scan.h"
@@ -108,7 +109,7 @@ static bool
 add_records(Comparison *comparison, const Report *report, MemoryContext per_record)
 {
 	TopicRef ref = topic_ref_of_topic(unconstify(Stream *, report->stream),
-									  unconstify(Topic *, report->topic));
+									  topic_by_id(records_topic_id(report->changelog)));
 	TopicScan *scan = scan_open(&ref);
 	MemoryContext caller = MemoryContextSwitchTo(per_record);
 	bool is_complete = true;

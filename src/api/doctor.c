@@ -15,8 +15,10 @@
 
 #include "api/health.h"
 #include "api/result.h"
+#include "api/rule_apply.h"
 #include "base/settings.h"
 #include "catalog/gateway.h"
+#include "catalog/rule.h"
 #include "ipc/crashes.h"
 #include "log/local/upkeep.h"
 
@@ -314,6 +316,27 @@ check_changelogs(const Doctor *doctor)
 }
 
 static void
+check_rules(const Doctor *doctor)
+{
+	ListCell *cell;
+	ListCell *table;
+
+	foreach (cell, rules_all())
+	{
+		const Rule *rule = lfirst(cell);
+
+		foreach (table, rule_uncaptured(rule))
+			add_item(
+				doctor, psprintf("rule %s", rule->name), false,
+				psprintf(
+					"does not capture %s: %s; fix that and call cdc.rule_edit('%s'), or exclude the table",
+					((Uncaptured *) lfirst(table))->table, ((Uncaptured *) lfirst(table))->reason,
+					rule->name),
+				NULL);
+	}
+}
+
+static void
 check_followers(const Doctor *doctor)
 {
 	ListCell *cell;
@@ -386,6 +409,7 @@ cdc_doctor(PG_FUNCTION_ARGS)
 	check_publications(&doctor);
 	check_gateways(&doctor);
 	check_changelogs(&doctor);
+	check_rules(&doctor);
 	check_followers(&doctor);
 	return (Datum) 0;
 }

@@ -9,6 +9,8 @@
 #include "utils/builtins.h"
 
 #include "api/health.h"
+#include "api/rule_apply.h"
+#include "catalog/rule.h"
 
 /* The samples of one metric must stand together, after its HELP and TYPE. */
 typedef struct Exposition
@@ -202,10 +204,23 @@ add_followers(Exposition *out, const List *followers)
 	add_faults(out, followers, false);
 }
 
+static void
+add_rules(Exposition *out, const List *rules)
+{
+	ListCell *cell;
+
+	begin_metric(out, "rule_uncaptured_tables",
+				 "Tables that match the rule and have no changelog.");
+	foreach (cell, rules)
+		add_sample(out, psprintf(",rule=\"%s\"", ((Rule *) lfirst(cell))->name),
+				   list_length(rule_uncaptured(lfirst(cell))));
+}
+
 Datum
 cdc_metrics(PG_FUNCTION_ARGS)
 {
 	const Health *health = health_now();
+	const List *rules = rules_all();
 	Exposition out = {.database = escaped(get_database_name(MyDatabaseId))};
 
 	initStringInfo(&out.text);
@@ -213,6 +228,8 @@ cdc_metrics(PG_FUNCTION_ARGS)
 	add_space(&out, health);
 	if (health->reports != NIL)
 		add_changelogs(&out, health->reports);
+	if (rules != NIL)
+		add_rules(&out, rules);
 	if (health->followers != NIL)
 		add_followers(&out, health->followers);
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.text.data, out.text.len));

@@ -14,6 +14,7 @@
 #include "api/setup.h"
 #include "api/source.h"
 #include "base/compat.h"
+#include "catalog/route_topic.h"
 #include "catalog/secret.h"
 #include "ddl/follow.h"
 #include "ddl/replica_identity.h"
@@ -231,6 +232,38 @@ check_encoding(Changelog *changelog)
 	return encoding;
 }
 
+/* The prefix is all that keeps a stream from the other topics behind its gateway. */
+static void
+check_may_route(const Stream *stream, const char *start_of_name)
+{
+	if (stream->gateway_id &&
+		strncmp(start_of_name, stream->topic_prefix, strlen(stream->topic_prefix)) != 0)
+		gateway_check_use(gateway_by_id(stream->gateway_id), GetUserId());
+}
+
+static void
+prepare_route(Changelog *changelog, const Stream *stream, const ChangelogOptions *options)
+{
+	const Changelog *former = changelog_by_topic(changelog->topic_id);
+	const char *topic = route_of(options, changelog->external_name).topic;
+
+	changelog->route_topic_id = options->outbox ? ROUTED_BY_ROW : 0;
+	if (options->outbox)
+		check_may_route(stream, strcmp(options->outbox->regex, "(?<routedByValue>.*)") == 0 ?
+									options->outbox->replacement :
+									"");
+	else if (topic)
+	{
+		check_may_route(stream, topic);
+		changelog->route_topic_id = route_topic_ensure(stream, changelog, topic)->id;
+	}
+	if (former && former->route_topic_id != changelog->route_topic_id)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot change where the records of table %s are routed",
+					   changelog->source_name),
+				errhint("Remove the changelog and delete its topic, then add it again."));
+}
+
 Encoding
 prepare_changelog(Changelog *changelog, const Stream *stream)
 {
@@ -248,5 +281,6 @@ prepare_changelog(Changelog *changelog, const Stream *stream)
 	changelog->table_version = follow_table(changelog->source);
 	changelog->transaction_topic_id =
 		options->provide_transaction_metadata ? prepare_transaction_topic(changelog, stream) : 0;
+	prepare_route(changelog, stream, options);
 	return check_encoding(changelog);
 }

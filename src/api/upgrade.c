@@ -11,6 +11,7 @@
 #include "storage/proc.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
 #include "api/gateway.h"
@@ -23,6 +24,7 @@
 #include "ddl/follow.h"
 #include "ddl/replica_identity.h"
 #include "definition/partition_tree.h"
+#include "encode/codec.h"
 #include "encode/encoder.h"
 
 PG_FUNCTION_INFO_V1(cdc_database_identity);
@@ -59,6 +61,24 @@ cdc_move_secrets(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
+/* Whether 1.0 has sent one of its columns as a string, which would now become a struct. */
+static bool
+has_extension_type(Relation table)
+{
+	TupleDesc desc = RelationGetDescr(table);
+
+	for (int i = 0; i < desc->natts; i++)
+	{
+		Oid type = TupleDescAttr(desc, i)->atttypid;
+		Oid element = OidIsValid(type) ? get_base_element_type(type) : InvalidOid;
+
+		if (OidIsValid(type) && codec_for_extension_type(codec_begin(
+									"", OidIsValid(element) ? element : type, -1, NULL)))
+			return true;
+	}
+	return false;
+}
+
 /*
  * The update holds our tables, for which the application may be waiting with its own
  * locked. So it gives up on one of those well before that is taken for a deadlock.
@@ -74,6 +94,8 @@ hold_against_table(void *argument)
 	setting_override("lock_timeout", psprintf("%d", Max(DeadlockTimeout / 5, 1)));
 	table = table_open(changelog->source, AccessShareLock);
 	encoder = encoder_create(table, changelog);
+	if (changelog_options(changelog)->has_schemas && has_extension_type(table))
+		changelog_default_option(changelog, "extension.types.handling.mode", "string");
 	table_close(table, NoLock);
 	if (encoder_key_signature(encoder) == changelog->key_signature)
 		changelog->key_schemas = encoder_key_schemas(encoder);

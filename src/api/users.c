@@ -55,7 +55,7 @@ user_of_topics(const Stream *stream, int32 topic_id)
 				   "SELECT 'changelog' AS kind, $3 || ':' || own.name AS name, "
 				   "'changelog_remove' AS remedy "
 				   "FROM cdc.changelog JOIN cdc.topic own ON own.id = topic_id "
-				   "JOIN topics ON topics.id IN (topic_id, transaction_topic_id) "
+				   "JOIN topics ON topics.id IN (topic_id, transaction_topic_id, route_topic_id) "
 				   "WHERE kind = 't' AND NOT removed "
 				   "ORDER BY name LIMIT 1",
 				   arg_int32(stream->id), arg_int32(topic_id), arg_text(stream->name));

@@ -11,6 +11,7 @@
 #endif
 
 #if PG_VERSION_NUM >= 160000
+#include "utils/builtins.h"
 #include "varatt.h"
 #endif
 
@@ -64,12 +65,15 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#define cdc_jsonb_strip_nulls(jsonb) \
+	DirectFunctionCall2(jsonb_strip_nulls, jsonb, BoolGetDatum(false))
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
 #define cdc_free_change(buffer, change) ReorderBufferFreeChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \
 	index_beginscan(table, index, snapshot, NULL, nkeys, 0)
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
 #else
+#define cdc_jsonb_strip_nulls(jsonb) DirectFunctionCall1(jsonb_strip_nulls, jsonb)
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
 #define cdc_free_change(buffer, change) ReorderBufferReturnChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \

@@ -18,7 +18,6 @@
 #include "base/pattern.h"
 
 #define MAX_PATTERN_BYTES 4000
-#define IGNORE_CASE "(?i)"
 
 /* Escapes that mean the same to both. Any other letter or digit does not. */
 #define COMMON_ESCAPES "dDsSwWtnr"
@@ -60,6 +59,66 @@ pattern_matches(const char *pattern, const char *name)
 
 	return RE_compile_and_execute(server_form_of(pattern, &groups), unconstify(char *, name),
 								  (int) strlen(name), REG_ADVANCED, C_COLLATION_OID, 0, NULL);
+}
+
+static List *
+add_trimmed(List *patterns, const char *start, const char *end)
+{
+	start += strspn(start, " \t\r\n");
+	while (end > start && isspace((unsigned char) end[-1]))
+		end--;
+	return end > start ? lappend(patterns, pnstrdup(start, end - start)) : patterns;
+}
+
+List *
+pattern_split(const char *list)
+{
+	const char *start = list;
+	const char *c = list;
+	List *patterns = NIL;
+	int depth = 0;
+
+	for (; c && *c; c++)
+	{
+		if (*c == '\\' && c[1])
+			c++;
+		else if (*c == ',' && depth <= 0)
+		{
+			patterns = add_trimmed(patterns, start, c);
+			start = c + 1;
+		}
+		else
+			depth += (strchr("([{", *c) != NULL) - (strchr(")]}", *c) != NULL);
+	}
+	return list ? add_trimmed(patterns, start, c) : NIL;
+}
+
+/* One expression for all, since the server keeps only a few compiled. */
+bool
+pattern_list_matches(const List *patterns, const char *name)
+{
+	return patterns && pattern_matches(pattern_embed("", patterns, ""), name);
+}
+
+/* A leading (?i) can only stand at the very start, so that of one expression holds for all. */
+char *
+pattern_embed(const char *before, const List *patterns, const char *after)
+{
+	bool ignores_case = false;
+	StringInfoData group;
+	const ListCell *cell;
+
+	initStringInfo(&group);
+	for (cell = list_head(patterns); cell; cell = lnext(patterns, cell))
+	{
+		const char *pattern = lfirst(cell);
+		bool has_flag = strncmp(pattern, IGNORE_CASE, strlen(IGNORE_CASE)) == 0;
+
+		ignores_case |= has_flag;
+		appendStringInfo(&group, "%s%s", cell == list_head(patterns) ? "" : "|",
+						 pattern + (has_flag ? strlen(IGNORE_CASE) : 0));
+	}
+	return psprintf("%s%s(?:%s)%s", ignores_case ? IGNORE_CASE : "", before, group.data, after);
 }
 
 char *

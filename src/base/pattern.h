@@ -5,8 +5,20 @@
 #ifndef CDC_BASE_PATTERN_H
 #define CDC_BASE_PATTERN_H
 
+#include "nodes/pg_list.h"
+
+/* It may stand at the start of an expression. */
+#define IGNORE_CASE "(?i)"
+
 /* Raises an error if the expression is not valid. */
 extern bool pattern_matches(const char *pattern, const char *name);
+
+/* The expressions of a list as Debezium takes one: commas part them, outside any brackets. */
+extern List *pattern_split(const char *list);
+extern bool pattern_list_matches(const List *patterns, const char *name);
+
+/* "before", a group that matches what any of the expressions does, and "after". */
+extern char *pattern_embed(const char *before, const List *patterns, const char *after);
 
 /* The expression that matches just this text. */
 extern char *pattern_quote(const char *text);

@@ -42,6 +42,7 @@ typedef enum RecordKind
 #define RECORD_KEY_SCHEMA 0x08	   /* a RECORD_SCHEMA of the key, not of the value */
 #define RECORD_KEYLESS 0x10		   /* a change of a table that has no key */
 #define RECORD_PUBLISHED_KEY 0x20  /* but the key's frame holds the id that readers look up */
+#define RECORD_ROUTED 0x40		   /* see encode/route.h */
 
 typedef struct Record
 {

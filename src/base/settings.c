@@ -21,6 +21,7 @@ int cdc_crash_window = 5 * 60 * 1000;
 int cdc_copy_chunk_rows = 10000;
 int cdc_max_partition_deletes = 1000000;
 int cdc_max_topics = 16384;
+int cdc_max_rule_tables = 5000;
 int cdc_compaction_lag = 10000;
 int cdc_tombstone_retention = 24 * 60 * 60;
 
@@ -73,6 +74,10 @@ settings_init(void)
 		"cdc.tombstone_retention", "Sets how long a compacted local topic keeps a tombstone.",
 		"A reader that is further behind misses the delete.", &cdc_tombstone_retention,
 		cdc_tombstone_retention, 0, INT_MAX, PGC_SIGHUP, GUC_UNIT_S, NULL, NULL, NULL);
+
+	DefineCustomIntVariable("cdc.max_rule_tables", "Limits the tables that one rule captures.",
+							"Further ones show in cdc.rule_list().", &cdc_max_rule_tables,
+							cdc_max_rule_tables, 0, INT_MAX, PGC_SIGHUP, 0, NULL, NULL, NULL);
 
 	/* The server accepts a setting of this kind only at its start. */
 	if (!process_shared_preload_libraries_in_progress)

@@ -15,6 +15,7 @@ extern int cdc_crash_window;	/* ms */
 extern int cdc_copy_chunk_rows;
 extern int cdc_max_partition_deletes;
 extern int cdc_max_topics;
+extern int cdc_max_rule_tables;
 extern int cdc_compaction_lag;		/* ms */
 extern int cdc_tombstone_retention; /* s */
 

@@ -74,8 +74,8 @@ option_is(const Changelog *changelog, const char *name, const char *value)
 	return given && pg_strcasecmp(given, value) == 0;
 }
 
-static void
-add_default(Changelog *changelog, const char *name, const char *value)
+void
+changelog_default_option(Changelog *changelog, const char *name, const char *value)
 {
 	if (member_text(changelog->options, name) == NULL)
 		changelog->options = with_member(changelog->options, name, value);
@@ -93,15 +93,15 @@ changelog_keep_former_defaults(Changelog *changelog)
 	if (member_text(changelog->options, "truncate.handling.mode"))
 		return;
 	if (has_schemas)
-		add_default(changelog, "on.rewrite", "announce");
+		changelog_default_option(changelog, "on.rewrite", "announce");
 	if (has_schemas && !chose_operations && option_is(changelog, "on.rewrite", "announce"))
-		add_default(changelog, "skipped.operations", "t");
+		changelog_default_option(changelog, "skipped.operations", "t");
 
 	if (has_envelope && has_schemas &&
 		(chose_operations || option_is(changelog, "on.rewrite", "announce")))
-		add_default(changelog, "truncate.handling.mode", "record");
+		changelog_default_option(changelog, "truncate.handling.mode", "record");
 	else if (has_schemas || !has_envelope)
-		add_default(changelog, "truncate.handling.mode", "skip");
+		changelog_default_option(changelog, "truncate.handling.mode", "skip");
 }
 
 /* A row of 1.0 is in WAL or a dump, or is read before the update. */
@@ -119,6 +119,8 @@ read_later_columns(Changelog *changelog, const Row *row)
 	changelog->copy_strict = row_bool(row, "copy_strict");
 	changelog->copy_condition = row_text(row, "copy_condition");
 	changelog->rule_id = row_int32(row, "rule_id");
+	changelog->route_topic_id = row_int32(row, "route_topic_id");
+	changelog->routed_from = row_int32(row, "routed_from");
 }
 
 Changelog *
@@ -319,6 +321,8 @@ changelog_to_row(const Changelog *changelog)
 		{"copy_strict", arg_bool(changelog->copy_strict)},
 		{"copy_differences", arg_bool(changelog->copy_differences)},
 		{"rule_id", arg_int32(changelog->rule_id)},
+		{"route_topic_id", arg_int32(changelog->route_topic_id)},
+		{"routed_from", arg_int32(changelog->routed_from)},
 		{"release", arg_text(changelog->is_of_1_0 ? NULL : CDC_VERSION)},
 		{"paused", arg_bool(changelog->paused)},
 		{"attempt", arg_int32(changelog->attempt)},

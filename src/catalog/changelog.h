@@ -21,10 +21,13 @@
 /* The most that the names, lists, filter, mask and options of one may take together. */
 #define CHANGELOG_MAX_BYTES 7500
 
+#define ROUTED_BY_ROW (-1)
+
 typedef enum ChangelogKind
 {
 	CHANGELOG_TABLE = 't',
 	CHANGELOG_PRODUCE = 'p',	/* cdc.produce(), and the topic schema-changes */
+	CHANGELOG_ROUTE = 'r',		/* the records that other changelogs route to it */
 	CHANGELOG_TRANSACTION = 'x' /* BEGIN and END of provide.transaction.metadata */
 } ChangelogKind;
 
@@ -57,6 +60,8 @@ typedef struct Changelog
 	List *hidden_patterns;		/* see encode/hidden.h */
 	List *key_schemas;			/* see encode/key_frames.h */
 	int32 rule_id;				/* that added it, or 0 */
+	int32 route_topic_id;		/* where its records go instead, or ROUTED_BY_ROW, or 0 */
+	int32 routed_from;			/* of a CHANGELOG_ROUTE: the outbox whose row made it, or 0 */
 	bool is_of_1_0;				/* no call of a later release has held it against its table */
 
 	/* What is asked of the workers. */
@@ -95,6 +100,9 @@ extern char *changelog_mask_of(const Changelog *changelog, const char *column);
 
 /* These change only the struct. */
 extern void changelog_set_mask(Changelog *changelog, const char *column, const char *rule);
+
+/* Sets an option, unless it is given. */
+extern void changelog_default_option(Changelog *changelog, const char *name, const char *value);
 
 /* Adds the options that keep downstream what Debezium and release 1.0 keep by default. */
 extern void changelog_keep_former_defaults(Changelog *changelog);

@@ -17,6 +17,17 @@ is_name_character(char c)
 		   c == '_' || c == '-';
 }
 
+bool
+is_valid_name(const char *name, int max_len)
+{
+	int len = 0;
+
+	while (is_name_character(name[len]))
+		len++;
+	return name[len] == '\0' && len > 0 && len <= max_len && strcmp(name, ".") != 0 &&
+		   strcmp(name, "..") != 0;
+}
+
 void
 check_name(const char *what, const char *name, int max_len)
 {

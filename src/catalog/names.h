@@ -12,6 +12,8 @@
 
 extern bool is_name_character(char c);
 
+extern bool is_valid_name(const char *name, int max_len);
+
 /* Refuses an empty, overlong or ill-formed name. "what" is a noun, such as "stream". */
 extern void check_name(const char *what, const char *name, int max_len);
 

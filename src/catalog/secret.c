@@ -140,5 +140,6 @@ salts_sweep(void)
 	delete_secrets(sql_query("SELECT srvname::text AS name FROM pg_foreign_server "
 							 "WHERE starts_with(srvname, '" SALT_PREFIX "') "
 							 "EXCEPT SELECT mask_salt FROM cdc.stream "
+							 "EXCEPT SELECT mask_salt FROM cdc.rule "
 							 "EXCEPT SELECT mask_salt FROM cdc.changelog"));
 }

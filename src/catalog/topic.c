@@ -122,13 +122,13 @@ check_claim(const Stream *stream, const char *name, const char *external_name, c
 }
 
 Topic *
-topic_try_insert(const Stream *stream, const char *name, int32 partitions)
+topic_try_insert_as(const Stream *stream, const char *name, const char *external_name,
+					int32 partitions)
 {
-	char *external_name = psprintf("%s%s", stream->topic_prefix, name);
 	char *claim;
 	Row *row;
 
-	check_name("topic", name, MAX_TOPIC_NAME_LEN - (int) strlen(stream->topic_prefix));
+	check_name("topic", name, MAX_TOPIC_NAME_LEN - (int) (strlen(external_name) - strlen(name)));
 	if (partitions < 0 || partitions > MAX_PARTITIONS)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("topic \"%s\" cannot have %d partitions", name, partitions),
@@ -146,6 +146,13 @@ topic_try_insert(const Stream *stream, const char *name, int32 partitions)
 	if (claim)
 		check_claim(stream, name, external_name, claim);
 	return topic_from_row(row);
+}
+
+Topic *
+topic_try_insert(const Stream *stream, const char *name, int32 partitions)
+{
+	return topic_try_insert_as(stream, name, psprintf("%s%s", stream->topic_prefix, name),
+							   partitions);
 }
 
 Topic *

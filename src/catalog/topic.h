@@ -32,6 +32,10 @@ extern Topic *topic_insert(const Stream *stream, const char *name, int32 partiti
 /* The same, but returns NULL if the stream has that topic, or another transaction adds it. */
 extern Topic *topic_try_insert(const Stream *stream, const char *name, int32 partitions);
 
+/* The same under an external name that need not have the stream's prefix. */
+extern Topic *topic_try_insert_as(const Stream *stream, const char *name, const char *external_name,
+								  int32 partitions);
+
 /* Finds the topic, or inserts it with the default partitions. */
 extern Topic *topic_ensure(const Stream *stream, const char *name);
 

@@ -14,6 +14,7 @@
 #include "storage/buffile.h"
 #include "utils/memutils.h"
 
+#include "catalog/route_topic.h"
 #include "copy/comparison.h"
 #include "parse/event.h"
 
@@ -145,7 +146,8 @@ comparison_begin(const Changelog *changelog, const Encoder *encoder, XLogRecPtr 
 	comparison->context = context;
 	comparison->digester = digester_create(changelog, encoder);
 	comparison->is_keyed = encoder_key_columns(encoder, &key) > 0;
-	comparison->since = (Position){changelog->epoch, since, 0};
+	comparison->since =
+		(Position){changelog_by_topic(records_topic_id(changelog))->epoch, since, 0};
 	for (size_t i = 0; i < lengthof(comparison->seeds); i++)
 		comparison->seeds[i] = pg_prng_uint64(&pg_global_prng_state);
 	comparison->truncated_at = palloc0(sizeof(int64) * (PG_UINT16_MAX + 1));

@@ -8,7 +8,9 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "catalog/route_topic.h"
 #include "copy/digest.h"
+#include "encode/layout.h"
 #include "encode/output.h"
 #include "encode/source_table.h"
 #include "format/options.h"
@@ -38,7 +40,7 @@ struct Digester
 	const ChangelogOptions *options;
 	const SourceTable *table;
 	List *key_names;
-	Span table_field; /* what the keys of this table have on a shared topic, or no data */
+	Span table_value; /* what ends the keys of this table on a shared topic, or no data */
 	List *avro_schemas;
 
 	/* Neighbouring records mostly have the same schema block and fields. */
@@ -48,6 +50,21 @@ struct Digester
 	List *seeds;
 };
 
+static Span
+end_of_keys(const ChangelogOptions *options, const Route *route)
+{
+	Output output = output_create(syntax_of_format(options->format));
+
+	if (options->key_is_plain)
+		appendStringInfo(output.out, "=%s}", route->key_value);
+	else
+	{
+		put_server_string(output, route->key_value, (int) strlen(route->key_value));
+		put_punctuation(output, "}");
+	}
+	return (Span){output.out->data, output.out->len};
+}
+
 Digester *
 digester_create(const Changelog *changelog, const Encoder *encoder)
 {
@@ -55,6 +72,7 @@ digester_create(const Changelog *changelog, const Encoder *encoder)
 	SourceCache cache = {
 		AllocSetContextCreate(CurrentMemoryContext, "cdc source table", ALLOCSET_DEFAULT_SIZES),
 		changelog->topic_id, 0, NULL};
+	const Route *route = encoder_route(encoder);
 	const AttrNumber *key;
 	int nkeys = encoder_key_columns(encoder, &key);
 
@@ -66,6 +84,15 @@ digester_create(const Changelog *changelog, const Encoder *encoder)
 	for (int i = 0; i < nkeys; i++)
 		digester->key_names =
 			lappend(digester->key_names, utf8_copy(get_attname(changelog->source, key[i], false)));
+	if (changelog->route_topic_id == ROUTED_BY_ROW ||
+		(route_topic_is_shared(changelog) &&
+		 (!route->key_field || digester->options->key_field || nkeys == 0)))
+		ereport(
+			ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+			errmsg("the records of table %s cannot be told from others where they are routed to",
+				   changelog->source_name));
+	if (route->key_field && !digester->options->key_field && nkeys > 0)
+		digester->table_value = end_of_keys(digester->options, route);
 	initStringInfo(&digester->blocks[0]);
 	initStringInfo(&digester->blocks[1]);
 	return digester;
@@ -149,7 +176,7 @@ open_document(Digester *digester, Span document, bool is_key)
 		return (FieldReader){
 			.rest = {document.data + AVRO_FRAME_SIZE, document.len - AVRO_FRAME_SIZE},
 			.avro = avro_schema_of(digester, id)};
-	if (digester->options->schema_block)
+	if (is_key ? digester->options->key_schema_block : digester->options->schema_block)
 		document = without_schema_block(document, &digester->blocks[is_key]);
 	return (FieldReader){.rest = span_equals(document, SPAN("null")) ? (Span){0} : document};
 }
@@ -249,11 +276,15 @@ digest_envelope(Digester *digester, FieldReader envelope, RecordDigest *digest)
 bool
 digest_record(Digester *digester, const Record *record, RecordDigest *digest)
 {
+	Span end = digester->table_value;
 	FieldReader value;
 
 	use_version(digester, record);
 	*digest = (RecordDigest){
 		.key = open_document(digester, (Span){record_key(record), record->key_len}, true).rest};
+	if (end.data && (digest->key.len < end.len ||
+					 memcmp(digest->key.data + digest->key.len - end.len, end.data, end.len) != 0))
+		return false;
 	value = open_document(digester, (Span){record_value(record), record->value_len}, false);
 	if (value.rest.data && digester->options->has_envelope)
 		digest_envelope(digester, value, digest);
@@ -269,6 +300,14 @@ digester_key_fields(Digester *digester, Span key)
 	List *fields = NIL;
 	RawField field;
 
+	if (digester->options->key_is_plain)
+		return NIL;
+	if (digester->options->key_field)
+	{
+		field = (RawField){span_of(linitial(digester->key_names)),
+						   reader.avro ? avro_take_value(&reader.rest, reader.avro) : reader.rest};
+		return list_make1(memcpy(palloc(sizeof(field)), &field, sizeof(field)));
+	}
 	while (next_field(&reader, &field))
 		fields = lappend(fields, memcpy(palloc(sizeof(field)), &field, sizeof(field)));
 	return fields;

@@ -16,6 +16,7 @@
 
 #include "base/waiter.h"
 #include "catalog/gateway.h"
+#include "catalog/route_topic.h"
 #include "catalog/stream.h"
 #include "catalog/topic.h"
 #include "copy/repair.h"
@@ -32,6 +33,7 @@
 
 typedef enum RepairStep
 {
+	STEP_DRAIN,
 	STEP_SETTLE,
 	STEP_ROWS,
 	STEP_CATCH_UP,
@@ -162,7 +164,7 @@ describe_topic(Repair *repair, const CopyChunk *chunk)
 	int partitions;
 
 	if (repair->reader == NULL)
-		open_reader(repair, chunk->job->topic_id);
+		open_reader(repair, records_topic_id(chunk->changelog));
 	if (!reader_has_answered(
 			repair, chunk,
 			repair->reader->methods->describe(repair->reader, &waiter, &extents, &partitions)))
@@ -339,6 +341,13 @@ repair_fill_chunk(CopyChunk *chunk, Oid index, const char **objection)
 	bool is_done;
 
 	chunk->mark.state.begun = false;
+
+	/* Twice, since a routed record may take the position of a later one that was written first. */
+	if (repair->step == STEP_DRAIN && is_delivered(chunk, repair->awaited))
+	{
+		repair->awaited = request_flush();
+		repair->step = STEP_SETTLE;
+	}
 	if (repair->step == STEP_SETTLE && is_delivered(chunk, repair->awaited))
 		begin_rows(repair, chunk);
 	if (repair->step == STEP_ROWS)

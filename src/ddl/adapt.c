@@ -131,6 +131,9 @@ follow_names(Changelog *changelog, const TableEvent *event)
 	changelog->source_name = definition->qualified_name;
 	if (affected->dropped)
 		changelog_end_with_table(changelog);
+
+	/* A rule gives the topic to the next table of that name. */
+	changelog->removed |= affected->dropped && changelog->rule_id != 0;
 	if (affected->renamed_from)
 		rename_column(changelog, affected->renamed_from, affected->renamed_to);
 	foreach (cell, affected->dropped_columns)

@@ -16,6 +16,7 @@
 #include "catalog/pg_inherits.h"
 #include "catalog/pg_proc.h"
 #include "commands/event_trigger.h"
+#include "commands/extension.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -36,6 +37,7 @@
 #include "definition/history.h"
 
 static ProcessUtility_hook_type run_utility;
+static RuleApplier apply_rules;
 static object_access_hook_type next_access_hook;
 static ExecutorCheckPerms_hook_type next_permissions_hook;
 
@@ -90,7 +92,8 @@ follow_statement(Statement *statement, bool is_finished)
 	MemoryContext caller;
 	ListCell *cell;
 
-	if (!statement_has_news(statement) || !extension_is_installed())
+	if ((!statement_has_news(statement) && statement->relations == NIL) ||
+		!extension_is_installed())
 		return;
 
 	CommandCounterIncrement();
@@ -102,6 +105,8 @@ follow_statement(Statement *statement, bool is_finished)
 						   statement_trace(statement) :
 						   statement_trace_so_far(statement))
 			follow_ddl(lfirst(cell));
+		if (is_finished && statement->relations && !creating_extension)
+			apply_rules(statement->rules, statement->relations);
 	}
 	PG_FINALLY();
 	{
@@ -206,8 +211,9 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 }
 
 void
-ddl_init(void)
+ddl_init(RuleApplier applier)
 {
+	apply_rules = applier;
 	run_utility = ProcessUtility_hook ? ProcessUtility_hook : standard_ProcessUtility;
 	ProcessUtility_hook = on_utility;
 	next_access_hook = object_access_hook;

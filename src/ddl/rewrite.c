@@ -74,6 +74,9 @@ find_divergence(const Rewrite *rewrite, const Changelog *changelog, const Encode
 	for (int i = 0; i < nkeys; i++)
 		selecting = lappend(selecting, get_attname(changelog->source, key[i], false));
 
+	/* A copy would send an outbox's events again. */
+	if (changelog->route_topic_id == ROUTED_BY_ROW)
+		return divergence;
 	foreach (cell, rewrite->columns)
 	{
 		const char *name = lfirst(cell);

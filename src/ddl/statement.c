@@ -26,6 +26,7 @@
 #include "utils/syscache.h"
 
 #include "catalog/names.h"
+#include "catalog/rule.h"
 #include "ddl/ancestors.h"
 #include "ddl/dependents.h"
 #include "ddl/statement.h"
@@ -466,7 +467,10 @@ statement_trace(Statement *statement)
 	}
 
 	/* Asked only now: the statement may have waited for the first changelog_add. */
-	relations = any_table_is_followed() ? dependent_relations(objects) : NIL;
+	statement->rules = rules_lock_and_read();
+	relations = statement->rules || any_table_is_followed() ? dependent_relations(objects) : NIL;
+	if (statement->rules)
+		statement->relations = list_concat_unique_oid(statement->relations, relations);
 	foreach (cell, relations)
 		(void) affected_by(statement, lfirst_oid(cell));
 

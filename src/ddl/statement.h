@@ -55,6 +55,11 @@ typedef struct Statement
 	List *affected;
 	bool has_dropped; /* anything, so far */
 	bool was_traced;
+
+	/* Set by tracing: the rules, and if there are any, the relations that it has made or altered.
+	 */
+	List *rules;
+	List *relations;
 } Statement;
 
 extern MemoryContext statement_context(Statement *statement);

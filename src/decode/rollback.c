@@ -10,6 +10,8 @@
 
 #include "access/heapam_xlog.h"
 #include "access/xact.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
 
 #include "base/compat.h"
 #include "decode/rollback.h"
@@ -60,10 +62,18 @@ forget_from(XLogRecPtr lsn, ReorderBuffer *buffer, ReorderBufferTXN *txn)
 	}
 }
 
+/* The running release counts, which may be older than the one that we were built for. */
+static bool
+server_keeps_aborted_entries(void)
+{
+	int32 version = pg_strtoint32(GetConfigOption("server_version_num", false, false));
+
+	return version < 150020 || version >= 160000;
+}
+
 /*
- * Older minor releases, 18.6 among them, keep the savepoint's entries. If pruning
- * frees such a place and later DDL takes it, that DDL shows too early. Newer ones,
- * such as 15.20, find nothing left to do. The record does not name the transaction.
+ * Some releases, 18.6 among them, keep the savepoint's entries. If pruning frees such a place
+ * and later DDL takes it, that DDL shows too early. The record does not name the transaction.
  */
 static void
 take_abort(ReorderBuffer *buffer, XLogReaderState *reader)
@@ -120,7 +130,8 @@ rollback_note_record(LogicalDecodingContext *decoding)
 	XLogReaderState *reader = decoding->reader;
 	uint8 info = XLogRecGetInfo(reader);
 
-	if (XLogRecGetRmid(reader) == RM_XACT_ID && (info & XLOG_XACT_OPMASK) == XLOG_XACT_ABORT)
+	if (XLogRecGetRmid(reader) == RM_XACT_ID && (info & XLOG_XACT_OPMASK) == XLOG_XACT_ABORT &&
+		server_keeps_aborted_entries())
 		take_abort(decoding->reorder, reader);
 	else if (XLogRecGetRmid(reader) == RM_HEAP_ID &&
 			 ((info & XLOG_HEAP_OPMASK) == XLOG_HEAP_UPDATE ||

@@ -19,10 +19,10 @@ typedef struct AvroWriter
 } AvroWriter;
 
 static const char *const type_words[] = {
-	[CONNECT_BOOLEAN] = "boolean", [CONNECT_INT16] = "int",	  [CONNECT_INT32] = "int",
-	[CONNECT_INT64] = "long",	   [CONNECT_FLOAT] = "float", [CONNECT_DOUBLE] = "double",
-	[CONNECT_STRING] = "string",   [CONNECT_BYTES] = "bytes", [CONNECT_ARRAY] = "array",
-	[CONNECT_STRUCT] = "record",
+	[CONNECT_BOOLEAN] = "boolean", [CONNECT_INT16] = "int",		[CONNECT_INT32] = "int",
+	[CONNECT_INT64] = "long",	   [CONNECT_FLOAT] = "float",	[CONNECT_DOUBLE] = "double",
+	[CONNECT_STRING] = "string",   [CONNECT_BYTES] = "bytes",	[CONNECT_ARRAY] = "array",
+	[CONNECT_MAP] = "array",	   [CONNECT_STRUCT] = "record",
 };
 
 static void put_union(AvroWriter *writer, const ConnectSchema *schema);

@@ -97,6 +97,14 @@ check_old_row_is_logged(const ChangeEncoding *encoding)
 	const Change *change = encoding->change;
 	const TableKey *key = &encoder->layout->key;
 
+	if (unlikely(encoder->outbox != NULL))
+	{
+		if (change->op == 'u' && encoder->options->outbox->fails_on_update)
+			ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
+					errmsg("a row of outbox table \"%s\" was updated", encoder->table_name),
+					errhint("Step over it with cdc.changelog_skip()."));
+		return false;
+	}
 	if (change->identity_is_full)
 		return true;
 	if (encoder->requires_logged_key && needs_old_rows(encoder->options) &&

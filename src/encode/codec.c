@@ -242,7 +242,9 @@ codec_create(const char *column, Oid type, int32 typmod, const ChangelogOptions 
 	else
 		found = codec_for_simple_type(codec, options) || codec_for_number(codec, options) ||
 				codec_for_time(codec, options) || codec_for_array(codec, options) ||
-				(options->has_schemas && codec_for_debezium_type(codec));
+				(options->has_schemas &&
+				 (codec_for_debezium_type(codec) ||
+				  (!options->extension_types_as_text && codec_for_extension_type(codec))));
 	if (!found)
 		codec_use_text(codec, NULL);
 	return codec;

@@ -62,6 +62,7 @@ extern bool codec_for_array(Codec *codec, const ChangelogOptions *options);
 
 /* The types that are plain text in json, but have a schema of their own in Debezium. */
 extern bool codec_for_debezium_type(Codec *codec);
+extern bool codec_for_extension_type(Codec *codec);
 
 /* A datum of varying length, detoasted but perhaps not aligned. */
 static inline struct varlena *

@@ -253,6 +253,8 @@ put_substitute(Output output, const ConnectSchema *schema, const char *placehold
 		put_cstring(output, text);
 	else if (schema->type == CONNECT_ARRAY)
 		put_array_substitute(output, schema->items, placeholder);
+	else if (schema->type == CONNECT_MAP)
+		put_array_substitute(output, schema->items, NULL);
 	else if (schema->type == CONNECT_STRUCT)
 		put_struct_substitute(output, schema, placeholder);
 	else /* A decimal has at least one byte: here the terminator. */

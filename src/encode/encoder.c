@@ -46,14 +46,15 @@ encoder_pin_settings(bool for_session)
 }
 
 static void
-prepare_frames(Encoder *encoder, const char *topic)
+prepare_value(Encoder *encoder)
 {
-	const Layout *layout = encoder->layout;
-	ConnectSchema *value = columns_schema(layout->columns, topic, "Value");
+	const char *topic = encoder->layout->route.schema_name;
+	ConnectSchema *value = columns_schema(encoder->layout->columns, topic, "Value");
 
-	if (encoder->options->has_envelope)
-		value = envelope_schema(topic, value);
-	encoder->value_frame = framing_create(encoder->options, value);
+	value = encoder->options->has_envelope ? envelope_schema(topic, value) :
+											 flat_row_prepare(encoder, value);
+	if (encoder->options->has_schemas)
+		encoder->value_frame = framing_create(encoder->options, false, value);
 }
 
 /* Debezium draws its run's UUID at each start. Ours is the epoch, so that a replay is the same. */
@@ -123,11 +124,12 @@ encoder_create(Relation table, const Changelog *changelog)
 		encoder->filter = filter_compile(changelog->filter, table);
 	encoder->requires_logged_key = changelog->topic_id != 0 && !changelog->is_of_1_0;
 	encoder->key_frames = key_frames_create(layout, changelog);
-	if (options->has_schemas)
-		prepare_frames(encoder, changelog->external_name);
-	if (options->has_envelope)
-		encoder->envelope = envelope_create(table, server_name, layout->syntax,
-											options->provide_transaction_metadata);
+	if (options->outbox)
+		event_router_prepare(encoder);
+	else
+		prepare_value(encoder);
+	encoder->envelope =
+		envelope_create(table, server_name, layout->syntax, options->provide_transaction_metadata);
 	if (options->context_headers)
 		encoder->context_headers = context_headers(changelog, server_name);
 
@@ -140,7 +142,9 @@ encoder_append_schemas(const Encoder *encoder, Batch *out)
 {
 	ListCell *cell;
 
-	foreach (cell, encoder->key_frames.frames)
+	if (encoder->outbox)
+		event_router_append_schemas(encoder, out);
+	foreach (cell, encoder->outbox ? NIL : encoder->key_frames.frames)
 		framing_append_schema(&((KeyFrame *) lfirst(cell))->framing, true, out);
 	framing_append_schema(&encoder->value_frame, false, out);
 }
@@ -168,6 +172,12 @@ List *
 encoder_key_schemas(const Encoder *encoder)
 {
 	return encoder->key_frames.stored;
+}
+
+const Route *
+encoder_route(const Encoder *encoder)
+{
+	return &encoder->layout->route;
 }
 
 int

@@ -11,6 +11,7 @@
 #include "base/record.h"
 #include "base/span.h"
 #include "catalog/changelog.h"
+#include "encode/route.h"
 
 /*
  * The SQLSTATE of a value that the format cannot carry. Its message names the
@@ -109,6 +110,8 @@ extern void encoder_append_schemas(const Encoder *encoder, Batch *out);
 
 /* Changes whenever the same row could get other key bytes. Survives a dump and restore. */
 extern int64 encoder_key_signature(const Encoder *encoder);
+
+extern const Route *encoder_route(const Encoder *encoder);
 
 /* The column numbers of the key, in its order. Returns 0 for a keyless table. */
 extern int encoder_key_columns(const Encoder *encoder, const AttrNumber **columns);

@@ -15,8 +15,11 @@ struct Encoder
 {
 	const Layout *layout;
 	const ChangelogOptions *options;
-	Filter *filter;		/* or NULL */
-	Envelope *envelope; /* or NULL */
+	Filter *filter; /* or NULL */
+	Envelope *envelope;
+	List *added_fields; /* of flat_row.c */
+	List *added_headers;
+	struct Outbox *outbox; /* or NULL */
 	KeyFrames key_frames;
 	Framing value_frame;
 	Fragment context_headers; /* as a record stores them */
@@ -48,5 +51,23 @@ typedef struct OutputEvent
 /* Appends its record and tombstone, unless its operation is skipped. Returns 1 or 0. */
 extern int emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
 					  Batch *out);
+
+/* flat_row.c: Debezium's ExtractNewRecordState. */
+
+/* Returns the schema of the value, given that of the row. */
+extern ConnectSchema *flat_row_prepare(Encoder *encoder, ConnectSchema *row);
+extern void put_flat_row(Output output, const Encoder *encoder, const Change *change,
+						 const OutputEvent *event, int earlier, RowNotes *notes);
+
+/* With "only_op", as for a tombstone that is kept, the others are left out. */
+extern void add_flat_headers(Batch *out, int start, const Encoder *encoder, const Change *change,
+							 char op, int earlier, bool only_op);
+
+/* event_router.c: Debezium's EventRouter. */
+extern void event_router_prepare(Encoder *encoder);
+extern void event_router_append_schemas(const Encoder *encoder, Batch *out);
+
+/* Begins the record of a row, with its key, value and own headers. Returns its start. */
+extern int event_router_begin_record(const Encoder *encoder, const RowView *row, Output output);
 
 #endif

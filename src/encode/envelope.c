@@ -32,6 +32,7 @@ struct Envelope
 	Fragment server_names; /* version, connector and name */
 	Fragment database_name;
 	Fragment table_names;
+	const char *names[4]; /* of the server, the database, the schema and the table */
 
 	/* What the rest was written for. */
 	uint64 serial;
@@ -110,6 +111,10 @@ envelope_create(Relation table, const char *server_name, Syntax syntax, bool wit
 	envelope->syntax = syntax;
 	envelope->with_transaction = with_transaction;
 	initStringInfo(&envelope->pieces);
+	envelope->names[0] = utf8_copy(server_name);
+	envelope->names[1] = utf8_copy(get_database_name(MyDatabaseId));
+	envelope->names[2] = utf8_copy(get_namespace_name(RelationGetNamespace(table)));
+	envelope->names[3] = utf8_copy(RelationGetRelationName(table));
 
 	put_punctuation(output, ",\"source\":{\"version\":");
 	put_cstring(output, syntax == SYNTAX_JSON ? JSON_SOURCE_VERSION : SOURCE_VERSION);
@@ -282,13 +287,22 @@ put_transaction(Output output, const Change *change, int earlier)
 	put_punctuation(output, "}");
 }
 
+/* Equal markers are the same pointer. */
+static inline const char *
+snapshot_marker(const Change *change, char op)
+{
+	static const char *const markers[] = {[COPY_MIDDLE] = "true",
+										  [COPY_FIRST] = "first",
+										  [COPY_LAST] = "last",
+										  [COPY_LAST + 1] = "false"};
+
+	return markers[op == 'r' ? change->marker : COPY_LAST + 1];
+}
+
 void
 put_envelope_rest(Output output, Envelope *envelope, const Change *change, char op, int earlier)
 {
-	static const char *const markers[] = {
-		[COPY_MIDDLE] = "true", [COPY_FIRST] = "first", [COPY_LAST] = "last"};
-	static const char *const streamed = "false";
-	const char *snapshot = op == 'r' ? markers[change->marker] : streamed;
+	const char *snapshot = snapshot_marker(change, op);
 
 	if (envelope->serial != change->source->serial || envelope->snapshot != snapshot)
 	{
@@ -308,4 +322,108 @@ put_envelope_rest(Output output, Envelope *envelope, const Change *change, char 
 	put_punctuation(output, ",\"op\":");
 	put_word(output, &op, 1);
 	put_piece(output, envelope, AFTER_OP);
+}
+
+static ConnectSchema *
+member_schema(const ConnectSchema *parent, const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, parent ? parent->field_names : NIL)
+		if (strcmp(lfirst(cell), name) == 0)
+			return list_nth(parent->fields, foreach_current_index(cell));
+	return NULL;
+}
+
+EnvelopeField *
+envelope_field(const char *name)
+{
+	const ConnectSchema *envelope = envelope_schema("", schema_plain(CONNECT_STRUCT));
+	const char *dot = strchr(name, '.');
+	EnvelopeField *field = palloc(sizeof(EnvelopeField));
+	const char *parent = dot ? pnstrdup(name, dot - name) :
+						 member_schema(member_schema(envelope, "transaction"), name) ?
+							   "transaction" :
+							   "source";
+
+	*field = (EnvelopeField){name, member_schema(envelope, name)};
+	if (field->schema == NULL)
+	{
+		name = dot ? dot + 1 : name;
+		*field = (EnvelopeField){psprintf("%s.%s", parent, name),
+								 member_schema(member_schema(envelope, parent), name)};
+	}
+	if (field->schema == NULL || field->schema->type == CONNECT_STRUCT)
+		return NULL;
+	field->schema->optional = true;
+	return field;
+}
+
+static const char *
+number_text(int64 value, bool is_known)
+{
+	return is_known ? psprintf(INT64_FORMAT, value) : NULL;
+}
+
+/* "unit" is what follows "ts_". */
+static const char *
+time_text(TimestampTz time, const char *unit)
+{
+	int64 micros = time + UNIX_EPOCH_OFFSET_MS * 1000;
+
+	return number_text(*unit == 'm' ? record_time(time) :
+					   *unit == 'u' ? micros :
+									  (int64) ((uint64) micros * 1000),
+					   true);
+}
+
+static const char *
+source_text(const Envelope *envelope, const char *name, const Change *change, char op)
+{
+	static const char *const named[] = {"name", "db", "schema", "table"};
+	const ChangeSource *source = change->source;
+
+	for (size_t i = 0; i < lengthof(named); i++)
+		if (strcmp(name, named[i]) == 0)
+			return envelope->names[i];
+	if (strncmp(name, "ts_", 3) == 0)
+		return time_text(source->commit_time, name + 3);
+	if (strcmp(name, "lsn") == 0)
+		return number_text((int64) change->lsn, true);
+	if (strcmp(name, "txId") == 0)
+		return number_text(source->xid, TransactionIdIsValid(source->xid));
+	if (strcmp(name, "snapshot") == 0)
+		return snapshot_marker(change, op);
+	if (strcmp(name, "sequence") == 0)
+		return psprintf("[\"" UINT64_FORMAT "\",\"" UINT64_FORMAT "\"]", source->commit_lsn,
+						change->lsn);
+	if (strcmp(name, "version") == 0)
+		return SOURCE_VERSION;
+	if (strcmp(name, "connector") == 0)
+		return "postgresql";
+	if (strcmp(name, "origin") == 0)
+		return source->origin ? utf8_copy(source->origin) : NULL;
+	return number_text((int64) source->origin_lsn,
+					   source->origin && strcmp(name, "origin_lsn") == 0);
+}
+
+const char *
+envelope_text(const Envelope *envelope, const EnvelopeField *field, const Change *change, char op,
+			  int earlier)
+{
+	const char *name = strchr(field->path, '.');
+
+	if (name == NULL)
+		return strcmp(field->path, "op") == 0 ? pnstrdup(&op, 1) :
+												time_text(change->source->now, field->path + 3);
+	if (field->path[0] == 's')
+		return source_text(envelope, name + 1, change, op);
+	if (!envelope->with_transaction || op == 'r' || change->forced)
+		return NULL;
+	if (strcmp(name, ".id") == 0)
+		return psprintf("%u:" UINT64_FORMAT, change->source->xid, change->source->commit_lsn);
+	return number_text(
+		(strcmp(name, ".total_order") == 0 ? change->total_order : change->collection_order) +
+			earlier + 1,
+		true);
 }

@@ -9,10 +9,53 @@
 static void
 put_truncate_key(const Encoder *encoder, Output output)
 {
-	if (encoder->options->schema_block)
+	if (encoder->options->key_schema_block)
 		put_literal(output, "{\"schema\":null,\"payload\":" TRUNCATE_KEY "}");
 	else
 		put_literal(output, TRUNCATE_KEY);
+}
+
+/* As Java writes a Struct, which leaves out nulls. */
+static void
+put_plain_struct(const Layout *layout, const RowView *row, StringInfo out)
+{
+	const char *separator = "";
+	const ListCell *cell;
+
+	appendStringInfoString(out, "Struct{");
+	foreach (cell, layout->key_columns)
+	{
+		LayoutColumn *column = lfirst(cell);
+
+		if (row->image->nulls[column->number - 1])
+			continue;
+		appendStringInfo(out, "%s%s=", separator, column->field);
+		(void) put_plain(out, column, row);
+		separator = ",";
+	}
+	if (layout->route.key_field)
+		appendStringInfo(out, "%s%s=%s", separator, utf8_copy(layout->route.key_field),
+						 layout->route.key_value);
+	appendStringInfoChar(out, '}');
+}
+
+static void
+put_shaped_key(const Layout *layout, const RowView *row, Output output)
+{
+	if (layout->options->key_field && layout->options->key_is_plain)
+		(void) put_plain(output.out, linitial(layout->key_columns), row);
+	else if (layout->options->key_field)
+		put_column(output, linitial(layout->key_columns), row);
+	else if (layout->options->key_is_plain)
+		put_plain_struct(layout, row, output.out);
+	else
+	{
+		put_punctuation(output, "{");
+		(void) put_fields(output, layout->key_columns, row, NULL);
+		put_field_name(output, layout->route.key_field, false);
+		put_server_string(output, layout->route.key_value, (int) strlen(layout->route.key_value));
+		put_punctuation(output, "}");
+	}
 }
 
 /* The key stays null if the table has none, or if WAL does not hold it. */
@@ -33,7 +76,11 @@ begin_with_key(const Encoder *encoder, const OutputEvent *event, Output output)
 		const Framing *frame = key_frame_for(&encoder->key_frames, encoder->layout, row->image);
 
 		put_frame_begin(output, frame);
-		put_row(output, columns, row, NULL);
+		if (unlikely(encoder->options->key_field || encoder->options->key_is_plain ||
+					 encoder->layout->route.key_field))
+			put_shaped_key(encoder->layout, row, output);
+		else
+			put_row(output, columns, row, NULL);
 		put_frame_end(output, frame);
 		record_end_key(output.out, start);
 	}
@@ -89,13 +136,27 @@ add_other_key_header(const Encoder *encoder, const OutputEvent *event, Batch *ou
 	add_header(out, start, event->op == 'd' ? NEW_KEY_HEADER : OLD_KEY_HEADER, key);
 }
 
-static inline void
-end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNotes *notes,
-				 Output output, int start)
+/* One record of an event. */
+typedef struct Emission
 {
+	const Encoder *encoder;
+	const Change *change;
+	const OutputEvent *event;
+	int earlier; /* the events that the change has given before */
+	Output output;
+} Emission;
+
+static inline void
+end_with_headers(const Emission *emission, const RowNotes *notes, int start, bool is_kept_tombstone)
+{
+	const Encoder *encoder = emission->encoder;
+	const OutputEvent *event = emission->event;
+	Output output = emission->output;
 	Batch *out = output.out;
 	Record *record;
 
+	if (unlikely(encoder->layout->route.topic != NULL))
+		route_header_add(out, start, (RouteHeader){.topic = encoder->layout->route.topic});
 	if (event->other)
 		add_other_key_header(encoder, event, out, start);
 	if (encoder->context_headers.len > 0)
@@ -103,6 +164,9 @@ end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNote
 		put_fragment(output, encoder->context_headers);
 		record_at(out, start)->headers_len += encoder->context_headers.len;
 	}
+	if (unlikely(encoder->added_headers != NIL))
+		add_flat_headers(out, start, encoder, emission->change, event->op, emission->earlier,
+						 is_kept_tombstone);
 	if (notes->unchanged != NIL)
 		add_fields_header(out, start, UNCHANGED_HEADER, notes->unchanged);
 	if (notes->json_nulls != NIL)
@@ -113,7 +177,8 @@ end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNote
 	record->flags = (event->op == 't' ? RECORD_ALL_PARTITIONS : 0) |
 					(output.syntax == SYNTAX_AVRO ? RECORD_LOCAL_SCHEMA : 0) |
 					(notes->unchanged != NIL ? RECORD_INCOMPLETE : 0) |
-					(event->raw_key.data ? RECORD_PUBLISHED_KEY : 0);
+					(event->raw_key.data ? RECORD_PUBLISHED_KEY : 0) |
+					(encoder->layout->route.topic || encoder->outbox ? RECORD_ROUTED : 0);
 
 	if (unlikely(record_payload_size(record) > RECORD_MAX_BYTES))
 		ereport(ERROR, errcode(ERRCODE_CDC_UNENCODABLE),
@@ -123,50 +188,73 @@ end_with_headers(const Encoder *encoder, const OutputEvent *event, const RowNote
 }
 
 static void
-emit_tombstone(const Encoder *encoder, const OutputEvent *event, Output output)
+emit_tombstone(const Emission *emission, bool follows_delete)
 {
-	const RowNotes none = {NIL, NIL};
-
-	end_with_headers(encoder, event, &none, output, begin_with_key(encoder, event, output));
+	end_with_headers(emission, &(RowNotes){0},
+					 begin_with_key(emission->encoder, emission->event, emission->output),
+					 follows_delete);
 }
 
 static inline void
-emit_record(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
-			Output output)
+emit_record(const Emission *emission)
 {
+	const Encoder *encoder = emission->encoder;
+	const OutputEvent *event = emission->event;
+	Output output = emission->output;
 	RowNotes notes = {NIL, NIL};
 	int start = begin_with_key(encoder, event, output);
 
 	put_frame_begin(output, &encoder->value_frame);
-	if (encoder->envelope)
+	if (encoder->options->has_envelope)
 	{
 		put_punctuation(output, "{\"before\":");
 		put_optional_row(encoder, output, event->before, NULL);
 		put_punctuation(output, ",\"after\":");
 		put_optional_row(encoder, output, event->after, &notes);
-		put_envelope_rest(output, encoder->envelope, change, event->op, earlier);
+		put_envelope_rest(output, encoder->envelope, emission->change, event->op,
+						  emission->earlier);
 	}
 	else
-		put_row(output, encoder->layout->columns, event->after, &notes);
+		put_flat_row(output, encoder, emission->change, event, emission->earlier, &notes);
 	put_frame_end(output, &encoder->value_frame);
 	record_end_value(output.out, start);
-	end_with_headers(encoder, event, &notes, output, start);
+	end_with_headers(emission, &notes, start, false);
+}
+
+/* Returns whether it is sent. */
+static bool
+emit_flat_delete(const Emission *emission)
+{
+	const ChangelogOptions *options = emission->encoder->options;
+
+	if (options->flat_deletes == FLAT_DELETE_TO_TOMBSTONE ||
+		options->flat_deletes == FLAT_DELETE_TO_NULL)
+		emit_tombstone(emission, false);
+	else if (options->flat_deletes != FLAT_DELETE_DROP)
+		emit_record(emission);
+	if (options->flat_deletes == FLAT_DELETE_REWRITE_WITH_TOMBSTONE)
+		emit_tombstone(emission, true);
+	return options->flat_deletes != FLAT_DELETE_DROP;
 }
 
 int
 emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int earlier,
 		   Batch *out)
 {
-	Output output = {out, encoder->layout->syntax};
-	bool has_envelope = encoder->envelope != NULL;
+	Emission emission = {encoder, change, event, earlier, {out, encoder->layout->syntax}};
 
 	if ((operation_is_skipped(encoder->options, event->op) && !change->forced) ||
 		(event->op == 't' && !encoder_carries_truncates(encoder)))
 		return 0;
 
-	if (has_envelope || event->op != 'd')
-		emit_record(encoder, change, event, earlier, output);
-	if (event->op == 'd' && (encoder->options->tombstones || !has_envelope))
-		emit_tombstone(encoder, event, output);
+	if (unlikely(encoder->outbox != NULL))
+		end_with_headers(&emission, &(RowNotes){0},
+						 event_router_begin_record(encoder, event->after, emission.output), false);
+	else if (event->op == 'd' && !encoder->options->has_envelope)
+		return emit_flat_delete(&emission);
+	else
+		emit_record(&emission);
+	if (event->op == 'd' && encoder->options->tombstones)
+		emit_tombstone(&emission, true);
 	return 1;
 }

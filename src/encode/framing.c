@@ -22,14 +22,16 @@ local_schema_id(Fragment text)
 }
 
 Fragment
-framing_schema_text(const ChangelogOptions *options, const ConnectSchema *schema)
+framing_schema_text(const ChangelogOptions *options, bool is_key, const ConnectSchema *schema)
 {
 	Output block;
 
+	if (is_key ? options->key_is_plain : options->value_is_plain)
+		return (Fragment){0};
 	if (options->format == RECORD_FORMAT_AVRO)
 		return avro_schema_text(schema);
 	block = output_create(SYNTAX_CONNECT_JSON);
-	if (options->schema_block)
+	if (is_key ? options->key_schema_block : options->schema_block)
 		put_schema_block(block, schema);
 	return output_finish(block);
 }
@@ -40,6 +42,8 @@ framing_of_text(const ChangelogOptions *options, Fragment schema)
 	Framing framing = {0};
 	Output prefix = output_create(SYNTAX_CONNECT_JSON);
 
+	if (schema.len == 0)
+		return framing;
 	if (options->format == RECORD_FORMAT_AVRO)
 	{
 		uint32 big_endian;
@@ -50,7 +54,7 @@ framing_of_text(const ChangelogOptions *options, Fragment schema)
 		put_char(prefix, 0);
 		put_raw(prefix, (char *) &big_endian, sizeof(big_endian));
 	}
-	else if (options->schema_block)
+	else
 	{
 		put_literal(prefix, "{\"schema\":");
 		put_fragment(prefix, schema);
@@ -62,9 +66,9 @@ framing_of_text(const ChangelogOptions *options, Fragment schema)
 }
 
 Framing
-framing_create(const ChangelogOptions *options, const ConnectSchema *schema)
+framing_create(const ChangelogOptions *options, bool is_key, const ConnectSchema *schema)
 {
-	return framing_of_text(options, framing_schema_text(options, schema));
+	return framing_of_text(options, framing_schema_text(options, is_key, schema));
 }
 
 void

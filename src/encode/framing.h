@@ -19,10 +19,12 @@ typedef struct Framing
 } Framing;
 
 /* The text of the schema as the format has it, and the framing for such a text. */
-extern Fragment framing_schema_text(const ChangelogOptions *options, const ConnectSchema *schema);
+extern Fragment framing_schema_text(const ChangelogOptions *options, bool is_key,
+									const ConnectSchema *schema);
 extern Framing framing_of_text(const ChangelogOptions *options, Fragment schema);
 
-extern Framing framing_create(const ChangelogOptions *options, const ConnectSchema *schema);
+extern Framing framing_create(const ChangelogOptions *options, bool is_key,
+							  const ConnectSchema *schema);
 
 /* Appends a RECORD_SCHEMA, if it has an Avro schema. */
 extern void framing_append_schema(const Framing *framing, bool is_key, Batch *out);

@@ -15,6 +15,7 @@
 #include "catalog/names.h"
 #include "encode/hidden.h"
 #include "encode/key.h"
+#include "format/options.h"
 
 const char *
 hiding_rule_of(const Changelog *changelog, const char *column)
@@ -24,14 +25,36 @@ hiding_rule_of(const Changelog *changelog, const char *column)
 }
 
 void
+add_hidden_patterns(Changelog *changelog, const List *patterns)
+{
+	for (int i = 0; i < list_length(patterns); i += 2)
+		if (!has_name(changelog->hidden_patterns, list_nth(patterns, i)))
+			changelog->hidden_patterns =
+				list_concat_copy(changelog->hidden_patterns,
+								 list_make2(list_nth(patterns, i), list_nth(patterns, i + 1)));
+}
+
+void
 hide_name(Changelog *changelog, const char *column)
 {
 	const char *rule = hiding_rule_of(changelog, column);
-	char *pattern = psprintf(".*\\.%s", pattern_quote(column));
 
-	if (rule && !has_name(changelog->hidden_patterns, pattern))
-		changelog->hidden_patterns =
-			list_concat(changelog->hidden_patterns, list_make2(pattern, pstrdup(rule)));
+	if (rule)
+		add_hidden_patterns(changelog,
+							list_make2(psprintf(".*\\.%s", pattern_quote(column)), pstrdup(rule)));
+}
+
+void
+hide_names_of(Changelog *changelog, const Changelog *former)
+{
+	Changelog names = *former;
+	ListCell *cell;
+
+	foreach (cell, former->exclude_columns)
+		hide_name(&names, lfirst(cell));
+	foreach (cell, settings_of_object(former->mask, "mask"))
+		hide_name(&names, ((Setting *) lfirst(cell))->name);
+	add_hidden_patterns(changelog, names.hidden_patterns);
 }
 
 static char *

@@ -20,6 +20,12 @@ extern const char *hiding_rule_of(const Changelog *changelog, const char *column
 /* Keeps a name hidden that its column is about to give up. */
 extern void hide_name(Changelog *changelog, const char *column);
 
+/* Adds those of these patterns that it does not have. */
+extern void add_hidden_patterns(Changelog *changelog, const List *patterns);
+
+/* Keeps hidden all the names that another changelog hides. */
+extern void hide_names_of(Changelog *changelog, const Changelog *former);
+
 /* Adds those columns to exclude_columns and the mask. Works under a historic snapshot. */
 extern void hide_unnamed_columns(Changelog *changelog, Relation table);
 

@@ -25,17 +25,22 @@ put_key_shape(Output output, const Layout *layout)
 		for (const Codec *codec = column->codec; codec != NULL; codec = codec->inner)
 			appendStringInfo(output.out, "%s %d;", codec->form, codec->scale);
 	}
+	if (layout->route.key_field && layout->key.count > 0)
+		appendStringInfo(output.out, "%s %s;", layout->route.key_field, layout->route.key_value);
+	if (layout->options->key_field || layout->options->key_is_plain)
+		appendStringInfo(output.out, "%d %d;", layout->options->key_field != NULL,
+						 layout->options->key_is_plain);
 }
 
 static char *
-shape_hash(const Layout *layout, const Changelog *changelog)
+shape_hash(const Layout *layout)
 {
 	Output output = output_create(SYNTAX_JSON);
 	const ListCell *cell;
 
 	put_key_shape(output, layout);
-	appendStringInfo(output.out, "%d %d %s", layout->syntax, layout->options->schema_block,
-					 changelog->external_name);
+	appendStringInfo(output.out, "%d %d %s", layout->syntax, layout->options->key_schema_block,
+					 layout->route.schema_name);
 	foreach (cell, layout->key_columns)
 	{
 		const LayoutColumn *column = lfirst(cell);
@@ -78,12 +83,24 @@ add_frame(KeyFrames *keys, const Layout *layout, const char *sizes, Fragment sch
 									 pstrdup(pg_any_to_server(schema.data, schema.len, PG_UTF8))));
 }
 
+static ConnectSchema *
+key_schema(const Layout *layout)
+{
+	ConnectSchema *schema = columns_schema(layout->key_columns, layout->route.schema_name, "Key");
+
+	if (layout->options->key_field)
+		return linitial(schema->fields);
+	if (layout->route.key_field)
+		schema_add_plain(schema, utf8_copy(layout->route.key_field), CONNECT_STRING, false);
+	return schema;
+}
+
 KeyFrames
 key_frames_create(const Layout *layout, const Changelog *changelog)
 {
 	const List *stored = changelog->key_schemas;
 	const char *sizes = integer_sizes(layout);
-	char *shape = shape_hash(layout, changelog);
+	char *shape = shape_hash(layout);
 	Fragment present = {0};
 	KeyFrames keys = {0};
 
@@ -94,8 +111,7 @@ key_frames_create(const Layout *layout, const Changelog *changelog)
 		add_frame(&keys, layout, list_nth(stored, i), (Fragment){schema, (int) strlen(schema)});
 	}
 	if (layout->options->has_schemas && layout->key.count > 0)
-		present = framing_schema_text(
-			layout->options, columns_schema(layout->key_columns, changelog->external_name, "Key"));
+		present = framing_schema_text(layout->options, true, key_schema(layout));
 	if (present.len == 0)
 		keys.frames = list_make1(palloc0(sizeof(KeyFrame)));
 	else if (keys.frames == NIL || strcmp(((KeyFrame *) llast(keys.frames))->sizes, sizes) != 0)

@@ -176,6 +176,7 @@ prepare_column(const LayoutBuilder *builder, Form_pg_attribute attribute)
 							 builder->scratch);
 
 	column->codec = codec;
+	column->is_masked = rule != NULL;
 	column->number = attribute->attnum;
 	column->length = attribute->attlen;
 	column->by_value = attribute->attbyval;
@@ -228,6 +229,19 @@ find_key_column(const Layout *layout, Relation table, AttrNumber number)
 	return NULL;
 }
 
+LayoutColumn *
+layout_column_named(const Layout *layout, const char *name)
+{
+	const ListCell *cell;
+
+	foreach (cell, layout->columns)
+		if (strcmp(((LayoutColumn *) lfirst(cell))->codec->column, name) == 0)
+			return lfirst(cell);
+	ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
+			errmsg("the changelog's options need a column \"%s\", which it does not send", name),
+			errhint("Name another in the options. Names are matched exactly, with their case."));
+}
+
 Layout *
 layout_create(Relation table, const Changelog *stored)
 {
@@ -246,6 +260,7 @@ layout_create(Relation table, const Changelog *stored)
 	layout->options = changelog_options(changelog);
 	layout->syntax = syntax_of_format(layout->options->format);
 	layout->key = choose_key(table, changelog->key_columns);
+	layout->route = route_of(layout->options, changelog->external_name);
 
 	for (int i = 0; i < desc->natts; i++)
 	{
@@ -264,6 +279,15 @@ layout_create(Relation table, const Changelog *stored)
 	for (int i = 0; i < layout->key.count; i++)
 		layout->key_columns =
 			lappend(layout->key_columns, find_key_column(layout, table, layout->key.numbers[i]));
+	if (layout->options->key_field &&
+		(layout->key.count != 1 ||
+		 linitial(layout->key_columns) != layout_column_named(layout, layout->options->key_field)))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("option \"key.field\" names \"%s\", which is not the whole key of table \"%s\"",
+				   layout->options->key_field, RelationGetRelationName(table)),
+			errhint(
+				"Different rows would get the same key. If that is wanted, pass key_columns too."));
 	return layout;
 }
 

@@ -7,6 +7,7 @@
 
 #include "encode/codec.h"
 #include "encode/key.h"
+#include "encode/route.h"
 
 typedef struct LayoutColumn
 {
@@ -18,6 +19,7 @@ typedef struct LayoutColumn
 	bool has_default;
 	bool is_union; /* in Avro */
 	bool may_be_json_null;
+	bool is_masked;
 
 	const char *field; /* its name in records, in UTF-8 */
 	Fragment label;	   /* a comma, that name in JSON, and a colon */
@@ -32,10 +34,14 @@ typedef struct Layout
 	List *columns;	   /* of LayoutColumn, in table order */
 	List *key_columns; /* some of them, in the key's order */
 	TableKey key;
+	Route route;
 } Layout;
 
 /* Refuses a definition that does not fit the table. The settings must be pinned. */
 extern Layout *layout_create(Relation table, const Changelog *changelog);
+
+/* The column of this name, which an option gives. Refuses one that is not sent. */
+extern LayoutColumn *layout_column_named(const Layout *layout, const char *name);
 
 extern Syntax syntax_of_format(RecordFormat format);
 

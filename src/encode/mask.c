@@ -11,8 +11,8 @@
 #include "catalog/secret.h"
 #include "encode/mask.h"
 
-#define REDACTED "********"
-#define TRUNCATE_PREFIX "truncate:"
+#define REDACTED_LENGTH 8
+#define MAX_REDACTED_LENGTH 10000
 
 static void
 write_sha256(Codec *codec, Datum value, Output output)
@@ -37,7 +37,7 @@ write_sha256(Codec *codec, Datum value, Output output)
 static void
 write_redacted(Codec *codec, Datum value, Output output)
 {
-	put_cstring(output, REDACTED);
+	put_cstring(output, codec->state);
 }
 
 static void
@@ -52,17 +52,17 @@ write_truncated(Codec *codec, Datum value, Output output)
 	put_string(output, text, kept);
 }
 
-/* The N of "truncate:N", or -1 for any other rule. */
+/* The N of a rule that is the prefix and N, or -1 for any other. */
 static int
-truncate_length(const char *rule)
+rule_length(const char *rule, const char *prefix)
 {
 	const char *number;
 	char *end;
 	long length;
 
-	if (pg_strncasecmp(rule, TRUNCATE_PREFIX, strlen(TRUNCATE_PREFIX)) != 0)
+	if (pg_strncasecmp(rule, prefix, strlen(prefix)) != 0)
 		return -1;
-	number = rule + strlen(TRUNCATE_PREFIX);
+	number = rule + strlen(prefix);
 	length = strtol(number, &end, 10);
 	return end == number || *end != '\0' || length < 0 || length > PG_INT32_MAX ? -1 : (int) length;
 }
@@ -70,6 +70,8 @@ truncate_length(const char *rule)
 void
 codec_use_mask(Codec *codec, const char *rule, const char *salt, bool is_key)
 {
+	int stars;
+
 	codec_use_text(codec, NULL);
 	if (pg_strcasecmp(rule, "sha256") == 0)
 	{
@@ -79,15 +81,20 @@ codec_use_mask(Codec *codec, const char *rule, const char *salt, bool is_key)
 		return;
 	}
 
-	codec->scale = truncate_length(rule);
-	if (codec->scale < 0 && pg_strcasecmp(rule, "redact") != 0)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("invalid mask \"%s\" for column \"%s\"", rule, codec->column),
-				errhint("Use \"sha256\", \"redact\" or \"truncate:N\" with a number of "
-						"characters."));
+	codec->scale = rule_length(rule, "truncate:");
+	stars = pg_strcasecmp(rule, "redact") == 0 ? REDACTED_LENGTH : rule_length(rule, "redact:");
+	if (codec->scale < 0 && (stars < 0 || stars > MAX_REDACTED_LENGTH))
+		ereport(
+			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("invalid mask \"%s\" for column \"%s\"", rule, codec->column),
+			errhint(
+				"Use \"sha256\", \"redact\", or \"redact:N\" or \"truncate:N\" with a number of "
+				"characters."));
 	if (is_key)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("key column \"%s\" cannot take the mask \"%s\"", codec->column, rule),
 				errdetail("Different rows would get the same key."), errhint("Use \"sha256\"."));
+	if (stars >= 0)
+		codec->state = memset(palloc0(stars + 1), '*', stars);
 	codec->write = codec->scale < 0 ? write_redacted : write_truncated;
 }

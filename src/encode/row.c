@@ -107,15 +107,12 @@ put_raw_field(Output output, const LayoutColumn *column, const List *fields, boo
 	return false;
 }
 
-void
-put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
+bool
+put_fields(Output output, const List *columns, const RowView *row, RowNotes *notes)
 {
-	bool is_object = output.syntax != SYNTAX_AVRO && output.syntax != SYNTAX_CSV;
 	bool is_first = true;
 	const ListCell *cell;
 
-	if (is_object)
-		put_char(output, '{');
 	foreach (cell, columns)
 	{
 		LayoutColumn *column = lfirst(cell);
@@ -138,8 +135,68 @@ put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
 			put_fragment(output, column->filler);
 	}
 	column_in_hand = NULL;
+	return is_first;
+}
+
+void
+put_row(Output output, const List *columns, const RowView *row, RowNotes *notes)
+{
+	bool is_object = output.syntax != SYNTAX_AVRO && output.syntax != SYNTAX_CSV;
+
+	if (is_object)
+		put_char(output, '{');
+	(void) put_fields(output, columns, row, notes);
 	if (is_object)
 		put_char(output, '}');
+}
+
+void
+put_field_name(Output output, const char *name, bool is_first)
+{
+	if (output.syntax == SYNTAX_AVRO)
+		return;
+	put_raw(output, ",", !is_first);
+	put_server_string(output, name, (int) strlen(name));
+	put_char(output, ':');
+}
+
+void
+put_column(Output output, LayoutColumn *column, const RowView *row)
+{
+	put_value(output, column, row, NULL);
+	column_in_hand = NULL;
+}
+
+bool
+put_plain(StringInfo out, LayoutColumn *column, const RowView *row)
+{
+	Datum value = row->image->values[column->number - 1];
+	Codec *codec = column->codec;
+	bool is_string = codec->schema->type == CONNECT_STRING;
+	Output written;
+	const char *text;
+	int len;
+
+	if (row->image->nulls[column->number - 1])
+		return false;
+
+	/* Without schemas, some codecs write only JSON. */
+	if (is_string && !column->is_masked && column->filler.data == NULL)
+	{
+		text = codec_text(codec, value, &len);
+		appendBinaryStringInfo(out, text, len);
+		return true;
+	}
+
+	/* In Avro, strings and bytes are as they are, behind their length. */
+	written = output_create(
+		is_string || codec->schema->type == CONNECT_BYTES ? SYNTAX_AVRO : SYNTAX_CONNECT_HEADER);
+	codec->write(codec, value, written);
+	text = written.out->data;
+	while (written.syntax == SYNTAX_AVRO && IS_HIGHBIT_SET(*text++))
+		;
+	appendBinaryStringInfo(out, text, (int) (written.out->data + written.out->len - text));
+	return true;
 }
 
 bool

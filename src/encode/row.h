@@ -43,6 +43,18 @@ extern const Bitmapset *encoder_toast_to_read(const Encoder *encoder);
 /* An object, an Avro record or a CSV line. "notes" may be NULL. */
 extern void put_row(Output output, const List *columns, const RowView *row, RowNotes *notes);
 
+/* The same without the braces of an object. Returns whether it has written nothing. */
+extern bool put_fields(Output output, const List *columns, const RowView *row, RowNotes *notes);
+
+/* The name of a further field, with what goes around it. */
+extern void put_field_name(Output output, const char *name, bool is_first);
+
+/* One value by itself. */
+extern void put_column(Output output, LayoutColumn *column, const RowView *row);
+
+/* The same as Connect's StringConverter and headers have it. Returns false for a null. */
+extern bool put_plain(StringInfo out, LayoutColumn *column, const RowView *row);
+
 /* Whether the row holds the values of all these columns. */
 extern bool row_has_columns(const RowView *row, const List *columns);
 

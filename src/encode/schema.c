@@ -7,10 +7,10 @@
 #include "encode/schema.h"
 
 static const char *const type_words[] = {
-	[CONNECT_BOOLEAN] = "boolean", [CONNECT_INT16] = "int16", [CONNECT_INT32] = "int32",
-	[CONNECT_INT64] = "int64",	   [CONNECT_FLOAT] = "float", [CONNECT_DOUBLE] = "double",
-	[CONNECT_STRING] = "string",   [CONNECT_BYTES] = "bytes", [CONNECT_ARRAY] = "array",
-	[CONNECT_STRUCT] = "struct",
+	[CONNECT_BOOLEAN] = "boolean", [CONNECT_INT16] = "int16",	[CONNECT_INT32] = "int32",
+	[CONNECT_INT64] = "int64",	   [CONNECT_FLOAT] = "float",	[CONNECT_DOUBLE] = "double",
+	[CONNECT_STRING] = "string",   [CONNECT_BYTES] = "bytes",	[CONNECT_ARRAY] = "array",
+	[CONNECT_MAP] = "map",		   [CONNECT_STRUCT] = "struct",
 };
 
 ConnectSchema *
@@ -108,6 +108,13 @@ put_schema(Output output, const ConnectSchema *schema, const char *field)
 	{
 		put_literal(output, ",\"items\":");
 		put_schema(output, schema->items, NULL);
+	}
+	if (schema->type == CONNECT_MAP)
+	{
+		put_literal(output, ",\"keys\":");
+		put_schema(output, linitial(schema->items->fields), NULL);
+		put_literal(output, ",\"values\":");
+		put_schema(output, lsecond(schema->items->fields), NULL);
 	}
 	if (schema->type == CONNECT_STRUCT)
 	{

@@ -24,6 +24,7 @@ typedef enum ConnectType
 	CONNECT_STRING,
 	CONNECT_BYTES,
 	CONNECT_ARRAY,
+	CONNECT_MAP, /* whose keys are no strings; its items are structs of a key and a value */
 	CONNECT_STRUCT
 } ConnectType;
 

@@ -39,8 +39,8 @@ build_frames(const ChangelogOptions *options)
 	schema_add_plain(value, "ts_ms", CONNECT_INT64, false);
 
 	frames->syntax = options->format == RECORD_FORMAT_AVRO ? SYNTAX_AVRO : SYNTAX_CONNECT_JSON;
-	frames->key = framing_create(options, key);
-	frames->value = framing_create(options, value);
+	frames->key = framing_create(options, true, key);
+	frames->value = framing_create(options, false, value);
 	return frames;
 }
 

@@ -60,6 +60,53 @@ typedef enum TruncateMode
 	TRUNCATE_AS_NOTHING
 } TruncateMode;
 
+/* What a flat row has for a delete. */
+typedef enum FlatDeleteMode
+{
+	FLAT_DELETE_TO_TOMBSTONE,
+	FLAT_DELETE_TO_NULL,
+	FLAT_DELETE_DROP,
+	FLAT_DELETE_REWRITE,
+	FLAT_DELETE_REWRITE_WITH_TOMBSTONE
+} FlatDeleteMode;
+
+/* A field of the envelope or a column, that is sent under another name. */
+typedef struct AddedField
+{
+	const char *source;
+	const char *name;
+} AddedField;
+
+/* Debezium's ByLogicalTableRouter, and then Connect's RegexRouter. An unused pattern is NULL. */
+typedef struct RouteOptions
+{
+	const char *regex;
+	const char *replacement;
+	const char *key_field; /* that tells the tables apart, or NULL */
+	const char *key_regex;
+	const char *key_replacement;
+	const char *rename_regex;
+	const char *rename_replacement;
+} RouteOptions;
+
+/* Debezium's EventRouter. The names are those of columns. */
+typedef struct OutboxOptions
+{
+	const char *id;
+	const char *key;
+	const char *payload;
+	const char *timestamp; /* or NULL */
+	const char *route_by;
+	const char *regex;
+	const char *replacement;
+	List *headers;	/* of AddedField */
+	List *envelope; /* likewise */
+	bool expands_json;
+	bool tombstone_on_empty;
+	bool fails_on_update;
+	int max_topics;
+} OutboxOptions;
+
 typedef struct ChangelogOptions
 {
 	RecordFormat format;
@@ -69,13 +116,24 @@ typedef struct ChangelogOptions
 	bool context_headers;
 	bool optional_columns;
 
+	FlatDeleteMode flat_deletes;
+	List *added_fields; /* of AddedField, in a flat row */
+	List *added_headers;
+	const char *key_field; /* the column that is the key by itself, or NULL */
+	bool key_schema_block;
+	bool key_is_plain;	 /* as Connect's StringConverter writes it */
+	bool value_is_plain; /* likewise, or as the bytes that it is */
+	RouteOptions route;
+	OutboxOptions *outbox; /* or NULL */
+
 	DecimalMode decimal_mode;
 	TimeMode time_mode;
 	IntervalMode interval_mode;
 	BinaryMode binary_mode;
 	bool arrays_as_text;
-	int money_digits;	  /* after the point, or -1 to go by lc_monetary */
-	bool reads_unchanged; /* TOAST values, rather than always send the placeholder */
+	bool extension_types_as_text; /* those of PostGIS and pgvector */
+	int money_digits;			  /* after the point, or -1 to go by lc_monetary */
+	bool reads_unchanged;		  /* TOAST values, rather than always send the placeholder */
 	const char *placeholder;
 
 	bool tombstones;
@@ -127,5 +185,8 @@ extern char *scalar_text(const JsonbValue *value);
 
 /* A list of Setting. "argument" names the object in errors; a NULL object is empty. */
 extern List *settings_of_object(Jsonb *object, const char *argument);
+
+/* The parts of a list as Connect reads one, as C strings: trimmed, and without empty ones. */
+extern List *split_trimmed(const char *text, char separator);
 
 #endif

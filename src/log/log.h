@@ -41,6 +41,8 @@ typedef struct LogTopic
 	const char *foreign_writer; /* opening also fences this one, who wrote the progress */
 	bool expects_progress;		/* the writer looks harder before it says that there is none */
 
+	bool is_progress_only; /* it gets no records, and need not exist */
+
 	/* Set by every job that ends with LOG_OK. */
 	LogStatus status;
 	char *error;

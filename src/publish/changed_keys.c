@@ -40,19 +40,31 @@ typedef struct KeyEntry
 static uint64 seeds[2];
 static Size total_entries;
 
+/* Without an Avro key's schema id, which may be the local or the published one. */
+static Span
+row_key_of(const Record *record)
+{
+	Span key = {record_key(record), record->key_len};
+	int32 id;
+
+	if ((record->flags & RECORD_ROUTED) && route_header_of(record).row_key.data)
+		return route_header_of(record).row_key;
+	if ((record->flags & RECORD_LOCAL_SCHEMA) && avro_frame_id(key.data, key.len, &id))
+		return (Span){key.data + AVRO_FRAME_SIZE, key.len - AVRO_FRAME_SIZE};
+	return key;
+}
+
 static Digest
 digest_of(const Record *record)
 {
-	/* An Avro key's schema id may be the local or the published one. */
-	int skipped = record->flags & RECORD_LOCAL_SCHEMA ? Min(AVRO_FRAME_SIZE, record->key_len) : 0;
-	const unsigned char *key = (const unsigned char *) record_key(record) + skipped;
+	Span key = row_key_of(record);
 	Digest digest;
 
 	for (int i = 0; i < 2; i++)
 	{
 		if (unlikely(seeds[i] == 0))
 			seeds[i] = pg_prng_uint64(&pg_global_prng_state) | 1;
-		digest.halves[i] = hash_bytes_extended(key, record->key_len - skipped, seeds[i]);
+		digest.halves[i] = hash_bytes_extended((const unsigned char *) key.data, key.len, seeds[i]);
 	}
 	return digest;
 }

@@ -6,6 +6,7 @@
 #define CDC_CHANGED_KEYS_H
 
 #include "base/record.h"
+#include "encode/route.h"
 
 typedef enum KeyChangeKind
 {
@@ -37,5 +38,10 @@ extern void changed_keys_forget(ChangedKeys *keys, XLogRecPtr lsn);
 
 /* Whether all the sets of this process together have outgrown their share of memory. */
 extern bool changed_keys_overflow(void);
+
+/* Whether a record tells its row from others. */
+#define has_row_key(record) \
+	((record)->key_len >= 0 || \
+	 (((record)->flags & RECORD_ROUTED) && route_header_of(record).row_key.data))
 
 #endif

@@ -110,7 +110,7 @@ copy_merge_note_change(Sender *sender, const Record *record)
 		return true;
 	if (record->flags & RECORD_KEYLESS)
 		return copy_id <= Max(sender->state.copied_id, sender->state.keyless_begun_id);
-	if (record->key_len < 0)
+	if (!has_row_key(record))
 		return true;
 
 	if (record->flags & RECORD_INCOMPLETE)
@@ -131,7 +131,7 @@ judge_row(const CopyMerge *copy_merge, const ChunkMark *mark, const Record *row)
 	bool unique = (mark->flags & CHUNK_UNIQUE_KEYS) != 0;
 	const KeyChange *change;
 
-	if (row->kind != RECORD_DATA || row->key_len < 0 || (row->flags & RECORD_ALL_PARTITIONS))
+	if (row->kind != RECORD_DATA || !has_row_key(row) || (row->flags & RECORD_ALL_PARTITIONS))
 		return ROW_IS_SENT;
 	change = changed_keys_find(&copy_merge->changes, row);
 

@@ -368,6 +368,14 @@ gather_parts(Destination *destination, List *senders)
 		else if (!sender_has_records(sender))
 			sender_set_error_state(sender, ERROR_STATE_NONE, NULL);
 	}
+	foreach (cell, destination->senders)
+	{
+		Sender *target = lfirst(cell);
+		LogPart *part = target->routed ? topic_write_build_routed(target) : NULL;
+
+		if (part)
+			parts = add_part(destination, parts, target, part);
+	}
 	if (parts == NIL || destination->writer->stale_before <= 0)
 		return parts;
 	foreach (cell, senders)

@@ -47,6 +47,7 @@ choose_schemas(Sender *sender)
 		schema->refusal = NULL;
 		schema->is_dormant = has_newer[schema->is_key] && i < sender->state.schemas_published &&
 							 !list_member_int(sender->used_schemas, schema->id);
+		schema->is_dormant |= sender->log.is_progress_only;
 		has_newer[schema->is_key] = true;
 	}
 }
@@ -215,7 +216,7 @@ fault_of_topic(const Sender *sender, const Progress *progress)
 	bool fed_before = sender->state.partitions != 0 || sender->state.delivered_epoch != 0 ||
 					  progress->position.epoch == changelog->epoch;
 
-	if (changelog->kind != CHANGELOG_TABLE)
+	if (changelog->kind != CHANGELOG_TABLE || sender->log.is_progress_only)
 		return NULL;
 	if (sender->state.opened && sender->log.partitions < sender->state.partitions)
 		return psprintf("the topic now has %d partitions, not %d, which moves keys; call "
@@ -255,7 +256,9 @@ keep_refusals(Sender *sender)
 static void
 keep_partitions(Sender *sender)
 {
-	if (sender->changelog && sender->changelog->kind == CHANGELOG_TABLE &&
+	if (sender->changelog &&
+		(sender->changelog->kind == CHANGELOG_TABLE ||
+		 sender->changelog->kind == CHANGELOG_ROUTE) &&
 		sender->state.partitions != 0 && (sender->state.opened || sender->log.has_records))
 		sender->log.partitions = Min(sender->log.partitions, sender->state.partitions);
 }

@@ -133,6 +133,7 @@ sender_configure(Sender *sender, const Stream *stream, const Topic *topic,
 	sender->log.stream = stream;
 	sender->log.topic = topic;
 	sender->changelog = changelog;
+	sender->log.is_progress_only = changelog && changelog->route_topic_id != 0;
 
 	if (sender->state.epoch != epoch ||
 		(sender->state.error_state == ERROR_STATE_FAILED && sender->state.attempt != attempt))
@@ -241,6 +242,7 @@ sender_requeue(Sender *sender)
 	}
 	list_free(sender->in_flight);
 	sender->in_flight = NIL;
+	sender->routed = NULL;
 	MemoryContextSwitchTo(caller);
 }
 

@@ -55,6 +55,7 @@ typedef struct Sender
 	/* The running write. */
 	Progress written;
 	int64 written_records;
+	Batch *routed; /* what other senders have given it for that write, or NULL */
 
 	/* The search for the record that the destination rejects. */
 	int64 record_limit; /* for each write, or 0 */

@@ -10,6 +10,7 @@
 
 #include "encode/key_frames.h"
 #include "publish/opening.h"
+#include "publish/routing.h"
 #include "publish/topic_write.h"
 
 /* The headers that stand for a record's position and table version take at most this. */
@@ -110,7 +111,8 @@ publish_schema_ids(Sender *sender, Record *record)
 	if (value && value->refusal)
 		return value->refusal;
 	if (key && record->position.epoch == sender->state.epoch &&
-		has_one_key_schema(sender->changelog) && key->published_id != sender->state.key_schema_id)
+		sender->changelog->kind != CHANGELOG_ROUTE && has_one_key_schema(sender->changelog) &&
+		key->published_id != sender->state.key_schema_id)
 	{
 		if (sender->state.key_schema_id != 0)
 			return "the registry now gives its key's schema another id, which would move rows to "
@@ -193,11 +195,37 @@ fail_at(Sender *sender, const Record *record, const char *objection)
 						 position_to_text(record->position), objection));
 }
 
+/* Returns false if the record must wait, or else sets "objection" if it cannot be sent. */
+static bool
+route_record(Sender *source, const Record *record, int64 now, const char **objection)
+{
+	Sender *target = routing_find_target(source, record, objection);
+	int64 timestamp = route_header_of(record).timestamp;
+	Record *copy;
+
+	if (target == NULL)
+		return *objection != NULL;
+	if ((record->flags & RECORD_LOCAL_SCHEMA) && wake_schemas(target, record))
+		return false;
+
+	copy = routing_copy(target, record);
+	copy->timestamp = timestamp ? timestamp : now;
+	*objection = prepare_record(target, copy);
+	if (*objection)
+		target->routed->len -= (int) copy->size;
+	else
+	{
+		target->written.position = copy->position;
+		target->written_records++;
+	}
+	return true;
+}
+
 /* Returns false if the part must end before this record. */
 static bool
 add_record(Sender *sender, Record *record, Position floor, int64 now)
 {
-	const char *objection;
+	const char *objection = NULL;
 
 	if (record->kind == RECORD_COPY_STATE)
 	{
@@ -207,10 +235,16 @@ add_record(Sender *sender, Record *record, Position floor, int64 now)
 	}
 	if (sender->record_limit > 0 && sender->written_records >= sender->record_limit)
 		return false;
-	if ((record->flags & RECORD_LOCAL_SCHEMA) && wake_schemas(sender, record))
+	if (unlikely(record->flags & RECORD_ROUTED))
+	{
+		if (!route_record(sender, record, now, &objection))
+			return false;
+	}
+	else if ((record->flags & RECORD_LOCAL_SCHEMA) && wake_schemas(sender, record))
 		return false;
+	else
+		objection = prepare_record(sender, record);
 
-	objection = prepare_record(sender, record);
 	if (likely(objection == NULL))
 	{
 		/* Retention goes by this time, and must not count the wait in the bucket. */
@@ -281,7 +315,30 @@ topic_write_build(Sender *sender, int64 *room, bool progress_only)
 	sender->written.records = sender->counters->records_sent + sender->written_records;
 	sender->log.status = LOG_OK;
 	part->through = sender->written.position;
+	if (sender->log.is_progress_only)
+		part->nbatches = 0;
 	part->progress = progress_encode(&sender->written, publisher_instance->slot_name);
+	return part;
+}
+
+LogPart *
+topic_write_build_routed(Sender *sender)
+{
+	LogPart *part = palloc(sizeof(LogPart));
+
+	if (sender->written_records == 0)
+	{
+		sender->routed = NULL;
+		return NULL;
+	}
+	sender->written.may_lag = sender->at_least_once;
+	sender->written.records = sender->counters->records_sent + sender->written_records;
+	sender->log.status = LOG_OK;
+	*part = (LogPart){.topic = &sender->log,
+					  .partitions = sender->log.partitions,
+					  .batches = memcpy(palloc(sizeof(Batch *)), &sender->routed, sizeof(Batch *)),
+					  .nbatches = 1,
+					  .progress = progress_encode(&sender->written, publisher_instance->slot_name)};
 	return part;
 }
 
@@ -336,7 +393,7 @@ topic_write_rejected(Sender *sender)
 {
 	sender->record_limit = sender->written_records / 2;
 	sender->search_end = sender->written.position;
-	if (sender->written_records == 0)
+	if (sender->written_records == 0 || sender->routed)
 		sender_fail(sender, (Position){0}, sender->log.error);
 	else if (sender->written_records == 1)
 	{

@@ -15,6 +15,9 @@
  */
 extern LogPart *topic_write_build(Sender *sender, int64 *room, bool progress_only);
 
+/* After those: the part of a sender that they have routed records to, or NULL. */
+extern LogPart *topic_write_build_routed(Sender *sender);
+
 /* The destination holds it. Behind one that "is_slow", a bucket keeps the sender buffering. */
 extern void topic_write_delivered(Sender *sender, bool is_slow);
 

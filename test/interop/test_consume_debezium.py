@@ -1,10 +1,10 @@
 """Live tables from the topics that real Debezium writes."""
 
 import pytest
-from test_debezium_equality import ARRAYS, EDGES, SCALARS, SETUP
 
 from rig import wait_until
 from rig.connect import JSON_CONVERTER
+from rig.debezium_types import ARRAYS, EDGES, SCALARS, SETUP
 from rig.lag import change_keys_around_a_truncate, deliver_by_partition
 from rig.live import LARGE
 

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from rig.debezium import paste
+
 KEYS = 50
 
 
@@ -47,28 +49,12 @@ def test_taking_over_under_load(db, connect, kafka, registry, format):
     converters = registry.avro_converters() if format == "avro" else {}
     connect.add(db, name, {"topic.creation.default.partitions": 12} | converters)
     db.sql("SELECT cdc.gateway_create('k', %s, schema_registry => %s)", kafka.brokers, registry.url)
-    db.sql("SELECT cdc.stream_create(%s, gateway => 'k')", name)
 
     with load(db):
         let_writes_pass(db)
-        db.sql(
-            """SELECT cdc.changelog_add('member', %s, format => %s, take_over => true,
-                                        pause => true, propagate_existing_data => false)""",
-            *(name, format),
-        )
+        paste(db, connect.shown(name), "k", take_over=True)
         let_writes_pass(db)
-
-        # Debezium may stop in the middle of a transaction, so its stream is ended between two.
-        with db.connection.transaction():
-            db.sql("LOCK TABLE member IN SHARE MODE")
-            db.sql(f"ALTER PUBLICATION {slot} SET (publish = '')")
-            cut = db.value("SELECT pg_logical_emit_message(true, 'cdc', 'take-over')")
-        db.sql("SELECT pg_logical_emit_message(true, 'cdc', 'taken over')")
-        passed = "SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots WHERE slot_name = %s"
-        db.wait_for(passed, cut, slot)
-
         connect.remove(name)
-        db.sql("SELECT cdc.changelog_resume('member', after_lsn => %s)", cut)
         db.sql("SELECT pg_drop_replication_slot(%s)", slot)
         let_writes_pass(db)
     db.flush()

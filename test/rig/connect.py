@@ -23,8 +23,9 @@ class Connect(RestService):
         *,
         exactly_once: bool = False,
         jvm: Sequence[str] = QUICK_START,
+        release: str = "debezium",
     ) -> None:
-        java = java_command(jvm, jars("debezium"))
+        java = java_command(jvm, jars(release))
         super().__init__("connect")
         self.sources: dict[str, Database] = {}
 
@@ -80,12 +81,16 @@ class Connect(RestService):
             "topic.creation.default.replication.factor": 1,
             "poll.interval.ms": 20,
         }
-        if "table.include.list" not in (config or {}):
+        if not {"table.include.list", "schema.exclude.list"} & set(config or {}):
             defaults["schema.include.list"] = "public"
         self.call("PUT", f"/connectors/{name}/config", defaults | (config or {}))
         self.sources[name] = db
         if wait:
             wait_until(lambda: self.is_streaming(name), f"connector {name} to stream", timeout=120)
+
+    def shown(self, name: str) -> object:
+        """A connector as the REST API shows it."""
+        return self.call("GET", f"/connectors/{name}")
 
     def check(self, name: str) -> None:
         """Fails with Java's stack trace if the connector has failed."""

@@ -2,9 +2,8 @@
 
 import random
 
-from test_format_property import COLUMNS, NAMES, TYPES, insert
-
 from rig.live import columns_of
+from rig.random_rows import COLUMNS, NAMES, TYPES, insert
 
 SEED = 1
 ROUNDS = 6

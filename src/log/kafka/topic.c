@@ -139,6 +139,8 @@ kafka_topic_fail(KafkaTopic *topic, LogStatus status, const char *format, ...)
 void
 kafka_topic_require(KafkaTopic *topic)
 {
+	if (topic->is_progress_only)
+		return;
 	if (topic->is_hidden)
 		kafka_topic_fail(topic, LOG_UNAVAILABLE, "is denied: the account lacks the ACL Describe");
 	else if (topic->partitions == 0)

@@ -54,6 +54,7 @@ typedef struct KafkaTopic
 	/* What is wanted. */
 	bool may_create;
 	bool may_grow;
+	bool is_progress_only; /* as in LogTopic */
 	int32 wanted_partitions;
 	int32 replication_factor; /* -1 for the broker's default */
 	List *config;			  /* of KafkaSetting; only in the job that sets it */

@@ -238,6 +238,8 @@ start_inspection(KafkaWriter *writer, JobKind job, List *topics)
 
 		kafka_topic_define(topic, wanted->stream, wanted->topic);
 		topic->expects_progress = wanted->expects_progress;
+		topic->is_progress_only = wanted->is_progress_only;
+		topic->may_create &= !wanted->is_progress_only;
 		producer->job.asks_rights |= topic->was_denied;
 		found = lappend(found, topic);
 		if (job == JOB_OPEN)
