@@ -255,6 +255,37 @@ BEGIN
 END $$;
 COMMENT ON PROCEDURE cdc.take_over IS 'end a Debezium connector''s stream, and resume a stream''s changelogs at that point';
 
+-- Consumers. See src/catalog/stream_consumer.h.
+
+CREATE TABLE cdc.stream_consumer (
+    id            integer PRIMARY KEY DEFAULT nextval('cdc.object_id'),
+    stream_id     integer NOT NULL REFERENCES cdc.stream ON DELETE CASCADE,
+    target_schema regnamespace NOT NULL,
+    creator       regrole NOT NULL,
+    search_path   text NOT NULL,
+    options       jsonb NOT NULL,
+    topics        text[],
+    last_error    text,
+    UNIQUE (stream_id, target_schema)
+);
+COMMENT ON TABLE cdc.stream_consumer IS 'what keeps a live table for each topic of a stream';
+SELECT pg_catalog.pg_extension_config_dump('cdc.stream_consumer',
+    'WHERE target_schema IN (SELECT oid FROM pg_catalog.pg_namespace)');
+CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.stream_consumer EXECUTE FUNCTION cdc.check_writer();
+
+ALTER TABLE cdc.consumer
+    ADD stream_consumer_id integer,
+    ADD skipped            text[];
+
+CREATE FUNCTION cdc.consume_stream(stream text, target_schema text, start text DEFAULT 'beginning',
+    options jsonb DEFAULT '{}', if_not_exists boolean DEFAULT false, or_replace boolean DEFAULT false)
+    RETURNS integer LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consume_stream';
+COMMENT ON FUNCTION cdc.consume_stream IS 'keep a live table for each changelog topic of a stream, now and later, and return how many were added';
+
+CREATE FUNCTION cdc.consume_stream_remove(stream text, target_schema text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consume_stream_remove';
+COMMENT ON FUNCTION cdc.consume_stream_remove IS 'end what cdc.consume_stream began, and keep the tables';
+
 -- Calls that gain an argument are made anew, with their comments and privileges.
 
 CREATE PROCEDURE cdc.add_arguments(name text, added text) LANGUAGE plpgsql AS $$
@@ -288,6 +319,7 @@ CALL cdc.add_arguments('topic_create', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('changelog_add', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('changelog_add_schema', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('consume', 'or_replace boolean DEFAULT false');
+CALL cdc.add_arguments('consume_raw', 'wait interval DEFAULT NULL');
 CALL cdc.add_arguments('replica_autosetup', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('changelog_resync', 'condition text DEFAULT NULL');
 DROP PROCEDURE cdc.add_arguments;

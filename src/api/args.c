@@ -8,6 +8,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/namespace.h"
 #include "funcapi.h"
 #include "miscadmin.h"
 #include "parser/scansup.h"
@@ -215,6 +216,19 @@ find_by_identifier(const char *name, Oid (*lookup)(const char *name, bool missin
 		list_length(identifiers) == 1)
 		found = lookup(linitial(identifiers), true);
 	return found;
+}
+
+Oid
+schema_arg(FunctionCallInfo fcinfo, int n)
+{
+	const char *name = text_arg(fcinfo, n);
+	Oid schema = find_by_identifier(name, get_namespace_oid);
+
+	if (!OidIsValid(schema))
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
+				errmsg("schema \"%s\" does not exist", abbreviated(name)),
+				errhint("Name one schema. In psql, \\dn lists them."));
+	return schema;
 }
 
 Oid

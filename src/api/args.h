@@ -41,6 +41,9 @@ extern List *partitions_arg(FunctionCallInfo fcinfo, int n, int32 partitions);
 /* Looks a name up as it is, and then as SQL would read it. InvalidOid if it is not found. */
 extern Oid find_by_identifier(const char *name, Oid (*lookup)(const char *name, bool missing_ok));
 
+/* The name of a schema that exists. */
+extern Oid schema_arg(FunctionCallInfo fcinfo, int n);
+
 /* A role's name. "public" gives InvalidOid. */
 extern Oid role_arg(FunctionCallInfo fcinfo, int n);
 

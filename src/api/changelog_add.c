@@ -17,6 +17,7 @@
 
 #include "api/args.h"
 #include "api/changelog_add.h"
+#include "api/circle.h"
 #include "api/report.h"
 #include "api/setup.h"
 #include "api/source.h"
@@ -298,6 +299,7 @@ add_locked_table(const AddRequest *request, Oid table)
 		request_copy(&changelog, (CopyRequest){.reset = reset});
 	}
 	changelog_store(&changelog);
+	check_no_circle(table);
 	publish_present_version(&changelog);
 
 	if (get_rel_relkind(table) == RELKIND_RELATION && find_inheritance_children(table, NoLock))
@@ -378,19 +380,6 @@ Datum
 cdc_changelog_add(PG_FUNCTION_ARGS)
 {
 	return call_with_secrets(add_changelog, fcinfo);
-}
-
-static Oid
-schema_arg(FunctionCallInfo fcinfo, int n)
-{
-	const char *name = text_arg(fcinfo, n);
-	Oid schema = find_by_identifier(name, get_namespace_oid);
-
-	if (!OidIsValid(schema))
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_SCHEMA),
-				errmsg("schema \"%s\" does not exist", abbreviated(name)),
-				errhint("Name one schema. In psql, \\dn lists them."));
-	return schema;
 }
 
 /* A partition is part of its root's changelog, and an extension's table is that extension's. */

@@ -9,6 +9,7 @@
 #include "utils/rel.h"
 
 #include "api/args.h"
+#include "api/circle.h"
 #include "api/flush.h"
 #include "api/selection.h"
 #include "api/setup.h"
@@ -121,6 +122,7 @@ store_choices(const Report *report, const Changelog *before, Changelog after)
 	if (encoding.key_signature != before->key_signature)
 		after.key_schemas = before->key_schemas;
 	changelog_store(&after);
+	check_no_circle(after.source);
 	if (!changelog_options(before)->include_schema_changes)
 		publish_present_version(&after);
 }

@@ -18,6 +18,7 @@
 #include "utils/varlena.h"
 
 #include "api/args.h"
+#include "api/circle.h"
 #include "api/consumer.h"
 #include "api/source.h"
 #include "catalog/names.h"
@@ -272,6 +273,95 @@ consumed_partitions_arg(FunctionCallInfo fcinfo, const TopicRef *ref, TopicExten
 	return partitions;
 }
 
+static void
+notice_capture(Oid target)
+{
+	ListCell *cell;
+
+	foreach (cell, changelogs_of_table(target))
+	{
+		const Changelog *changelog = lfirst(cell);
+
+		if (changelog->removed || changelog_options(changelog)->skips_origins)
+			continue;
+		ereport(
+			NOTICE,
+			errmsg("table %s is captured, so the rows that are applied are sent on",
+				   qualified_relation_name(target)),
+			errhint(
+				"If they would come back from another server, give its changelog the option \"origin\": \"none\"."));
+		return;
+	}
+}
+
+/* One that has failed on its key to this table has nothing to check any more. */
+static void
+resume_related_consumers(Oid target)
+{
+	ListCell *cell;
+
+	foreach (
+		cell,
+		sql_query(
+			"SELECT id FROM cdc.consumer c WHERE failed AND failed_partition >= 0 AND EXISTS (SELECT FROM pg_constraint"
+			" WHERE contype = 'f' AND (conrelid, confrelid) IN ((c.target, $1), ($1, c.target)))",
+			arg_oid(target)))
+	{
+		int32 id = row_int32(lfirst(cell), "id");
+		Consumer *other = consumer_lock(id, true) ? consumer_by_id(id) : NULL;
+
+		if (other == NULL || !source_is_owned(other->target))
+			continue;
+		other->failed = false;
+		other->last_error = NULL;
+		other->failed_partition = -1;
+		consumer_store(other);
+	}
+}
+
+static bool
+has_same_choices(const Consumer *a, const Consumer *b)
+{
+	return row_bool(
+		sql_row("SELECT ($1, $3, $5, $7, $9) IS NOT DISTINCT FROM ($2, $4, $6, $8, $10) AS same",
+				arg_text(a->format), arg_text(b->format), arg_text_list(a->cols_to_drop),
+				arg_text_list(b->cols_to_drop), arg_text_list(a->key_columns),
+				arg_text_list(b->key_columns), arg_text(a->compare), arg_text(b->compare),
+				arg_pointer(JSONBOID, a->options), arg_pointer(JSONBOID, b->options)),
+		"same");
+}
+
+static void
+replace_consumer(Consumer *present, const Consumer *wanted, const Spec *spec, TopicExtents topic)
+{
+	const char *name = qualified_relation_name(present->target);
+
+	if (present->topic_id != wanted->topic_id || present->gateway_id != wanted->gateway_id ||
+		(wanted->external_name && strcmp(present->external_name, wanted->external_name) != 0))
+		refuse_to_replace("the consumer of table", name, "topic");
+	if (present->stream_table != wanted->stream_table ||
+		!equal(present->partitions, wanted->partitions))
+		refuse_to_replace("the consumer of table", name,
+						  present->stream_table != wanted->stream_table ? "stream_table" :
+																		  "partitions");
+	if (has_same_choices(present, wanted))
+		return;
+
+	LockRelationOid(present->target, RowExclusiveLock);
+	(void) consumer_lock(present->id, true);
+	present = still_there(consumer_by_id(present->id), "the consumer of table", name);
+
+	/* Its expression is run with the rights that its creator has checked. */
+	present->creator = wanted->creator;
+	present->format = wanted->format;
+	present->cols_to_drop = wanted->cols_to_drop;
+	present->key_columns = wanted->key_columns;
+	present->compare = wanted->compare;
+	present->options = wanted->options;
+	consumer_store(present);
+	prepare_target(present, spec, topic);
+}
+
 Datum
 cdc_consume(PG_FUNCTION_ARGS)
 {
@@ -279,22 +369,30 @@ cdc_consume(PG_FUNCTION_ARGS)
 	const Changelog *changelog = topic_ref_changelog(&spec.ref);
 	Consumer *consumer = consumer_from_arguments(fcinfo, &spec.ref);
 	const ConsumeOptions *options = consume_options(consumer, changelog);
+	OnConflict on_conflict = on_conflict_arg(fcinfo, ARG_IF_NOT_EXISTS);
 	RangeVar *name = makeRangeVarFromNameList(
 		textToQualifiedNameList(cstring_to_text(text_arg(fcinfo, ARG_TARGET))));
+	Consumer *present = consumer_of_table(
+		RangeVarGetRelidExtended(name, NoLock, RVR_MISSING_OK, check_before_locking, NULL));
 	TopicExtents topic;
 
 	require_writable(fcinfo);
-	consumer->target = RangeVarGetRelidExtended(name, RowExclusiveLock, RVR_MISSING_OK,
-												check_before_locking, NULL);
-	if (OidIsValid(consumer->target) && consumer_of_table(consumer->target))
+	if (present && on_conflict != CONFLICT_REPLACE)
 	{
-		report_duplicate("the consumer of table", qualified_relation_name(consumer->target),
-						 bool_arg(fcinfo, ARG_IF_NOT_EXISTS));
-		PG_RETURN_OID(consumer->target);
+		report_duplicate("the consumer of table", qualified_relation_name(present->target),
+						 on_conflict == CONFLICT_SKIP);
+		PG_RETURN_OID(present->target);
 	}
-
 	topic = topic_extents(&spec.ref);
 	consumer->partitions = consumed_partitions_arg(fcinfo, &spec.ref, topic);
+	if (present)
+	{
+		replace_consumer(present, consumer, &spec, topic);
+		PG_RETURN_OID(present->target);
+	}
+
+	consumer->target = RangeVarGetRelidExtended(name, RowExclusiveLock, RVR_MISSING_OK,
+												check_before_locking, NULL);
 	consumer->only_columns = pinned_columns(&spec);
 	consumer->made_target = !OidIsValid(consumer->target);
 	if (consumer->made_target)
@@ -306,6 +404,9 @@ cdc_consume(PG_FUNCTION_ARGS)
 	check_no_loop(consumer, changelog);
 
 	start_consumer(consumer, &spec.ref, topic, text_arg(fcinfo, ARG_START));
+	check_no_circle(consumer->target);
 	prepare_target(consumer, &spec, topic);
+	notice_capture(consumer->target);
+	resume_related_consumers(consumer->target);
 	PG_RETURN_OID(consumer->target);
 }

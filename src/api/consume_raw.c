@@ -4,10 +4,12 @@
  */
 #include "postgres.h"
 
+#include "storage/condition_variable.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "api/args.h"
+#include "api/await_records.h"
 #include "api/cursor.h"
 #include "api/result.h"
 #include "api/scan.h"
@@ -21,8 +23,12 @@ enum
 	ARG_GROUP,
 	ARG_MAX_RECORDS,
 	ARG_GATEWAY,
-	ARG_FORMAT
+	ARG_FORMAT,
+	ARG_WAIT
 };
+
+/* Nobody announces that another caller has let go of a partition. */
+#define TAKEN_RETRY_MS 200
 
 typedef struct RawRead
 {
@@ -30,7 +36,8 @@ typedef struct RawRead
 	TopicScan *scan;
 	Decoder *decoder;
 	bool delimited;
-	int64 wanted; /* records still to return */
+	int64 wanted;		  /* records still to return */
+	bool has_passed_over; /* a partition that another caller holds */
 	MemoryContext record_context;
 } RawRead;
 
@@ -129,7 +136,10 @@ take_from_partition(RawRead *read, const CursorName *name, int32 partition)
 	int64 offset;
 
 	if (!cursor_lock(name, partition, false))
+	{
+		read->has_passed_over = true;
 		return;
+	}
 	offset = cursor_get(name, partition).next_offset;
 	if (offset < 0)
 		offset = read->scan->extents[partition].first_offset;
@@ -186,6 +196,38 @@ max_records_arg(FunctionCallInfo fcinfo)
 	return count;
 }
 
+/* Returns false if it has waited, and is to be called again. */
+static bool
+read_or_wait(RawRead *read, const TopicRef *ref, const CursorName *name, Instant deadline)
+{
+	int64 wanted = read->wanted;
+	List *partitions;
+	ListCell *cell;
+	bool is_done;
+
+	if (deadline != 0)
+		await_records_prepare();
+	read->has_passed_over = false;
+	read->scan = scan_open(ref);
+	partitions = partitions_arg(read->fcinfo, ARG_PARTITIONS, read->scan->partitions);
+	if (name->group)
+		read_for_group(read, name, partitions);
+	else
+	{
+		foreach (cell, partitions)
+			read_partition(read, lfirst_int(cell),
+						   read->scan->extents[lfirst_int(cell)].first_offset);
+	}
+
+	is_done = read->wanted < wanted || wanted == 0 || monotonic_now() >= deadline;
+	if (!is_done)
+		await_records(read->fcinfo, ref, read->scan, partitions,
+					  read->has_passed_over ? Min(deadline, monotonic_after(TAKEN_RETRY_MS)) :
+											  deadline);
+	scan_close(read->scan);
+	return is_done;
+}
+
 Datum
 cdc_consume_raw(PG_FUNCTION_ARGS)
 {
@@ -194,9 +236,14 @@ cdc_consume_raw(PG_FUNCTION_ARGS)
 	const char *format_name = optional_text_arg(fcinfo, ARG_FORMAT);
 	DecodeFormat format = decode_format_by_name(format_name);
 	RawRead read = {.fcinfo = fcinfo, .wanted = max_records_arg(fcinfo)};
+	Instant deadline =
+		PG_ARGISNULL(ARG_WAIT) ?
+			0 :
+			TimestampTzPlusMilliseconds(monotonic_now(), milliseconds_arg(fcinfo, ARG_WAIT));
+	MemoryContext attempt =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc read", ALLOCSET_DEFAULT_SIZES);
 	CursorName name = {0};
-	List *partitions;
-	ListCell *cell;
+	MemoryContext caller;
 
 	/* The other formats are told apart record by record: a topic may have had several. */
 	if (format_name == NULL && changelog &&
@@ -210,17 +257,11 @@ cdc_consume_raw(PG_FUNCTION_ARGS)
 	read.decoder = decoder_create(format, ',');
 	read.record_context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc record", ALLOCSET_DEFAULT_SIZES);
-	read.scan = scan_open(&ref);
-	partitions = partitions_arg(fcinfo, ARG_PARTITIONS, read.scan->partitions);
-
-	if (name.group)
-		read_for_group(&read, &name, partitions);
-	else
-	{
-		foreach (cell, partitions)
-			read_partition(&read, lfirst_int(cell),
-						   read.scan->extents[lfirst_int(cell)].first_offset);
-	}
-	scan_close(read.scan);
+	caller = MemoryContextSwitchTo(attempt);
+	while (!read_or_wait(&read, &ref, &name, deadline))
+		MemoryContextReset(attempt);
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(attempt);
+	ConditionVariableCancelSleep();
 	return (Datum) 0;
 }

@@ -13,6 +13,7 @@
 #include "api/consumer.h"
 #include "catalog/names.h"
 #include "consume/applier.h"
+#include "consume/plain_record.h"
 #include "encode/key.h"
 
 /* How far into a partition a record with a row is looked for. */
@@ -208,7 +209,15 @@ static void
 check_columns(RowBuilder *builder)
 {
 	const List *key = row_builder_key_columns(builder);
+	const char *trigger = target_altering_trigger(builder->target);
 
+	if (trigger)
+		ereport(
+			NOTICE,
+			errmsg("trigger \"%s\" can change the rows that are applied to table %s", trigger,
+				   builder->target->name),
+			errhint(
+				"With options => '{\"triggers\": \"replica\"}' only those fire that logical replication would."));
 	(void) row_builder_compare(builder);
 	if (builder->consumer->stream_table)
 		return;
@@ -256,6 +265,8 @@ prepare_target(Consumer *consumer, const Spec *spec, TopicExtents topic)
 	else if (topic.partitions > 0 && transaction_try(sample_topic, &sample) != NULL)
 		sample.found = false;
 
+	if (sample.found && consumer->made_target)
+		refuse_foreign_envelope(sample.event.value.value);
 	if (sample.found)
 	{
 		check_record_has_order(&sample.event, consumer, partitions);

@@ -6,6 +6,7 @@
 
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
 
 #include "api/args.h"
@@ -13,7 +14,10 @@
 #include "api/health.h"
 #include "api/result.h"
 #include "api/source.h"
+#include "catalog/stream_consumer.h"
 #include "definition/partition_tree.h"
+
+#define MAX_SKIPPED_RECORDS 10000
 
 PG_FUNCTION_INFO_V1(cdc_consumer_list);
 PG_FUNCTION_INFO_V1(cdc_consumer_pause);
@@ -43,6 +47,25 @@ lag_of(const Consumer *consumer, TopicExtents topic)
 			lag += extent_lag(topic.extents[i], consumer_cursor(consumer, i, 0).next_offset);
 	}
 	return lag;
+}
+
+/* A row for each stream that has a topic for which no table could be made. */
+static void
+add_incomplete_streams(FunctionCallInfo fcinfo)
+{
+	ListCell *cell;
+
+	foreach (cell, stream_consumers_all())
+	{
+		const StreamConsumer *consumer = lfirst(cell);
+
+		if (consumer->last_error &&
+			(is_monitor() || has_privs_of_role(GetUserId(), consumer->creator)))
+			result_add(fcinfo, arg_text(NULL), arg_text(stream_by_id(consumer->stream_id)->name),
+					   arg_text("failed"), only_if(false, arg_int64(0)),
+					   arg_text(consumer->last_error), only_if(false, arg_int32(0)),
+					   only_if(false, arg_int64(0)), arg_text(NULL));
+	}
 }
 
 Datum
@@ -80,6 +103,7 @@ cdc_consumer_list(PG_FUNCTION_ARGS)
 			only_if(blames_record, arg_int64(consumer->failed_offset)),
 			arg_text(ref.gateway ? ref.gateway->name : NULL));
 	}
+	add_incomplete_streams(fcinfo);
 	return (Datum) 0;
 }
 
@@ -182,6 +206,20 @@ skip_expired(const Consumer *consumer)
 	return skipped;
 }
 
+/* A consumer that keeps source transactions whole has stopped before the record's. */
+static void
+skip_failed_record(Consumer *consumer)
+{
+	int32 partition = consumer->failed_partition;
+
+	if (consumer_cursor(consumer, partition, 0).next_offset >= consumer->failed_offset)
+		move_cursor(consumer, partition, consumer->failed_offset + 1);
+	else
+		consumer->skipped = list_truncate(
+			lcons(record_label(partition, consumer->failed_offset), consumer->skipped),
+			MAX_SKIPPED_RECORDS);
+}
+
 Datum
 cdc_consumer_skip(PG_FUNCTION_ARGS)
 {
@@ -190,7 +228,7 @@ cdc_consumer_skip(PG_FUNCTION_ARGS)
 	bool waits_with_half = !consumer->failed && consumer->last_error && partition >= 0;
 
 	if (consumer->failed && partition >= 0)
-		move_cursor(consumer, partition, consumer->failed_offset + 1);
+		skip_failed_record(consumer);
 	else if (!waits_with_half && (!consumer->failed || !skip_expired(consumer)))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("the consumer of table %s has not failed on a record",
@@ -241,7 +279,7 @@ cdc_consumer_reset(PG_FUNCTION_ARGS)
 		empty_target(consumer, &ref);
 
 	(void) cursors_delete(&(CursorName){consumer->id, NULL, NULL});
-	consumer->header = NIL;
+	consumer->header = consumer->skipped = NIL;
 	consumer->truncated = (RecordOrder){0};
 	start_consumer(consumer, &ref, topic, start);
 	PG_RETURN_VOID();

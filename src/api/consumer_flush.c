@@ -9,6 +9,7 @@
 #include "api/consumer.h"
 #include "api/source.h"
 #include "catalog/rights.h"
+#include "catalog/stream_consumer.h"
 #include "definition/partition_tree.h"
 #include "ipc/shared.h"
 
@@ -88,11 +89,31 @@ await_consumer(int32 id, TopicExtents goal, Instant deadline)
 	MemoryContextDelete(scratch);
 }
 
+static bool
+some_table_is_to_come(void)
+{
+	ListCell *cell;
+
+	foreach (cell, stream_consumers_all())
+	{
+		const StreamConsumer *consumer = lfirst(cell);
+
+		if (consumer->last_error == NULL && stream_consumer_new_topics(consumer) != NIL)
+			return true;
+	}
+	return false;
+}
+
 void
 flush_consumers(Instant deadline)
 {
 	ListCell *cell;
 
+	while (some_table_is_to_come())
+		if (!wait_for_progress(deadline))
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("flush timed out waiting for the live table of a new topic"),
+					errhint("See cdc.consumer_list() and cdc.status, or give a longer timeout."));
 	foreach (cell, consumers_all())
 	{
 		const Consumer *consumer = lfirst(cell);

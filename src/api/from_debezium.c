@@ -308,6 +308,13 @@ translate_connector(PG_FUNCTION_ARGS)
 	(void) changelog_options(&(Changelog){.format = pstrdup(connector->format),
 										  .options = object_of(connector->options)});
 
+	if (takes_over &&
+		(has_name(connector->options, "key.field") || has_name(connector->options, "bytes")))
+		ereport(
+			WARNING, errmsg("the connector will fail on the logical message that ends its stream"),
+			errhint(
+				"Once it has, cancel the last statement, and resume the changelogs with the "
+				"confirmed_flush_lsn of its slot as after_lsn. Its last transactions may be sent again."));
 	result_begin(fcinfo);
 	result_add(fcinfo, arg_text(first));
 	add_rule_statements(fcinfo, connector, &selection, stream, takes_over);

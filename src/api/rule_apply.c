@@ -18,6 +18,7 @@
 #include "base/settings.h"
 #include "catalog/instance.h"
 #include "ddl/follow.h"
+#include "ddl/replica_identity.h"
 #include "definition/partition_tree.h"
 #include "encode/hidden.h"
 #include "format/options.h"
@@ -146,6 +147,18 @@ check_table(void *argument)
 	source_check(capture->table);
 }
 
+/* Whatever would fail the locking of all tables together. */
+static void
+check_before_locking(void *argument)
+{
+	const Capture *capture = argument;
+	Changelog changelog = capture->request.definition;
+
+	check_table(argument);
+	changelog.source = capture->table;
+	(void) leaves_needing_identity(&changelog, partition_tree(capture->table));
+}
+
 static void
 add_table(void *argument)
 {
@@ -196,7 +209,7 @@ rule_apply(const Rule *rule, AddRequest *request)
 {
 	MemoryContext context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc rule", ALLOCSET_DEFAULT_SIZES);
-	Capture capture = {.rule = rule};
+	Capture capture = {.rule = rule, .request = *request};
 	List *tables = rule_matching_tables(rule);
 	MemoryContext caller;
 	ListCell *cell;
@@ -216,7 +229,8 @@ rule_apply(const Rule *rule, AddRequest *request)
 	foreach (cell, tables)
 	{
 		capture.table = lfirst_oid(cell);
-		if (is_wanting(rule, request->stream, capture.table) && try_step(check_table, &capture))
+		if (is_wanting(rule, request->stream, capture.table) &&
+			try_step(check_before_locking, &capture))
 			capture.captured++;
 		else
 			tables = foreach_delete_current(tables, cell);

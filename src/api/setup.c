@@ -27,7 +27,6 @@
 #define BRIEF_SLOT_WAIT_MS 5000
 
 #define SALT_OPTION "mask.salt"
-#define TRANSACTION_TOPIC "transaction"
 
 enum
 {

@@ -26,7 +26,6 @@
 	ReplicationSlotCreate(name, false, RS_TEMPORARY, false, false, false)
 #define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
 #define cdc_standby_slots_caught_up(lsn) StandbySlotsHaveCaughtup(lsn, DEBUG1)
-#define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false, false)
 #else
 #define cdc_change_tuple(logged) ((logged) ? &(logged)->tuple : NULL)
 #define cdc_json_lexer(text, len, encoding, unescape) \
@@ -37,7 +36,6 @@
 #define cdc_temporary_slot_create(name) ReplicationSlotCreate(name, false, RS_TEMPORARY, false)
 #define cdc_slot_was_synced(slot) false
 #define cdc_standby_slots_caught_up(lsn) true
-#define cdc_log_message(prefix) LogLogicalMessage(prefix, "", 0, false)
 #endif
 
 #if PG_VERSION_NUM >= 160000
@@ -46,6 +44,7 @@
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, false)
 #define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
+#define cdc_origin_setup(origin) replorigin_session_setup(origin, 0)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
 #define cdc_tuplecid_is_in_file_of(change, block) \
 	RelFileLocatorEquals((change)->data.tuplecid.locator, (block)->rlocator)
@@ -57,6 +56,7 @@
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
 #define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
+#define cdc_origin_setup(origin) replorigin_session_setup(origin)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
 #define cdc_tuplecid_is_in_file_of(change, block) \
 	RelFileNodeEquals((change)->data.tuplecid.node, (block)->rnode)
@@ -67,6 +67,8 @@
 #if PG_VERSION_NUM >= 180000
 #define cdc_jsonb_strip_nulls(jsonb) \
 	DirectFunctionCall2(jsonb_strip_nulls, jsonb, BoolGetDatum(false))
+#define cdc_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0)
+#define cdc_max_origins max_active_replication_origins
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true, true)
 #define cdc_free_change(buffer, change) ReorderBufferFreeChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \
@@ -74,6 +76,8 @@
 #define cdc_primary_key_index(rel) RelationGetPrimaryKeyIndex(rel, false)
 #else
 #define cdc_jsonb_strip_nulls(jsonb) DirectFunctionCall1(jsonb_strip_nulls, jsonb)
+#define cdc_executor_run(query) ExecutorRun(query, ForwardScanDirection, 0, true)
+#define cdc_max_origins max_replication_slots
 #define cdc_slot_acquire(name) ReplicationSlotAcquire(name, true)
 #define cdc_free_change(buffer, change) ReorderBufferReturnChange(buffer, change, false)
 #define cdc_index_beginscan(table, index, snapshot, nkeys) \

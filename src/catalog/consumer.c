@@ -4,13 +4,16 @@
  */
 #include "postgres.h"
 
+#include "catalog/partition.h"
 #include "catalog/pg_class.h"
 #include "utils/acl.h"
 #include "utils/array.h"
+#include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "base/compat.h"
 #include "catalog/consumer.h"
+#include "catalog/rows.h"
 
 #define LIVE_CONSUMERS \
 	"SELECT c.*, EXISTS (SELECT FROM cdc.started_consumer s WHERE s.id = c.id) AS started " \
@@ -80,6 +83,11 @@ consumer_from_row(const Row *row)
 					  row_int64(row, "truncated_time")},
 		.source_version = row_int32(row, "source_version"),
 	};
+	if (row_has(row, "skipped"))
+	{
+		consumer->stream_consumer_id = row_int32(row, "stream_consumer_id");
+		consumer->skipped = row_text_list(row, "skipped");
+	}
 	if (!row_bool(row, "started") && !consumer->failed)
 	{
 		consumer->failed = true;
@@ -110,6 +118,22 @@ consumers_all(void)
 	foreach (cell, rows)
 		lfirst(cell) = consumer_from_row(lfirst(cell));
 	return rows;
+}
+
+bool
+table_is_live(Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell,
+			 lcons_oid(table, get_rel_relispartition(table) ? get_partition_ancestors(table) : NIL))
+	{
+		const Row *row = row_find("consumer", "consumer_target_key", arg_oid(lfirst_oid(cell)));
+
+		if (row && !row_bool(row, "stream_table"))
+			return true;
+	}
+	return false;
 }
 
 bool
@@ -167,16 +191,13 @@ insert_consumer(Consumer *consumer)
 {
 	Row *row = sql_row(
 		"INSERT INTO cdc.consumer (target, made_target, creator, search_path, topic_id, gateway_id,"
-		" external_name, partitions, format, stream_table, only_columns, cols_to_drop, key_columns,"
-		" compare, options) VALUES ($1, $2, $3, $4, NULLIF($5, 0), NULLIF($6, 0), $7, $8, $9, $10,"
-		" $11, $12, $13, $14, $15) RETURNING id",
+		" external_name, partitions, stream_table, only_columns)"
+		" VALUES ($1, $2, $3, $4, NULLIF($5, 0), NULLIF($6, 0), $7, $8, $9, $10) RETURNING id",
 		arg_oid(consumer->target), arg_bool(consumer->made_target), arg_oid(consumer->creator),
 		arg_text(consumer->search_path), arg_int32(consumer->topic_id),
 		arg_int32(consumer->gateway_id), arg_text(consumer->external_name),
-		arg_int_list(consumer->partitions), arg_text(consumer->format),
-		arg_bool(consumer->stream_table), arg_text_list(consumer->only_columns),
-		arg_text_list(consumer->cols_to_drop), arg_text_list(consumer->key_columns),
-		arg_text(consumer->compare), arg_pointer(JSONBOID, consumer->options));
+		arg_int_list(consumer->partitions), arg_bool(consumer->stream_table),
+		arg_text_list(consumer->only_columns));
 
 	consumer->id = row_int32(row, "id");
 }
@@ -186,11 +207,17 @@ consumer_store(Consumer *consumer)
 {
 	if (consumer->id == 0)
 		insert_consumer(consumer);
-	sql_execute("UPDATE cdc.consumer SET revision = revision + 1, creator = $2, from_earliest = $3,"
-				" paused = $4, began_empty = $5, patient_since = $6 WHERE id = $1",
-				arg_int32(consumer->id), arg_oid(consumer->creator),
-				arg_bool(consumer->start == START_EARLIEST), arg_bool(consumer->paused),
-				arg_bool(consumer->began_empty), arg_int64(consumer->patient_since));
+	sql_execute(
+		"UPDATE cdc.consumer SET revision = revision + 1, creator = $2, from_earliest = $3,"
+		" paused = $4, began_empty = $5, patient_since = $6, format = $7, cols_to_drop = $8,"
+		" key_columns = $9, compare = $10, options = $11, stream_consumer_id = NULLIF($12, 0), skipped = $13 WHERE id = $1",
+		arg_int32(consumer->id), arg_oid(consumer->creator),
+		arg_bool(consumer->start == START_EARLIEST), arg_bool(consumer->paused),
+		arg_bool(consumer->began_empty), arg_int64(consumer->patient_since),
+		arg_text(consumer->format), arg_text_list(consumer->cols_to_drop),
+		arg_text_list(consumer->key_columns), arg_text(consumer->compare),
+		arg_pointer(JSONBOID, consumer->options), arg_int32(consumer->stream_consumer_id),
+		arg_text_list(consumer->skipped));
 	sql_execute("INSERT INTO cdc.started_consumer VALUES ($1) ON CONFLICT DO NOTHING",
 				arg_int32(consumer->id));
 	consumer_store_notes(consumer);

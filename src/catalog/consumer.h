@@ -54,6 +54,7 @@ typedef struct Consumer
 	List *key_columns;
 	char *compare;
 	Jsonb *options;
+	int32 stream_consumer_id; /* that it belongs to, or 0 */
 	bool paused;
 	int64 patient_since; /* half of a key change that is no newer does not wait for the other */
 
@@ -62,6 +63,7 @@ typedef struct Consumer
 	char *last_error;
 	int32 failed_partition; /* -1 if no record is at fault, or waits */
 	int64 failed_offset;
+	List *skipped; /* records ahead of the cursors, by record_label() */
 
 	/* What it must remember of the records so far. */
 	List *header;		   /* of a delimited topic */
@@ -69,10 +71,15 @@ typedef struct Consumer
 	int32 source_version;  /* as of which a table that it made is named; 0 if none */
 } Consumer;
 
+#define record_label(partition, offset) psprintf("%d:" INT64_FORMAT, partition, offset)
+
 /* Consumers whose table was dropped are not found. The lookups return NULL for none. */
 extern Consumer *consumer_by_id(int32 id);
 extern Consumer *consumer_of_table(Oid target);
 extern List *consumers_all(void);
+
+/* Whether a consumer keeps the table, or one that it is a partition of, equal to a source. */
+extern bool table_is_live(Oid table);
 
 extern bool consumer_creator_owns_target(const Consumer *consumer);
 extern TopicRef consumer_topic_ref(const Consumer *consumer);

@@ -10,6 +10,10 @@
 
 #define MAX_PARTITIONS 1000
 
+/* The topics that a stream has for all of its changelogs. */
+#define SCHEMA_CHANGES_TOPIC "schema-changes"
+#define TRANSACTION_TOPIC "transaction"
+
 typedef struct Topic
 {
 	int32 id; /* never used again */

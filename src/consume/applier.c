@@ -14,6 +14,7 @@
 #include "consume/applier.h"
 #include "consume/lines.h"
 #include "consume/order.h"
+#include "consume/plain_record.h"
 #include "encode/encoder.h"
 
 /* After how many new rows in a row the next is taken to be new too. */
@@ -397,26 +398,28 @@ put_line(void *applier, const Event *event, Document row)
 static void
 put_plain_record(Applier *applier, const Event *event)
 {
-	const Value *value = event->value.value;
-
 	check_record_has_order(event, applier->builder.consumer, applier->partitions);
 	if (applier->builder.options->format == DECODE_DELIMITED)
 		applier->notes_changed |= lines_read(&applier->builder, event, put_line, applier);
-	else if (value->kind == VALUE_OBJECT)
-		put_row(applier, event, event->value);
 	else
-		bad_record(errmsg("record is not %s",
-						  value->is_json ? "a JSON object" :
-										   "an object in JSON, or in Avro with a known schema"),
-				   errhint("Send one object a record. For CSV, pass format => 'delimited'."));
+		put_row(applier, event, event->value);
 }
 
 void
 apply_event(Applier *applier, const Event *event, RecordOrder order)
 {
+	Event plain;
+
 	if (event->is_blank || (event->value.value == NULL && event->key.value == NULL) ||
 		is_truncated(applier->builder.consumer, event, order))
 		return;
+	if (event->op == 0 && applier->builder.options->format != DECODE_DELIMITED)
+	{
+		plain = plain_record_event(event, applier->builder.target);
+		event = &plain;
+	}
+	else if (event->op != 0 && event->after.value == NULL && event->before.value == NULL)
+		refuse_foreign_envelope(event->value.value);
 	if (event->value.value)
 		applier->has_envelopes = event->op != 0;
 

@@ -36,6 +36,7 @@ typedef struct FieldLayout
 {
 	const Schema *schema;
 	const ChangelogOptions *dialect;
+	TimeWriter writer;
 	int32 version;
 	bool fitted; /* the table is known to need no change for it */
 	List *columns;
@@ -70,7 +71,7 @@ open_target(RowBuilder *builder)
 	MemoryContext caller = MemoryContextSwitchTo(builder->context);
 	const ConsumeOptions *options = builder->options;
 
-	builder->target = target_open(builder->consumer->target);
+	builder->target = target_open(builder->consumer->target, options->as_replica);
 	builder->op_column =
 		options->op_column ? find_column(builder->target->desc, options->op_column) : FIELD_IGNORED;
 	builder->timestamp_column = options->timestamp_column ?
@@ -131,6 +132,7 @@ find_layout(const RowBuilder *builder, const Event *event, Document object)
 {
 	const ChangelogOptions *dialect = dialect_of(builder->options, event);
 	int32 version = record_table_version(event->record);
+	TimeWriter writer = version != 0 ? WRITER_POSTGRESQL : time_writer_of(builder->options, event);
 	ListCell *cell;
 
 	foreach (cell, builder->layouts)
@@ -138,7 +140,8 @@ find_layout(const RowBuilder *builder, const Event *event, Document object)
 		FieldLayout *layout = lfirst(cell);
 
 		if (layout->schema == object.schema && layout->dialect == dialect &&
-			layout->version == version && has_fields_of(layout, object.value))
+			layout->writer == writer && layout->version == version &&
+			has_fields_of(layout, object.value))
 			return layout;
 	}
 	return NULL;
@@ -177,6 +180,25 @@ conversion_for(const Placing *placing, const char *field, Oid type)
 	return conversion_plan(source_definitions_since(placing->source, placing->version, source));
 }
 
+static CountRule
+count_rule_for(const Placing *placing, const FieldLayout *layout, const char *field)
+{
+	const SourceColumn *source = source_column(placing->source, placing->version, field);
+	CountRule rule = {.writer = layout->writer};
+	ListCell *cell;
+
+	if (source && OidIsValid(source->type) && !source->was_retyped)
+	{
+		rule.source_typmod = source->typmod;
+		rule.source_type = getBaseTypeAndTypmod(source->type, &rule.source_typmod);
+	}
+	rule.is_trusted = source != NULL;
+	foreach (cell, placing->options->time_units)
+		if (pg_strcasecmp(((FieldUnit *) lfirst(cell))->field, field) == 0)
+			rule.per_second = ((FieldUnit *) lfirst(cell))->per_second;
+	return rule;
+}
+
 static Field
 make_field(const Placing *placing, FieldLayout *layout, const Value *object, const Value *member)
 {
@@ -192,6 +214,9 @@ make_field(const Placing *placing, FieldLayout *layout, const Value *object, con
 	attribute = TupleDescAttr(placing->target->desc, field.column);
 	field.reader = column_reader_create(attribute->atttypid, attribute->atttypmod,
 										schema_field(layout->schema, field.name), layout->dialect);
+	column_reader_set_counts(field.reader, count_rule_for(placing, layout, field.name.data));
+	if (placing->options->separator != ',')
+		column_reader_doubt_points(field.reader);
 	field.conversion = conversion_for(placing, field.name.data, attribute->atttypid);
 	return field;
 }
@@ -206,6 +231,8 @@ make_layout(RowBuilder *builder, const Event *event, Document object)
 	layout->schema = object.schema;
 	layout->dialect = dialect_of(builder->options, event);
 	layout->version = record_table_version(event->record);
+	layout->writer =
+		layout->version != 0 ? WRITER_POSTGRESQL : time_writer_of(builder->options, event);
 	foreach_member (member, object.value)
 		layout->fields[layout->count++] = make_field(&placing, layout, object.value, member);
 	builder->layouts = list_truncate(lcons(layout, builder->layouts), KEPT_LAYOUTS);

@@ -153,6 +153,20 @@ changelog_names(RowBuilder *builder, int32 version, int count)
 	return names;
 }
 
+/* A spreadsheet pads a title with as many separators as the lines below have. */
+static void
+check_for_title(const Event *event, const Value *line, const List *names)
+{
+	const char *text = as_name(line->first);
+
+	if (event->record->offset == 0 && line == event->value.value->first && list_length(names) > 1 &&
+		is_empty_from(line, 1) && strspn(text, "0123456789+-.") < strlen(text))
+		bad_record(
+			errmsg("the first line has text in its first field alone, and may be a title"),
+			errhint(
+				"Send no title above the header. If it is a row, set the option \"header\" to false."));
+}
+
 static Document
 line_as_row(RowBuilder *builder, const Event *event, const Value *line, bool *header_changed)
 {
@@ -177,6 +191,8 @@ line_as_row(RowBuilder *builder, const Event *event, const Value *line, bool *he
 	}
 	if (count < list_length(names) || !is_empty_from(line, list_length(names)))
 		refuse_count(count, names);
+	if (rule == HEADER_DETECT && builder->consumer->header == NIL)
+		check_for_title(event, line, names);
 	return name_values(names, line->first);
 }
 

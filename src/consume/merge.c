@@ -26,6 +26,9 @@
 #define READ_AHEAD_BYTES (32 * 1024 * 1024)
 #define TRANSACTION_BYTES (16 * 1024 * 1024)
 
+/* What may be kept so that a transaction of the source stays whole. */
+#define WHOLE_TRANSACTION_BYTES (128 * 1024 * 1024)
+
 /* How often a topic is asked whether it has more partitions. */
 #define DESCRIBE_INTERVAL_MS 5000
 
@@ -60,6 +63,10 @@ struct Merge
 	Instant report_half_at;
 	Batch incoming;
 	int64 taken_bytes;
+
+	int merges;		 /* that are applied together */
+	int64 *buffered; /* by those, or NULL if it is alone */
+	XLogRecPtr horizon;
 };
 
 /* Kafka's transactions leave gaps too, also in a replica, so there a gap alone proves nothing. */
@@ -88,6 +95,8 @@ merge_create(const Consumer *consumer, const TopicRef *ref, const ConsumeOptions
 	merge->wait_limits.gap_wait_ms = gap_wait_ms(ref, merge->has_partition_lag);
 	merge->wait_limits.since = consumer->patient_since;
 	merge->describing = true;
+	merge->merges = 1;
+	merge->horizon = NO_LSN;
 	initStringInfo(&merge->incoming);
 	return merge;
 }
@@ -120,6 +129,7 @@ add_buffer(Merge *merge, int32 partition, LogExtent extent)
 
 	caller = MemoryContextSwitchTo(merge->context);
 	buffer = buffer_create(merge->reader, merge->decoder, partition, cursor);
+	buffer->skipped = merge->consumer->skipped;
 
 	/* Has the earliest offset stored, or it would move on with the records that expire. */
 	if (cursor.moved_at == 0 && merge->consumer->start == START_EARLIEST)
@@ -182,10 +192,20 @@ describe(Merge *merge, Waiter *waiter)
 	return status;
 }
 
+static bool
+is_far_ahead(const Merge *merge, const PartitionBuffer *buffer)
+{
+	int share = READ_AHEAD_BYTES / merge->merges / Max(list_length(merge->buffers), 1);
+
+	if (buffer->records.len - buffer->read_pos <= share)
+		return false;
+	return merge->buffered == NULL || *merge->buffered > WHOLE_TRANSACTION_BYTES ||
+		   record_position(buffer_head(buffer)).lsn != buffer->last_lsn;
+}
+
 static LogStatus
 fetch(Merge *merge, Waiter *waiter)
 {
-	int share = READ_AHEAD_BYTES / Max(list_length(merge->buffers), 1);
 	int32 partition;
 	int64 next_offset;
 	LogStatus status;
@@ -201,7 +221,13 @@ fetch(Merge *merge, Waiter *waiter)
 	appendBinaryStringInfoNT(&buffer->records, merge->incoming.data, merge->incoming.len);
 	buffer->decoded = false; /* the records may have moved */
 	buffer->fetched = next_offset;
-	if (buffer->records.len - buffer->read_pos > share)
+	if (merge->buffered)
+	{
+		*merge->buffered += merge->incoming.len;
+		foreach_record (record, &merge->incoming)
+			buffer->last_lsn = record_position(record).lsn;
+	}
+	if (is_far_ahead(merge, buffer))
 		buffer_hold(buffer, true);
 	return LOG_OK;
 }
@@ -401,6 +427,12 @@ seek_run(Merge *merge, Waiter *waiter, bool *idle)
 		return status;
 
 	buffer = survey.earliest;
+	if (merge->buffered && !survey.some_behind &&
+		(buffer == NULL || buffer->order.position.lsn > merge->horizon))
+	{
+		*idle = true;
+		return LOG_PENDING;
+	}
 	if (buffer == NULL || survey.some_behind)
 	{
 		*idle = !survey.some_behind;
@@ -530,9 +562,9 @@ merge_partitions(const Merge *merge)
 }
 
 bool
-merge_is_full(const Merge *merge)
+merge_is_full(const Merge *merge, bool amid_transaction)
 {
-	return merge->taken_bytes >= TRANSACTION_BYTES;
+	return merge->taken_bytes >= (amid_transaction ? WHOLE_TRANSACTION_BYTES : TRANSACTION_BYTES);
 }
 
 void
@@ -601,4 +633,102 @@ merge_rewind(Merge *merge)
 	merge->current = NULL;
 	merge->taken_bytes = 0;
 	decoder_trim(merge->decoder);
+}
+
+void
+merge_join(Merge *merge, int merges, int64 *buffered)
+{
+	merge->merges = merges;
+	merge->buffered = buffered;
+}
+
+int64
+merge_buffered_bytes(const Merge *merge)
+{
+	int64 bytes = 0;
+	ListCell *cell;
+
+	foreach (cell, merge->buffers)
+		bytes += ((PartitionBuffer *) lfirst(cell))->records.len;
+	return bytes;
+}
+
+void
+merge_begin_look(Merge *merge)
+{
+	ListCell *cell;
+
+	merge->describing = true;
+	foreach (cell, merge->buffers)
+		buffer_hold(lfirst(cell), is_far_ahead(merge, lfirst(cell)));
+}
+
+static bool
+is_any_behind(const Merge *merge)
+{
+	ListCell *cell;
+
+	foreach (cell, merge->buffers)
+	{
+		const PartitionBuffer *buffer = lfirst(cell);
+
+		if (!buffer->held && buffer->fetched < buffer->end)
+			return true;
+	}
+	return false;
+}
+
+/* The schemas too, since a transaction cannot be left unfinished to wait for one. */
+MergeStatus
+merge_look(Merge *merge, Waiter *waiter)
+{
+	LogStatus status = merge->describing ? describe(merge, waiter) : LOG_OK;
+	ListCell *cell;
+
+	while (status == LOG_OK && is_any_behind(merge))
+	{
+		CHECK_FOR_INTERRUPTS();
+		status = fetch(merge, waiter);
+	}
+	foreach (cell, merge->buffers)
+	{
+		PartitionBuffer *buffer = lfirst(cell);
+
+		foreach_record (record, &buffer->records)
+			status = status == LOG_OK ? buffer_load_schemas(buffer, record, waiter) : status;
+	}
+	if (status == LOG_OK || status == LOG_PENDING)
+		return status == LOG_OK ? MERGE_IDLE : MERGE_PENDING;
+	return status == LOG_REFUSED ? MERGE_REFUSED : MERGE_UNAVAILABLE;
+}
+
+MergeReach
+merge_reach(const Merge *merge)
+{
+	MergeReach reach = {NO_LSN, 0, NO_LSN};
+	ListCell *cell;
+
+	foreach (cell, merge->buffers)
+	{
+		const PartitionBuffer *buffer = lfirst(cell);
+
+		if (buffer_is_empty(buffer))
+			continue;
+		reach.first = Min(reach.first, record_position(buffer_head(buffer)).lsn);
+		reach.last = Max(reach.last, buffer->last_lsn);
+		if (buffer->fetched < buffer->end)
+			reach.cut_short = Min(reach.cut_short, buffer->last_lsn);
+	}
+	return reach;
+}
+
+void
+merge_set_horizon(Merge *merge, XLogRecPtr horizon)
+{
+	ListCell *cell;
+
+	merge->horizon = horizon;
+	merge->describing = false;
+	foreach (cell, merge->buffers)
+		((PartitionBuffer *) lfirst(cell))->seen_end = PG_INT64_MAX;
 }

@@ -49,12 +49,38 @@ extern const Record *merge_current(const Merge *merge);
 extern const char *merge_error(const Merge *merge);
 extern int merge_partitions(const Merge *merge);
 
-/* Whether as much was taken since the last commit as should be kept in memory. */
-extern bool merge_is_full(const Merge *merge);
+/* Whether as much was taken since the last commit as should be kept in memory, or as can be. */
+extern bool merge_is_full(const Merge *merge, bool amid_transaction);
 
 /* Moves the cursors in the transaction; then say how it ended. */
 extern void merge_store(const Merge *merge);
 extern void merge_commit(Merge *merge);
 extern void merge_rewind(Merge *merge);
+
+/*
+ * For one of several merges of topics in PostgreSQL that are applied together: see
+ * stream_job.c. They share the memory for reading ahead, and count it in "buffered".
+ */
+extern void merge_join(Merge *merge, int merges, int64 *buffered);
+extern int64 merge_buffered_bytes(const Merge *merge);
+
+/* Reads what the topic holds now, as far as memory allows. MERGE_IDLE says that it has. */
+extern void merge_begin_look(Merge *merge);
+extern MergeStatus merge_look(Merge *merge, Waiter *waiter);
+
+/* The source transactions of which it has records at hand, by the LSNs of their commits. */
+typedef struct MergeReach
+{
+	XLogRecPtr first;	  /* NO_LSN if there is none */
+	XLogRecPtr last;	  /* 0 if there is none */
+	XLogRecPtr cut_short; /* the first of which more records may follow, or NO_LSN */
+} MergeReach;
+
+#define NO_LSN PG_UINT64_MAX
+
+extern MergeReach merge_reach(const Merge *merge);
+
+/* From now on merge_peek() asks the topic nothing, and is idle past this transaction. */
+extern void merge_set_horizon(Merge *merge, XLogRecPtr horizon);
 
 #endif

@@ -6,9 +6,11 @@
 
 #include "utils/builtins.h"
 
+#include "base/pattern.h"
 #include "catalog/names.h"
 #include "consume/options.h"
 #include "encode/encoder.h"
+#include "format/option_reader.h"
 
 /* Those of a changelog's options that say what it writes. */
 static const char *const dialect_options[] = {
@@ -63,19 +65,42 @@ is_dialect_option(const char *name)
 	return false;
 }
 
+/* From "column:unit, column:unit". */
+static List *
+parse_time_units(const Setting *setting)
+{
+	static const int per_second[] = {1, MILLISECONDS, MICROSECONDS, NANOSECONDS, PER_DAY};
+	List *units = NIL;
+	ListCell *cell;
+
+	foreach (cell, split_trimmed(setting->value, ','))
+	{
+		List *parts = split_trimmed(lfirst(cell), ':');
+		FieldUnit *unit = palloc(sizeof(FieldUnit));
+
+		if (list_length(parts) != 2)
+			refuse_value(setting, "field:unit, with commas between several");
+		unit->field = linitial(parts);
+		unit->per_second = per_second[parse_choice(
+			(&(Setting){setting->name, lsecond(parts), false}), "s", "ms", "us", "ns", "days")];
+		units = lappend(units, unit);
+	}
+	return units;
+}
+
 static void
 read_option(ConsumeOptions *options, const Setting *setting)
 {
-	bool for_delimited =
-		strcmp(setting->name, "separator") == 0 || strcmp(setting->name, "header") == 0;
+	bool for_delimited = pattern_matches("separator|header", setting->name);
 
-	if (!for_delimited && strcmp(setting->name, "op.column") != 0 &&
-		strcmp(setting->name, "timestamp.column") != 0 && !is_dialect_option(setting->name))
+	if (!for_delimited &&
+		!pattern_matches("(op|timestamp)\\.column|triggers|time\\.units", setting->name) &&
+		!is_dialect_option(setting->name))
 		ereport(
 			ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("unknown option \"%s\"", abbreviated(setting->name)),
 			errhint(
-				"The options are separator, header, op.column, timestamp.column, "
+				"The options are separator, header, op.column, timestamp.column, triggers, time.units, "
 				"unavailable.value.placeholder, skipped.operations, and Debezium's modes for decimals, times, "
 				"intervals and binary values."));
 	if (setting->is_null)
@@ -97,6 +122,11 @@ read_option(ConsumeOptions *options, const Setting *setting)
 		options->op_column = parse_column(setting);
 	else if (strcmp(setting->name, "timestamp.column") == 0)
 		options->timestamp_column = parse_column(setting);
+	else if (strcmp(setting->name, "triggers") == 0)
+		options->as_replica = parse_choice(setting, "origin", "replica");
+	else if (strcmp(setting->name, "time.units") == 0)
+		options->time_units = parse_time_units(setting);
+	options->knows_time_mode |= strcmp(setting->name, "time.precision.mode") == 0;
 }
 
 static void
@@ -188,4 +218,16 @@ dialect_of(const ConsumeOptions *options, const Event *event)
 				   !span_equals(value_text(version), SPAN(JSON_SOURCE_VERSION)) ?
 			   options->debezium :
 			   options->readable;
+}
+
+TimeWriter
+time_writer_of(const ConsumeOptions *options, const Event *event)
+{
+	const Value *connector = value_member(event->source, SPAN("connector"));
+	Span name = value_is(connector, VALUE_STRING) ? value_text(connector) : SPAN("postgresql");
+
+	if (options->knows_time_mode || span_equals(name, SPAN("postgresql")))
+		return WRITER_POSTGRESQL;
+	return span_equals(name, SPAN("mysql")) || span_equals(name, SPAN("mariadb")) ? WRITER_MYSQL :
+																					WRITER_UNKNOWN;
 }

@@ -7,6 +7,7 @@
 
 #include "catalog/consumer.h"
 #include "format/options.h"
+#include "parse/column.h"
 #include "parse/event.h"
 
 typedef enum HeaderRule
@@ -16,6 +17,12 @@ typedef enum HeaderRule
 	HEADER_NONE
 } HeaderRule;
 
+typedef struct FieldUnit
+{
+	const char *field;
+	int per_second;
+} FieldUnit;
+
 typedef struct ConsumeOptions
 {
 	DecodeFormat format;
@@ -23,6 +30,9 @@ typedef struct ConsumeOptions
 	HeaderRule header;
 	char *op_column; /* or NULL */
 	char *timestamp_column;
+	bool as_replica;  /* only the triggers fire that logical replication would */
+	List *time_units; /* of FieldUnit */
+	bool knows_time_mode;
 
 	/* Whether the records are known to have no envelope, before any is seen. */
 	bool plain;
@@ -40,6 +50,9 @@ extern ConsumeOptions *consume_options(const Consumer *consumer, const Changelog
 
 /* Which of the two dialects an event is in. */
 extern const ChangelogOptions *dialect_of(const ConsumeOptions *options, const Event *event);
+
+/* What the event's writer is known to do with a time that has no schema. */
+extern TimeWriter time_writer_of(const ConsumeOptions *options, const Event *event);
 
 /* The version of the definition that a changelog wrote the record by, or 0 if none did. */
 extern int32 record_table_version(const Record *record);

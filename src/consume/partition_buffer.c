@@ -6,6 +6,7 @@
 
 #include "utils/memutils.h"
 
+#include "catalog/names.h"
 #include "catalog/sql.h"
 #include "consume/partition_buffer.h"
 
@@ -112,8 +113,17 @@ buffer_decode_head(PartitionBuffer *buffer)
 
 	MemoryContextReset(buffer->event_context);
 	caller = MemoryContextSwitchTo(buffer->event_context);
-	decode_event(buffer->decoder, buffer_head(buffer), &buffer->event);
-	buffer->order = event_order(&buffer->event);
+	if (unlikely(buffer->skipped) &&
+		has_name(buffer->skipped, record_label(buffer->partition, buffer_head(buffer)->offset)))
+	{
+		buffer->event = (Event){.record = buffer_head(buffer), .is_blank = true};
+		buffer->order = (RecordOrder){0};
+	}
+	else
+	{
+		decode_event(buffer->decoder, buffer_head(buffer), &buffer->event);
+		buffer->order = event_order(&buffer->event);
+	}
 	MemoryContextSwitchTo(caller);
 	buffer->decoded = true;
 }

@@ -22,11 +22,13 @@ typedef struct PartitionBuffer
 	LogReader *reader; /* these two serve all buffers */
 	Decoder *decoder;
 	int32 partition;
+	const List *skipped; /* Consumer.skipped */
 
 	Batch records;
-	int read_pos;	   /* of the next to take */
-	int64 fetched; /* the offset after them */
-	bool held;	   /* it is far ahead, so the reader passes it over */
+	int read_pos;		 /* of the next to take */
+	int64 fetched;		 /* the offset after them */
+	XLogRecPtr last_lsn; /* of the last of them */
+	bool held;			 /* it is far ahead, so the reader passes it over */
 
 	int64 start;		/* by the last description of the topic */
 	int64 end;			/* likewise */

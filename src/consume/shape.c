@@ -18,6 +18,7 @@
 
 #include "catalog/names.h"
 #include "consume/shape.h"
+#include "encode/encoder.h"
 
 typedef struct ColumnType
 {
@@ -174,6 +175,8 @@ place_field(const Placing *placing, const Value *row, const Value *field)
 			placing->version != 0)
 			column = FIELD_HAS_NO_COLUMN;
 	}
+	if (column < 0 && source == NULL && strcmp(name, DELETED_FIELD) == 0)
+		return FIELD_IGNORED;
 	return column >= 0 && TupleDescAttr(desc, column)->attgenerated ? FIELD_IGNORED : column;
 }
 

@@ -8,6 +8,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
+#include "executor/execPartition.h"
 #include "executor/executor.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -23,6 +24,7 @@
 
 #include "base/compat.h"
 #include "consume/target.h"
+#include "definition/partition_tree.h"
 
 static bool
 needs_no_statement(Relation relation)
@@ -32,8 +34,7 @@ needs_no_statement(Relation relation)
 	Oid table = RelationGetRelid(relation);
 
 	return relation->rd_rel->relkind == RELKIND_RELATION && !relation->rd_rel->relhassubclass &&
-		   relation->trigdesc == NULL && relation->rd_rules == NULL &&
-		   !(constraints && constraints->has_generated_stored) &&
+		   relation->rd_rules == NULL && !(constraints && constraints->has_generated_stored) &&
 		   check_enable_rls(table, InvalidOid, true) != RLS_ENABLED &&
 		   pg_class_aclmask(table, GetUserId(), needed, ACLMASK_ALL) == needed;
 }
@@ -61,6 +62,7 @@ start_executor(Target *target)
 	target->estate->es_snapshot = GetActiveSnapshot();
 	target->result = makeNode(ResultRelInfo);
 	InitResultRelInfo(target->result, target->relation, 0, NULL, 0);
+	target->result->ri_TrigDesc = NULL;
 	ExecOpenIndices(target->result, false);
 	target->can_buffer = true;
 	target->defaults = palloc0(target->desc->natts * sizeof(ExprState *));
@@ -86,7 +88,7 @@ start_executor(Target *target)
 }
 
 Target *
-target_open(Oid table)
+target_open(Oid table, bool as_replica)
 {
 	Target *target = palloc0(sizeof(Target));
 	Relation relation = table_open(table, NoLock);
@@ -97,7 +99,8 @@ target_open(Oid table)
 	target->name = quote_qualified_identifier(get_namespace_name(RelationGetNamespace(relation)),
 											  RelationGetRelationName(relation));
 	target->primary_key = primary_key_columns(relation);
-	target->direct = needs_no_statement(relation);
+	target->as_replica = as_replica;
+	target->direct = !target_survey_triggers(target) && needs_no_statement(relation);
 	target->slot = MakeSingleTupleTableSlot(target->desc, &TTSOpsVirtual);
 	target->stored = target->found_by_sql = MakeSingleTupleTableSlot(target->desc, &TTSOpsVirtual);
 	if (target->direct)
@@ -140,12 +143,18 @@ target_close(Target *target)
 	MemoryContext caller = CurrentMemoryContext;
 
 	flush_buffer(target);
+	target_check_deferred(target);
 	SPI_finish();
 	MemoryContextSwitchTo(caller);
+	if (target->routing)
+		ExecCleanupTupleRouting(target->router, target->routing);
 	if (target->direct)
 	{
 		ExecCloseIndices(target->result);
 		ExecDropSingleTupleTableSlot(target->found_by_index);
+	}
+	if (target->estate)
+	{
 		ExecResetTupleTable(target->estate->es_tupleTable, false);
 		FreeExecutorState(target->estate);
 	}
@@ -178,6 +187,32 @@ fill_slot(Target *target, const TargetRow *row, TupleTableSlot *rest)
 		slot->tts_isnull[i] = row->given[i] ? row->nulls[i] : !rest || rest->tts_isnull[i];
 	}
 	return ExecStoreVirtualTuple(slot);
+}
+
+/* As COPY finds it. */
+char *
+target_partition_for(Target *target, const TargetRow *row)
+{
+	ResultRelInfo *leaf;
+
+	if (target->routing == NULL)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(target->context);
+
+		target->estate = CreateExecutorState();
+		target->result = makeNode(ResultRelInfo);
+		InitResultRelInfo(target->result, target->relation, 0, NULL, 0);
+		target->router = makeNode(ModifyTableState);
+		target->router->ps.state = target->estate;
+		target->router->operation = CMD_INSERT;
+		target->router->resultRelInfo = target->router->rootResultRelInfo = target->result;
+		target->routing = ExecSetupPartitionTupleRouting(target->estate, target->relation);
+		MemoryContextSwitchTo(caller);
+	}
+	leaf = ExecFindPartition(target->router, target->result, target->routing,
+							 fill_slot(target, row, NULL), target->estate);
+	ResetPerTupleExprContext(target->estate);
+	return qualified_relation_name(RelationGetRelid(leaf->ri_RelationDesc));
 }
 
 bool
@@ -295,5 +330,5 @@ void
 target_delete_all(Target *target)
 {
 	flush_buffer(target);
-	run_statement(psprintf("DELETE FROM %s", target->name));
+	target_sql_delete_all(target);
 }

@@ -2,14 +2,15 @@
  * target.h
  *		Finding and writing the rows of a consumer's table.
  *
- * A table with nothing but indexes and constraints is written through the
- * executor. Any other is written with SQL, so that triggers, rules, partitions,
+ * A table with nothing but indexes, checks and keys to other live tables is written
+ * through the executor. Any other is written with SQL, so that triggers, rules, partitions,
  * generated columns and row security work as they do for everyone else.
  */
 #ifndef CDC_TARGET_H
 #define CDC_TARGET_H
 
 #include "executor/execdesc.h"
+#include "utils/plancache.h"
 #include "utils/rel.h"
 
 /* By attribute number, from 0. */
@@ -36,11 +37,20 @@ typedef struct Target
 	char *name; /* qualified and quoted */
 	List *primary_key;
 	bool can_buffer;		/* target_insert_later() may be used */
+	bool defers;			/* it has a deferrable constraint: see target_check_deferred() */
 	TupleTableSlot *stored; /* the row that target_find() found, and locked */
 
 	/* private */
 	MemoryContext context;
 	bool direct;
+	bool is_live;
+	bool as_replica;
+	bool adjusts_triggers; /* so that not just those fire that would for anyone */
+	bool has_deferred;
+	List *live_tables; /* at the other ends of its foreign keys */
+	List *other_tables;
+	ModifyTableState *router;
+	struct PartitionTupleRouting *routing;
 	EState *estate;
 	ResultRelInfo *result;
 	TupleTableSlot *found_by_index;
@@ -55,7 +65,7 @@ typedef struct Target
 } Target;
 
 /* Of a table that the caller has locked, as the current user, in the current memory context. */
-extern Target *target_open(Oid table);
+extern Target *target_open(Oid table, bool as_replica);
 extern void target_close(Target *target);
 
 extern TargetRow target_new_row(const Target *target);
@@ -74,12 +84,33 @@ extern void target_delete(Target *target);
 
 extern void target_delete_all(Target *target);
 
+/* The qualified name of the partition that takes the row. */
+extern char *target_partition_for(Target *target, const TargetRow *row);
+
+/* target_triggers.c */
+
+/* Sets what the table's triggers mean for the target. Returns whether any would fire. */
+extern bool target_survey_triggers(Target *target);
+
+/* The name of a trigger that would fire and can change a row, or NULL. */
+extern const char *target_altering_trigger(Target *target);
+
+/* Runs a statement that writes, with the triggers that are to fire on applied rows. */
+extern void target_run_write(Target *target, CachedPlanSource *source, ParamListInfo parameters);
+
+/*
+ * In a table that defers, constraints and other AFTER triggers wait for this, as they do
+ * for the end of a statement that writes many rows. target_close() calls it too.
+ */
+extern void target_check_deferred(Target *target);
+
 /* target_sql.c */
 
 extern bool target_sql_find(Target *target, const TargetRow *row, TargetKey key);
 extern void target_sql_insert(Target *target, const TargetRow *row);
 extern void target_sql_update(Target *target, const TargetRow *row);
 extern void target_sql_delete(Target *target);
+extern void target_sql_delete_all(Target *target);
 
 /* Runs a statement that has no parameters, as the current user. */
 extern void run_statement(const char *text);

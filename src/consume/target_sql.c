@@ -111,6 +111,27 @@ execute(Target *target, const TargetStatement *statement)
 }
 
 static void
+execute_write(Target *target, const TargetStatement *statement)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	ParamListInfo parameters;
+	SPIPlanPtr plan;
+
+	if (!target->adjusts_triggers && !target->defers)
+	{
+		(void) execute(target, statement);
+		return;
+	}
+	plan = plan_of(target, statement);
+	MemoryContextSwitchTo(caller);
+	parameters = makeParamList(statement->count);
+	for (int i = 0; i < statement->count; i++)
+		parameters->params[i] = (ParamExternData){statement->values[i], statement->nulls[i] == 'n',
+												  PARAM_FLAG_CONST, statement->types[i]};
+	target_run_write(target, linitial(SPI_plan_get_plan_sources(plan)), parameters);
+}
+
+static void
 append_match(TargetStatement *statement, const Target *target, const TargetRow *row, int column,
 			 bool by_image)
 {
@@ -169,7 +190,13 @@ target_sql_insert(Target *target, const TargetRow *row)
 	StringInfoData values;
 
 	initStringInfo(&values);
-	appendStringInfo(&statement.text, "INSERT INTO %s ", target->name);
+
+	/* The server would pick the partition only as the statement runs, too late for its triggers. */
+	appendStringInfo(&statement.text, "INSERT INTO %s ",
+					 target->adjusts_triggers &&
+							 target->relation->rd_rel->relkind == RELKIND_PARTITIONED_TABLE ?
+						 target_partition_for(target, row) :
+						 target->name);
 	for (int i = 0; i < target->desc->natts; i++)
 	{
 		char before = statement.count == 0 ? '(' : ',';
@@ -183,7 +210,7 @@ target_sql_insert(Target *target, const TargetRow *row)
 		appendStringInfoString(&statement.text, "DEFAULT VALUES");
 	else
 		appendStringInfo(&statement.text, ") OVERRIDING SYSTEM VALUE VALUES %s)", values.data);
-	(void) execute(target, &statement);
+	execute_write(target, &statement);
 }
 
 static void
@@ -194,7 +221,7 @@ execute_on_found_row(Target *target, TargetStatement *statement)
 		add_parameter(statement, OIDOID, ObjectIdGetDatum(target->found_table), false));
 	appendStringInfo(&statement->text, " AND ctid OPERATOR(pg_catalog.=) %s",
 					 add_parameter(statement, TIDOID, PointerGetDatum(&target->found_tid), false));
-	(void) execute(target, statement);
+	execute_write(target, statement);
 }
 
 void
@@ -224,6 +251,15 @@ target_sql_delete(Target *target)
 
 	appendStringInfo(&statement.text, "DELETE FROM %s", target->name);
 	execute_on_found_row(target, &statement);
+}
+
+void
+target_sql_delete_all(Target *target)
+{
+	TargetStatement statement = begin_statement(target);
+
+	appendStringInfo(&statement.text, "DELETE FROM %s", target->name);
+	execute_write(target, &statement);
 }
 
 void

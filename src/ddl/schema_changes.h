@@ -7,8 +7,6 @@
 
 #include "definition/history.h"
 
-#define SCHEMA_CHANGES_TOPIC "schema-changes"
-
 /* What a changelog does about rows that DDL has changed. */
 typedef enum RowsOutcome
 {

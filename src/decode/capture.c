@@ -245,6 +245,9 @@ take_change(ChangelogEncoder *target, Change *change)
 	int events;
 	int start;
 
+	if (unlikely(current.source.origin) && target->encoder &&
+		encoder_skips_origins(target->encoder))
+		return;
 	change->total_order = reporter ? reporter->count.events : 0;
 	change->collection_order = topic_xact->count.events;
 	start = begin_records();

@@ -198,3 +198,9 @@ encoder_carries_truncates(const Encoder *encoder)
 {
 	return encoder->options->truncate_mode == TRUNCATE_AS_RECORD;
 }
+
+bool
+encoder_skips_origins(const Encoder *encoder)
+{
+	return encoder->options->skips_origins;
+}

@@ -161,4 +161,7 @@ extern void encode_transaction_event(const Changelog *changelog, const ChangeSou
 									 const List *counts, Batch *out);
 extern void encode_transaction_schemas(const Changelog *changelog, Batch *out);
 
+/* Whether it leaves out the changes of transactions that have a replication origin. */
+extern bool encoder_skips_origins(const Encoder *encoder);
+
 #endif

@@ -139,6 +139,9 @@ read_events(OptionReader *reader, ChangelogOptions *options, bool compact)
 	options->include_schema_changes =
 		take_bool_option(reader, "include.schema.changes", ALL_FORMATS, false);
 
+	if ((setting = take_option(reader, "origin", ALL_FORMATS)))
+		options->skips_origins = parse_choice(setting, "any", "none");
+
 	options->copy_on_rewrite = true;
 	if ((setting = take_option(reader, "on.rewrite", ALL_FORMATS)))
 		options->copy_on_rewrite = parse_choice(setting, "announce", "copy");

@@ -139,6 +139,7 @@ typedef struct ChangelogOptions
 	bool tombstones;
 	const char *skipped_operations; /* their letters */
 	bool skip_unchanged;
+	bool skips_origins; /* leaves out what a consumer or a subscription has applied */
 	TruncateMode truncate_mode;
 	bool provide_transaction_metadata;
 	bool include_schema_changes;

@@ -5,11 +5,11 @@
 #include "postgres.h"
 
 #include "access/xlog.h"
+#include "access/xloginsert.h"
+#include "catalog/pg_control.h"
 #include "miscadmin.h"
 #include "pgstat.h"
-#include "replication/message.h"
 
-#include "base/compat.h"
 #include "ipc/directory.h"
 
 /* How soon a waiter looks again at what nobody announces, such as a worker's death. */
@@ -156,12 +156,26 @@ wait_for_progress(Instant deadline)
 	return true;
 }
 
-/* An empty message gives the end of a whole record, which the insert position may not be. */
+/*
+ * Gives the end of a whole record, which the insert position may not be. A logical message
+ * would do too, but other readers of WAL pass those on: Debezium sends them to a topic.
+ */
+static XLogRecPtr
+log_noop(void)
+{
+	char nothing = 0;
+
+	XLogBeginInsert();
+	XLogRegisterData(&nothing, sizeof(nothing));
+	XLogSetRecordFlags(XLOG_MARK_UNIMPORTANT);
+	return XLogInsert(RM_XLOG_ID, XLOG_NOOP);
+}
+
 XLogRecPtr
 request_flush(void)
 {
 	DatabaseState *state = my_database_state();
-	XLogRecPtr lsn = cdc_log_message("cdc");
+	XLogRecPtr lsn = log_noop();
 
 	XLogFlush(lsn);
 	if (state)

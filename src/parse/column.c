@@ -21,6 +21,17 @@
 /* What Debezium puts in a uuid[]: the name-based UUID of its default placeholder. */
 #define UUID_PLACEHOLDER "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 
+/* In milliseconds these are the years 1973 and 2603, and in microseconds both are in 1970. */
+#define LEAST_LIKELY_MILLISECONDS INT64CONST(100000000000)
+#define MOST_LIKELY_MILLISECONDS INT64CONST(20000000000000)
+
+typedef enum Certainty
+{
+	UNIT_CERTAIN,
+	UNIT_DECLARED, /* if the column has the source's precision */
+	UNIT_UNKNOWN
+} Certainty;
+
 struct ColumnReader
 {
 	FmgrInfo input;
@@ -38,6 +49,8 @@ struct ColumnReader
 	const ChangelogOptions *dialect;
 	Schema schema; /* as given, or as the dialect implies */
 	bool schema_is_implied;
+	Certainty unit_certainty;
+	bool doubts_points;
 	bool strings_hold_json; /* a string for a json column is its text, not a JSON string */
 };
 
@@ -118,6 +131,11 @@ column_reader_create(Oid type, int32 typmod, const Schema *schema, const Changel
 	reader->dialect = dialect;
 	reader->schema_is_implied = schema == NULL;
 	reader->schema = schema ? *schema : implied_schema(reader->base_type, base_typmod, dialect);
+	if (strcmp(get_func_name(input), "geometry_in") == 0 ||
+		strcmp(get_func_name(input), "geography_in") == 0)
+		reader->schema.meaning = MEANS_GEOMETRY;
+	if (reader->base_type == INTERVALOID && reader->schema.meaning == MEANS_TIME)
+		reader->schema.meaning = MEANS_DURATION;
 	reader->strings_hold_json = schema != NULL || dialect->has_schemas;
 
 	if (input == F_ARRAY_IN)
@@ -130,6 +148,77 @@ column_reader_create(Oid type, int32 typmod, const Schema *schema, const Changel
 	if (reader->base_type == MONEYOID)
 		setting_override("lc_monetary", "C");
 	return reader;
+}
+
+static Meaning
+meaning_of_count(Oid type, int per_second)
+{
+	if (type == INTERVALOID)
+		return MEANS_DURATION;
+	if (type == TIMEOID || type == TIMETZOID)
+		return MEANS_TIME;
+	return per_second == PER_DAY ? MEANS_DATE : MEANS_TIMESTAMP;
+}
+
+void
+column_reader_set_counts(ColumnReader *reader, CountRule rule)
+{
+	Schema *schema = &reader->schema;
+	bool is_time =
+		reader->category == TYPCATEGORY_DATETIME || reader->category == TYPCATEGORY_TIMESPAN;
+
+	if (reader->element)
+	{
+		rule.source_type =
+			OidIsValid(rule.source_type) ? get_element_type(rule.source_type) : InvalidOid;
+		column_reader_set_counts(reader->element, rule);
+	}
+	if (!is_time || (!reader->schema_is_implied && schema->meaning != MEANS_ITSELF))
+		return;
+	if (rule.per_second != 0)
+	{
+		schema->meaning = meaning_of_count(reader->base_type, rule.per_second);
+		schema->per_second = rule.per_second;
+		if (rule.per_second == PER_DAY && schema->meaning != MEANS_DATE)
+			reader->unit_certainty = UNIT_UNKNOWN;
+	}
+	else if (schema->meaning == MEANS_ITSELF)
+		reader->unit_certainty = reader->base_type == DATEOID ? UNIT_CERTAIN : UNIT_UNKNOWN;
+	else if (schema->meaning != MEANS_TIME && schema->meaning != MEANS_TIMESTAMP)
+		return;
+	else if (rule.source_type == TIMEOID || rule.source_type == TIMESTAMPOID)
+		schema->per_second =
+			implied_time_unit(rule.source_type, rule.source_typmod, reader->dialect->time_mode);
+	else if (rule.writer == WRITER_MYSQL && schema->meaning == MEANS_TIME)
+		schema->per_second = MICROSECONDS;
+	else if (rule.writer != WRITER_POSTGRESQL)
+		reader->unit_certainty = UNIT_UNKNOWN;
+	else if (!rule.is_trusted && schema->meaning == MEANS_TIMESTAMP &&
+			 reader->dialect->time_mode <= TIME_ADAPTIVE_MICROSECONDS)
+		reader->unit_certainty = UNIT_DECLARED;
+}
+
+void
+column_reader_doubt_points(ColumnReader *reader)
+{
+	reader->doubts_points = true;
+}
+
+/* A column that lacks its source's precision shows by times that would be ordinary in the other
+ * unit. */
+static void
+check_unit(const ColumnReader *reader, const Value *value)
+{
+	int64 count = 0;
+
+	if (reader->unit_certainty == UNIT_DECLARED && value_to_int64(value, &count) &&
+		reader->schema.per_second == MILLISECONDS)
+		count /= 1000;
+	if (reader->unit_certainty == UNIT_UNKNOWN ||
+		(count >= LEAST_LIKELY_MILLISECONDS && count <= MOST_LIKELY_MILLISECONDS))
+		bad_record(
+			errmsg("a time comes as a number, and its unit is not certain"),
+			errhint("Give the option \"time.units\", as \"field:ms\" with s, ms, us, ns or days."));
 }
 
 static void
@@ -292,7 +381,7 @@ is_usual_calendar_text(Span text)
 
 /* Spreadsheets and data frames write whole numbers as 3.0. */
 static Span
-without_zero_fraction(Span text)
+without_zero_fraction(Span text, bool doubts_points)
 {
 	const char *point = memchr(text.data, '.', text.len);
 	const char *end = text.data + text.len;
@@ -302,6 +391,9 @@ without_zero_fraction(Span text)
 		if (*place != '0' && *place != ' ')
 			return text;
 	}
+	if (doubts_points && point && strspn(pnstrdup(point + 1, end - point - 1), "0") == 3)
+		bad_record(errmsg("a number has three zeros after a point, which may part its thousands"),
+				   errhint("Write whole numbers without a point."));
 	return point ? (Span){text.data, (int) (point - text.data)} : text;
 }
 
@@ -312,7 +404,7 @@ append_scalar(StringInfo out, const ColumnReader *reader, const Value *value)
 	Oid type = reader->base_type;
 
 	if (type == INT2OID || type == INT4OID || type == INT8OID)
-		text = without_zero_fraction(text);
+		text = without_zero_fraction(text, reader->doubts_points);
 	else if (reader->category == TYPCATEGORY_BITSTRING && value->kind == VALUE_BOOLEAN)
 		text = text.data[0] == 't' ? SPAN("1") : SPAN("0");
 	else if (reader->category == TYPCATEGORY_NUMERIC &&
@@ -356,6 +448,9 @@ takes_meaning(const ColumnReader *reader, const Value *value)
 static void
 append_value(StringInfo out, const ColumnReader *reader, const Value *value)
 {
+	if (unlikely(reader->unit_certainty != UNIT_CERTAIN) && value->kind == VALUE_NUMBER)
+		check_unit(reader, value);
+
 	if (is_json_type(reader->base_type))
 	{
 		if (value->kind == VALUE_STRING && (reader->strings_hold_json || !value->is_json))
@@ -372,7 +467,8 @@ append_value(StringInfo out, const ColumnReader *reader, const Value *value)
 		return;
 	else if (value->kind == VALUE_ARRAY || value->kind == VALUE_OBJECT)
 		value_append_json(out, value);
-	else if (value->kind == VALUE_BYTES || reader->schema.kind == SCHEMA_BYTES)
+	else if (value->kind == VALUE_BYTES ||
+			 (value->kind == VALUE_STRING && reader->schema.kind == SCHEMA_BYTES))
 		append_span(out, text_from_utf8(value_bytes(value))); /* a type unknown to Debezium */
 	else
 		append_scalar(out, reader, value);

@@ -368,6 +368,24 @@ open_envelope(Event *event)
 		event->op = value_text(op).data[0];
 }
 
+static Value *
+wrapped_payload(Document document)
+{
+	Value *only =
+		value_is(document.value, VALUE_OBJECT) && !document.schema ? document.value->first : NULL;
+
+	return value_is(only, VALUE_OBJECT) && only->next == NULL &&
+				   span_equals(only->name, SPAN("payload")) ?
+			   only :
+			   NULL;
+}
+
+Document
+without_wrapping(Document document)
+{
+	return wrapped_payload(document) ? (Document){wrapped_payload(document), NULL} : document;
+}
+
 void
 decode_event(Decoder *decoder, const Record *record, Event *event)
 {
@@ -387,6 +405,18 @@ decode_event(Decoder *decoder, const Record *record, Event *event)
 	if (value_is(event->value.value, VALUE_NULL))
 		event->value.value = NULL;
 	open_envelope(event);
+
+	/* A schema block that someone has cut off leaves its wrapping. */
+	if (event->op == 0 && unlikely(wrapped_payload(event->value)))
+	{
+		Event inner = {.record = record,
+					   .key = without_wrapping(event->key),
+					   .value = without_wrapping(event->value)};
+
+		open_envelope(&inner);
+		if (inner.op != 0)
+			*event = inner;
+	}
 }
 
 Span

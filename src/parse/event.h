@@ -58,6 +58,9 @@ extern void decoder_trim(Decoder *decoder);
 /* The event is in the current memory context, and points into the record. */
 extern void decode_event(Decoder *decoder, const Record *record, Event *event);
 
+/* The object in {"payload": ...}, or any other document as it is. */
+extern Document without_wrapping(Document document);
+
 /* The value of a record's last header with this name; "data" is NULL if there is none. */
 extern Span record_header(const Record *record, Span name);
 

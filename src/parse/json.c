@@ -144,6 +144,63 @@ read_value(JsonReader *reader, int depth)
 	}
 }
 
+/* The server's own words quote the token, which is the user's data. */
+static const char *
+cause_of(JsonParseErrorType error)
+{
+	switch (error)
+	{
+		case JSON_ESCAPING_INVALID:
+		case JSON_UNICODE_ESCAPE_FORMAT:
+			return "a string has an invalid escape sequence";
+		case JSON_ESCAPING_REQUIRED:
+			return "a string has a line break or another control character that is not escaped";
+		case JSON_EXPECTED_ARRAY_FIRST:
+		case JSON_EXPECTED_JSON:
+			return "a value is missing";
+		case JSON_EXPECTED_ARRAY_NEXT:
+			return "\",\" or \"]\" is missing";
+		case JSON_EXPECTED_COLON:
+			return "\":\" is missing";
+		case JSON_EXPECTED_OBJECT_FIRST:
+		case JSON_EXPECTED_STRING:
+			return "the name of a field is missing";
+		case JSON_EXPECTED_OBJECT_NEXT:
+			return "\",\" or \"}\" is missing";
+		case JSON_EXPECTED_MORE:
+			return "it ends too early";
+		default:
+			return NULL;
+	}
+}
+
+static const char *
+cause_of_token(const char *token)
+{
+	if (*token == '"')
+		return "a string has no closing quote";
+	if (*token == '\'')
+		return "a string is in single quotes";
+	if (*token == '-' || isdigit((unsigned char) *token))
+		return "a number is malformed";
+	return "a word is not in double quotes, and is not true, false or null";
+}
+
+/* The server's parser tells what is wrong. Ours has kept to the limit of nesting up to there. */
+static void
+refuse_json(Span text)
+{
+	JsonLexContext *lex = start_lexer(text, false);
+	const char *cause = cause_of(pg_parse_json(lex, &(JsonSemAction){0}));
+	const char *place = lex->token_start ? lex->token_start : text.data + text.len;
+
+	bad_record(errmsg("record is not valid JSON at byte %d: %s", (int) (place - text.data) + 1,
+					  cause ? cause : cause_of_token(place < text.data + text.len ? place : "")),
+			   *span_to_cstring(text) == '{' ?
+				   0 :
+				   errhint("If it is in another format, name that with \"format\"."));
+}
+
 Value *
 json_read(Span text, bool missing_ok)
 {
@@ -152,13 +209,11 @@ json_read(Span text, bool missing_ok)
 
 	if (value && next_token(&reader) == JSON_TOKEN_END)
 		return value;
-	if (missing_ok)
-		return NULL;
-	if (value)
+	if (!missing_ok && value)
 		bad_record(errmsg("record goes on after its JSON value, at byte %d",
 						  (int) (value->text.data - text.data) + value->text.len + 1),
 				   errhint("Send one object a record."));
-	bad_record(errmsg("record is not valid JSON, near byte %d",
-					  (int) (reader.lex->token_terminator - text.data)),
-			   errhint("If it is in another format, name that with \"format\"."));
+	if (!missing_ok)
+		refuse_json(text);
+	return NULL;
 }

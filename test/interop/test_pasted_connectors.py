@@ -79,7 +79,7 @@ def deletes(mode):
 
 CONNECTORS = {
     "schemas": {
-        "schema.exclude.list": "tenant1",
+        "schema.exclude.list": "tenant1,cdc",
         "table.exclude.list": "public.(OUTBOX|audit)",
         "publication.name": "everything",
         "publication.autocreate.mode": "disabled",

@@ -11,11 +11,11 @@ STATIC_URL = "/static/"
 WAGTAILADMIN_BASE_URL = "http://localhost"
 INSTALLED_APPS = [
     *("wagtail.contrib." + name for name in ["forms", "redirects", "search_promotions"]),
-    *("wagtail." + name for name in "embeds sites users snippets documents images search
-    admin".split()),
+    *("wagtail." + name for name in ["embeds", "sites", "users", "snippets", "documents"]),
+    *("wagtail." + name for name in ["images", "search", "admin"]),
     "wagtail",
     "taggit",
-    *("django.contrib." + name for name in "auth contenttypes sessions messages postgres".split()),
+    *("django.contrib." + name for name in ["auth", "contenttypes", "sessions", "postgres"]),
 ]
 DATABASES = {"default": {"ENGINE": "django.db.backends.postgresql", "USER": "postgres", **%r}}
 """

@@ -3,7 +3,8 @@
  *		The log reader for topics on another PostgreSQL server.
  *
  * A caller may turn from a pending call to another, or seek meanwhile. So a reply
- * is kept for whoever asks next, and a chunk counts only if it still fits.
+ * is kept for whoever asks next, and a chunk counts only if it still fits. The readers of
+ * a gateway share one connection, and take turns with it in the same way.
  */
 #include "postgres.h"
 
@@ -26,18 +27,32 @@ typedef enum Question
 	QUESTIONS
 } Question;
 
+typedef struct SharedPeer
+{
+	MemoryContext context;
+	int32 gateway_id;
+	int32 revision;
+	int readers;
+	Peer *peer;
+	bool has_failed;
+
+	MemoryContext request_context;
+	Message *request; /* under way, or NULL */
+	Question question;
+	struct RemoteReader *asker; /* NULL once that is closed */
+} SharedPeer;
+
+static List *shared_peers;
+
 typedef struct RemoteReader
 {
 	LogReader base;
-	Peer *peer;
+	SharedPeer *shared;
 	char *stream;
 	char *topic;
 	int64 offsets[MAX_PARTITIONS];
 	int32 turn; /* the partition to ask for first */
 
-	MemoryContext request_context;
-	Message *request; /* under way, or NULL */
-	Question question;
 	bytea *unclaimed[QUESTIONS]; /* encoded replies that came during another call */
 
 	MemoryContext chunk_context;
@@ -49,13 +64,15 @@ typedef struct RemoteReader
 static void
 prepare_request(RemoteReader *remote, Question question)
 {
-	MemoryContext caller = MemoryContextSwitchTo(remote->request_context);
+	SharedPeer *shared = remote->shared;
+	MemoryContext caller = MemoryContextSwitchTo(shared->request_context);
 	MessageItem *item;
 
-	remote->question = question;
-	remote->request = message_create(question == ASK_EXTENTS ? VERB_LIST : VERB_FETCH);
-	remote->request->stream.name = remote->stream;
-	item = message_add_item(remote->request, remote->topic);
+	shared->asker = remote;
+	shared->question = question;
+	shared->request = message_create(question == ASK_EXTENTS ? VERB_LIST : VERB_FETCH);
+	shared->request->stream.name = pstrdup(remote->stream);
+	item = message_add_item(shared->request, pstrdup(remote->topic));
 	item->known_schemas = question == ASK_SCHEMAS ? 0 : PG_INT32_MAX;
 	for (int32 i = 0; question == ASK_CHUNKS && i < MAX_PARTITIONS; i++)
 	{
@@ -95,54 +112,75 @@ keep_reply(RemoteReader *remote, const Message *reply)
 {
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(remote));
 
-	remote->unclaimed[remote->question] = message_encode(reply);
+	remote->unclaimed[remote->shared->question] = message_encode(reply);
 	MemoryContextSwitchTo(caller);
 }
 
-/* First sees any other request to its end. */
+/* Sees the request that is under way to its end, and leaves the reply with whoever asked. */
+static LogStatus
+finish_request(SharedPeer *shared, Waiter *waiter)
+{
+	Message *reply;
+	LogStatus status = shared->has_failed ?
+						   LOG_UNAVAILABLE :
+						   shared->peer->call(shared->peer, shared->request, waiter, &reply);
+	const MessageItem *answer;
+
+	if (status != LOG_OK)
+	{
+		shared->has_failed = status != LOG_PENDING;
+		return shared->has_failed ? LOG_UNAVAILABLE : LOG_PENDING;
+	}
+	answer = linitial(reply->items);
+	if (shared->asker && shared->question == ASK_CHUNKS && answer->status == LOG_OK)
+		keep_chunks(shared->asker, answer->chunks);
+	else if (shared->asker)
+		keep_reply(shared->asker, reply);
+	shared->request = NULL;
+	MemoryContextReset(shared->request_context);
+	return LOG_OK;
+}
+
+static LogStatus
+take_reply(RemoteReader *remote, Question question, MessageItem **answer)
+{
+	bytea *kept = remote->unclaimed[question];
+	const char *error;
+
+	*answer =
+		linitial(message_decode(VARDATA(kept), (int) (VARSIZE(kept) - VARHDRSZ), &error)->items);
+	remote->unclaimed[question] = NULL;
+	pfree(kept);
+	if ((*answer)->status == LOG_OK)
+		return LOG_OK;
+	strlcpy(remote->base.error, (*answer)->error, sizeof(remote->base.error));
+	return LOG_UNAVAILABLE;
+}
+
+/* Chunks are left in the reader, and "answer" is for the other questions. */
 static LogStatus
 ask(RemoteReader *remote, Question question, Waiter *waiter, MessageItem **answer)
 {
-	bytea *kept = remote->unclaimed[question];
+	SharedPeer *shared = remote->shared;
 
-	if (kept)
+	while (remote->unclaimed[question] == NULL)
 	{
-		const char *error;
-
-		*answer = linitial(
-			message_decode(VARDATA(kept), (int) (VARSIZE(kept) - VARHDRSZ), &error)->items);
-		remote->unclaimed[question] = NULL;
-		pfree(kept);
-		return LOG_OK;
-	}
-	do
-	{
-		Message *reply;
 		LogStatus status;
 
-		if (remote->request == NULL)
+		if (shared->request == NULL)
 			prepare_request(remote, question);
-		status = remote->peer->call(remote->peer, remote->request, waiter, &reply);
-		if (status != LOG_OK)
+		if ((status = finish_request(shared, waiter)) != LOG_OK)
 		{
-			strlcpy(remote->base.error, remote->peer->error, sizeof(remote->base.error));
-			return status == LOG_PENDING ? LOG_PENDING : LOG_UNAVAILABLE;
+			strlcpy(remote->base.error, shared->peer->error, sizeof(remote->base.error));
+			return status;
 		}
-		remote->request = NULL;
-		MemoryContextReset(remote->request_context);
-
-		*answer = linitial(reply->items);
-		if ((*answer)->status != LOG_OK)
-		{
-			strlcpy(remote->base.error, (*answer)->error, sizeof(remote->base.error));
-			return LOG_UNAVAILABLE;
-		}
-		if (remote->question == ASK_CHUNKS)
-			keep_chunks(remote, (*answer)->chunks);
-		else if (remote->question != question)
-			keep_reply(remote, reply);
-	} while (remote->question != question);
-	return LOG_OK;
+		if (shared->asker != remote)
+			waiter_skip_sleep();
+		else if (question == ASK_CHUNKS && shared->question == ASK_CHUNKS &&
+				 remote->unclaimed[question] == NULL)
+			return LOG_OK;
+	}
+	return take_reply(remote, question, answer);
 }
 
 static LogStatus
@@ -232,24 +270,69 @@ remote_schema(LogReader *reader, Waiter *waiter, int32 id, char **text)
 	return status == LOG_OK ? log_reader_find_schema(reader, answer->schemas, id, text) : status;
 }
 
+static void
+remote_release(LogReader *reader)
+{
+	SharedPeer *shared = ((RemoteReader *) reader)->shared;
+
+	if (shared->asker == (RemoteReader *) reader)
+		shared->asker = NULL;
+	if (--shared->readers > 0)
+		return;
+	shared_peers = list_delete_ptr(shared_peers, shared);
+	MemoryContextDelete(shared->context);
+}
+
+static SharedPeer *
+shared_peer_for(const Gateway *gateway)
+{
+	MemoryContext context;
+	MemoryContext caller;
+	SharedPeer *shared;
+	ListCell *cell;
+
+	foreach (cell, shared_peers)
+	{
+		shared = lfirst(cell);
+		if (shared->gateway_id == gateway->id && shared->revision == gateway->revision &&
+			!shared->has_failed)
+			return shared;
+	}
+	context =
+		AllocSetContextCreate(CurrentMemoryContext, "cdc remote readers", ALLOCSET_DEFAULT_SIZES);
+	caller = MemoryContextSwitchTo(context);
+	shared = palloc(sizeof(SharedPeer));
+	*shared = (SharedPeer){.context = context,
+						   .gateway_id = gateway->id,
+						   .revision = gateway->revision,
+						   .peer = remote_peer_create(gateway),
+						   .request_context = AllocSetContextCreate(context, "cdc remote request",
+																	ALLOCSET_SMALL_SIZES)};
+	MemoryContextSwitchTo(TopMemoryContext);
+	shared_peers = lappend(shared_peers, shared);
+	MemoryContextSetParent(context, TopMemoryContext);
+	MemoryContextSwitchTo(caller);
+	return shared;
+}
+
 LogReader *
 remote_reader_create(const Gateway *gateway, const Stream *stream, const Topic *topic)
 {
 	static const LogReaderMethods methods = {.describe = remote_describe,
 											 .seek = remote_seek,
 											 .read = remote_read,
-											 .schema = remote_schema};
+											 .schema = remote_schema,
+											 .release = remote_release};
 	RemoteReader *remote = palloc0(sizeof(RemoteReader));
 
 	remote->base.methods = &methods;
-	remote->peer = remote_peer_create(gateway);
 	remote->stream = pstrdup(stream->name);
 	remote->topic = pstrdup(topic->name);
 	for (int i = 0; i < MAX_PARTITIONS; i++)
 		remote->offsets[i] = -1;
-	remote->request_context =
-		AllocSetContextCreate(CurrentMemoryContext, "cdc remote request", ALLOCSET_SMALL_SIZES);
 	remote->chunk_context =
 		AllocSetContextCreate(CurrentMemoryContext, "cdc remote chunks", ALLOCSET_DEFAULT_SIZES);
+	remote->shared = shared_peer_for(gateway);
+	remote->shared->readers++;
 	return &remote->base;
 }

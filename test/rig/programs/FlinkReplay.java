@@ -5,6 +5,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.TreeMap;
 import org.apache.flink.api.common.functions.util.ListCollector;
+import org.apache.flink.api.common.typeinfo.TypeInformation;
 import org.apache.flink.formats.common.TimestampFormat;
 import org.apache.flink.formats.json.debezium.DebeziumJsonDeserializationSchema;
 import org.apache.flink.table.api.DataTypes;
@@ -17,7 +18,7 @@ public class FlinkReplay {
         var row = DataTypes.ROW(
                 DataTypes.FIELD("id", DataTypes.INT()), DataTypes.FIELD("v", DataTypes.STRING()));
         var format = new DebeziumJsonDeserializationSchema(
-                row, List.of(), null, true, false, TimestampFormat.ISO_8601);
+                row, List.of(), TypeInformation.of(RowData.class), true, false, TimestampFormat.ISO_8601);
         var input = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
         var changes = new ArrayList<RowData>();
         var table = new TreeMap<Integer, String>();
