@@ -286,6 +286,40 @@ CREATE FUNCTION cdc.consume_stream_remove(stream text, target_schema text) RETUR
     LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_consume_stream_remove';
 COMMENT ON FUNCTION cdc.consume_stream_remove IS 'end what cdc.consume_stream began, and keep the tables';
 
+-- The shared catalog. See src/definition/share.h.
+
+CREATE TABLE cdc.catalog_share (
+    stream_id integer PRIMARY KEY REFERENCES cdc.stream ON DELETE CASCADE,
+    has_ended boolean NOT NULL
+);
+COMMENT ON TABLE cdc.catalog_share IS 'the streams that carry this database''s table definitions to another';
+SELECT pg_catalog.pg_extension_config_dump('cdc.catalog_share', '');
+CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.catalog_share EXECUTE FUNCTION cdc.check_writer();
+
+CREATE TABLE cdc.unregistered_table (
+    topic_id    integer REFERENCES cdc.topic ON DELETE CASCADE,
+    table_id    integer,
+    last_offset bigint NOT NULL,
+    PRIMARY KEY (topic_id, table_id)
+);
+COMMENT ON TABLE cdc.unregistered_table IS 'tables of other databases that are left out of the catalog until they change again';
+SELECT pg_catalog.pg_extension_config_dump('cdc.unregistered_table', '');
+CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.unregistered_table EXECUTE FUNCTION cdc.check_writer();
+
+CREATE FUNCTION cdc.catalog_share(gateway text, instance text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_catalog_share';
+COMMENT ON FUNCTION cdc.catalog_share IS 'sends this database''s table definitions, past and future, to another database';
+
+CREATE FUNCTION cdc.catalog_unshare(gateway text) RETURNS void
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_catalog_unshare';
+COMMENT ON FUNCTION cdc.catalog_unshare IS 'sends no further definitions through a gateway';
+
+CREATE FUNCTION cdc.catalog_instances()
+    RETURNS TABLE (instance text, database text, role text, is_sharing boolean, tables integer,
+        last_change timestamptz, last_received timestamptz)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'cdc_catalog_instances';
+COMMENT ON FUNCTION cdc.catalog_instances IS 'the databases whose table definitions you may read here';
+
 -- Calls that gain an argument are made anew, with their comments and privileges.
 
 CREATE PROCEDURE cdc.add_arguments(name text, added text) LANGUAGE plpgsql AS $$
@@ -320,6 +354,10 @@ CALL cdc.add_arguments('changelog_add', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('changelog_add_schema', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('consume', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('consume_raw', 'wait interval DEFAULT NULL');
+CALL cdc.add_arguments('catalog_list', 'instance text DEFAULT NULL');
+CALL cdc.add_arguments('catalog_history', 'instance text DEFAULT NULL');
+CALL cdc.add_arguments('catalog_dump', 'instance text DEFAULT NULL');
+CALL cdc.add_arguments('catalog_unregister', 'instance text DEFAULT NULL');
 CALL cdc.add_arguments('replica_autosetup', 'or_replace boolean DEFAULT false');
 CALL cdc.add_arguments('changelog_resync', 'condition text DEFAULT NULL');
 DROP PROCEDURE cdc.add_arguments;

@@ -5,9 +5,10 @@ import json
 import subprocess
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from rig import Database, Kafka, Record, Server, replay
+from rig.console import PASSWORD, Console
 
 KEYED = ["pgbench_accounts", "pgbench_branches", "pgbench_tellers"]
 HISTORY = "pgbench_history"
@@ -91,10 +92,20 @@ def compare(db: Database, read: Reader) -> bool:
     return all(results.values())
 
 
+def keep_running(db: Database) -> None:
+    with Console(db) as console, suppress(KeyboardInterrupt):
+        console.create_login("demo", "SUPERUSER")
+        console.start()
+        say(f"The console is at {console.url}/ (user demo, password {PASSWORD}).  Ctrl-C ends it.")
+        db.spawn("pgbench", "-n", "-c2", "-R200", "-T86400", stdout=subprocess.DEVNULL).wait()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kafka", action="store_true", help="keep the topics on Apache Kafka")
-    use_kafka = parser.parse_args().kafka
+    parser.add_argument("--console", action="store_true", help="keep running, with cdc-console")
+    arguments = parser.parse_args()
+    use_kafka = arguments.kafka
 
     with ExitStack() as stack:
         say("Build cdc, and start a throwaway server with it.")
@@ -119,6 +130,8 @@ def main() -> int:
         capture_under_load(db)
         equal = compare(db, read)
         server.check_log()
+        if arguments.console:
+            keep_running(db)
     return 0 if equal else 1
 
 

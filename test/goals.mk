@@ -1,7 +1,7 @@
 # Goals for developers.  Each installs the packages that it lacks; docs/testing.md has the details.
 # Variables such as PG, BENCH and FAULTS reach the programs through the environment.
 
-DEVELOPER_GOALS = demo demo-kafka test test-all test-asan test-cassert interop chaos bench lint dist deb
+DEVELOPER_GOALS = demo demo-kafka demo-console test test-all test-asan test-cassert interop chaos bench lint dist deb
 .PHONY: $(DEVELOPER_GOALS)
 
 demo:
@@ -9,6 +9,9 @@ demo:
 
 demo-kafka:
 	@test/with-tools --java python test/demo.py --kafka
+
+demo-console:
+	@test/with-tools python test/demo.py --console
 
 # Tests mostly wait for their servers, so more run side by side than there are cores.
 JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))

@@ -27,6 +27,7 @@ LAYERS = [
     ["catalog"],
     ["ipc"],
     ["base"],
+    ["console"],
 ]
 DEPTH = {folder: depth for depth, row in enumerate(LAYERS) for folder in row}
 
@@ -52,7 +53,8 @@ def misplaced_includes(source: Path) -> Iterator[str]:
             if (source / header).exists():
                 other = os.path.dirname(header)
                 is_interface = other == "log" and folder.startswith("log/")
-                if other != folder and not is_interface and DEPTH.get(other, 0) <= DEPTH[folder]:
+                is_below = DEPTH.get(other, 0) > DEPTH[folder] and other != "console"
+                if other != folder and not is_interface and not is_below:
                     yield f"{file}: includes {header}, which is not below it\n"
             elif (file.parent / header).exists():
                 yield f"{file}: includes {header} by a relative path\n"
@@ -77,8 +79,9 @@ def shellcheck() -> str:
 
 def warnings() -> str:
     postgresql = find_postgresql()
+    goals = ["all"] if postgresql.from_conda else ["all", "console"]
     try:
-        postgresql.make(mirror_sources(f"{postgresql.major}-lint"), "-k", "COPT=-Werror")
+        postgresql.make(mirror_sources(f"{postgresql.major}-lint"), "-k", "COPT=-Werror", *goals)
     except RuntimeError as error:
         return f"{error}\n"
     return ""

@@ -28,6 +28,7 @@ typedef struct Sample
 	bool found;
 	Event event;
 	Document row;
+	const Value *bare_envelope; /* one that has no row, or NULL */
 } Sample;
 
 static const Schema *
@@ -152,6 +153,8 @@ sample_partition(Sample *sample, TopicScan *scan, int32 partition)
 		decode_event(decoder, memcpy(palloc(record->size), record, record->size), &sample->event);
 		sample->row = event->op ? event->after : event->value;
 		sample->found = sample->row.value && !event->is_blank;
+		if (event->op != 0 && sample->row.value == NULL && event->before.value == NULL)
+			sample->bare_envelope = event->value.value;
 	}
 }
 
@@ -265,8 +268,8 @@ prepare_target(Consumer *consumer, const Spec *spec, TopicExtents topic)
 	else if (topic.partitions > 0 && transaction_try(sample_topic, &sample) != NULL)
 		sample.found = false;
 
-	if (sample.found && consumer->made_target)
-		refuse_foreign_envelope(sample.event.value.value);
+	if (consumer->made_target)
+		refuse_foreign_envelope(sample.found ? sample.event.value.value : sample.bare_envelope);
 	if (sample.found)
 	{
 		check_record_has_order(&sample.event, consumer, partitions);

@@ -19,7 +19,9 @@
 #include "utils/varlena.h"
 
 #include "api/args.h"
+#include "api/definitions.h"
 #include "api/result.h"
+#include "api/shared_catalog.h"
 #include "base/compat.h"
 #include "catalog/changelog.h"
 #include "catalog/names.h"
@@ -165,25 +167,42 @@ table_arg(FunctionCallInfo fcinfo, int n)
 	return llast(tables);
 }
 
+void
+add_catalog_entry(FunctionCallInfo fcinfo, int32 table_id, bool is_dropped,
+				  const TableVersion *newest)
+{
+	if (newest)
+		result_add(fcinfo, arg_text(newest->definition->qualified_name), arg_int32(newest->version),
+				   arg_timestamptz(newest->changed_at), arg_text(newest->change),
+				   arg_bool(is_dropped), arg_int32(table_id));
+}
+
 Datum
 cdc_catalog_list(PG_FUNCTION_ARGS)
 {
-	List *tables = only_visible(followed_tables_all());
 	ListCell *cell;
 
+	if (names_instance(fcinfo, 0))
+		return shared_catalog_list(fcinfo);
 	result_begin(fcinfo);
-	foreach (cell, tables)
+	foreach (cell, only_visible(followed_tables_all()))
 	{
 		const FollowedTable *table = lfirst(cell);
-		const TableVersion *newest = table_version_get(table, 0);
 
-		if (newest)
-			result_add(fcinfo, arg_text(newest->definition->qualified_name),
-					   arg_int32(newest->version), arg_timestamptz(newest->changed_at),
-					   arg_text(newest->change), arg_bool(!OidIsValid(table->source)),
-					   arg_int32(table->id));
+		add_catalog_entry(fcinfo, table->id, !OidIsValid(table->source),
+						  table_version_get(table, 0));
 	}
 	return (Datum) 0;
+}
+
+void
+add_history_entry(FunctionCallInfo fcinfo, int32 table_id, const TableVersion *version)
+{
+	if (version)
+		result_add(fcinfo, arg_int32(version->version), arg_timestamptz(version->changed_at),
+				   arg_text(version->change), arg_pointer(JSONBOID, version->definition->json),
+				   arg_text(version->changed_by), arg_text(version->definition->qualified_name),
+				   arg_int32(table_id));
 }
 
 /* A table that has had thousands of partitions has as many versions, and each lists them all. */
@@ -197,13 +216,7 @@ add_history(FunctionCallInfo fcinfo, const FollowedTable *table)
 
 	for (int32 number = 1; newest && number <= newest->version; number++)
 	{
-		const TableVersion *version = table_version_get(table, number);
-
-		if (version)
-			result_add(fcinfo, arg_int32(number), arg_timestamptz(version->changed_at),
-					   arg_text(version->change), arg_pointer(JSONBOID, version->definition->json),
-					   arg_text(version->changed_by), arg_text(version->definition->qualified_name),
-					   arg_int32(table->id));
+		add_history_entry(fcinfo, table->id, table_version_get(table, number));
 		MemoryContextReset(context);
 	}
 	MemoryContextSwitchTo(caller);
@@ -213,11 +226,12 @@ add_history(FunctionCallInfo fcinfo, const FollowedTable *table)
 Datum
 cdc_catalog_history(PG_FUNCTION_ARGS)
 {
-	List *tables = tables_arg(fcinfo, 0);
 	ListCell *cell;
 
+	if (names_instance(fcinfo, 1))
+		return shared_catalog_history(fcinfo);
 	result_begin(fcinfo);
-	foreach (cell, tables)
+	foreach (cell, tables_arg(fcinfo, 0))
 		add_history(fcinfo, lfirst(cell));
 	return (Datum) 0;
 }
@@ -230,51 +244,72 @@ dump_separately(const TableDefinition *definition, StringInfo out)
 	definition_dump(definition, out);
 }
 
+static bool
+has_followed_ancestor(Oid source)
+{
+	ListCell *cell;
+
+	for_each_from (cell, table_and_ancestors(source), 1)
+	{
+		const FollowedTable *ancestor = followed_table_by_source(lfirst_oid(cell));
+
+		if (ancestor && is_visible(ancestor))
+			return true;
+	}
+	return false;
+}
+
 /* Leaves out dropped tables, and partitions that come with their parent. */
 static void
 dump_all(StringInfo out)
 {
-	List *tables = only_visible(followed_tables_all());
-	List *sources = NIL;
 	ListCell *cell;
 
-	foreach (cell, tables)
-		sources = lappend_oid(sources, ((FollowedTable *) lfirst(cell))->source);
-	foreach (cell, tables)
+	foreach (cell, only_visible(followed_tables_all()))
 	{
 		const FollowedTable *table = lfirst(cell);
-		List *ancestors = table_and_ancestors(table->source);
 		const TableVersion *newest = table_version_get(table, 0);
 
-		if (newest &&
-			list_length(list_difference_oid(ancestors, sources)) == list_length(ancestors) - 1)
+		if (newest && OidIsValid(table->source) && !has_followed_ancestor(table->source))
 			dump_separately(newest->definition, out);
 	}
+}
+
+int32
+version_arg(FunctionCallInfo fcinfo)
+{
+	int32 number = PG_ARGISNULL(1) ? 0 : int_arg(fcinfo, 1, 1, PG_INT32_MAX);
+
+	if (number != 0 && PG_ARGISNULL(0))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("version %d is given without a table", number),
+				errhint("Each table has its own versions. Give table_name too."));
+	return number;
+}
+
+void
+dump_version(FunctionCallInfo fcinfo, const TableVersion *version, StringInfo out)
+{
+	if (version == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
+				errmsg("table \"%s\" has no version %d", text_arg(fcinfo, 0), version_arg(fcinfo)),
+				errhint("cdc.catalog_history() shows its versions."));
+	dump_separately(version->definition, out);
 }
 
 Datum
 cdc_catalog_dump(PG_FUNCTION_ARGS)
 {
-	int32 number = PG_ARGISNULL(1) ? 0 : int_arg(fcinfo, 1, 1, PG_INT32_MAX);
+	int32 number = version_arg(fcinfo);
 	StringInfoData out;
 
+	if (names_instance(fcinfo, 2))
+		return shared_catalog_dump(fcinfo);
 	initStringInfo(&out);
-	if (!PG_ARGISNULL(0))
-	{
-		const TableVersion *version = table_version_get(table_arg(fcinfo, 0), number);
-
-		if (version == NULL)
-			ereport(ERROR, errcode(ERRCODE_UNDEFINED_OBJECT),
-					errmsg("table \"%s\" has no version %d", text_arg(fcinfo, 0), number),
-					errhint("cdc.catalog_history() shows its versions."));
-		definition_dump(version->definition, &out);
-	}
-	else if (number == 0)
+	if (PG_ARGISNULL(0))
 		dump_all(&out);
 	else
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("version %d is given without a table", number),
-				errhint("Each table has its own versions. Give table_name too."));
+		dump_version(fcinfo, table_version_get(table_arg(fcinfo, 0), number), &out);
 	PG_RETURN_TEXT_P(cstring_to_text_with_len(out.data, out.len));
 }
 
@@ -347,8 +382,11 @@ has_changelog(const FollowedTable *table)
 Datum
 cdc_catalog_unregister(PG_FUNCTION_ARGS)
 {
-	const FollowedTable *table = table_arg(fcinfo, 0);
+	const FollowedTable *table;
 
+	if (names_instance(fcinfo, 1))
+		return shared_catalog_unregister(fcinfo);
+	table = table_arg(fcinfo, 0);
 	require_writable(fcinfo);
 	if (!is_owner(table))
 		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, text_arg(fcinfo, 0));

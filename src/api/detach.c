@@ -64,7 +64,7 @@ cdc_detach(PG_FUNCTION_ARGS)
 Datum
 cdc_attach(PG_FUNCTION_ARGS)
 {
-	char *slot_name = instance_new_slot_name();
+	char *slot_name = standard_slot_name();
 	InstanceStatus status;
 	XLogRecPtr start_lsn;
 
@@ -87,11 +87,13 @@ cdc_attach(PG_FUNCTION_ARGS)
 	/* It waits for our lock, and then keeps or drops the slot. */
 	if (shared_is_loaded())
 		(void) directory_request(MyDatabaseId);
+	if (SearchNamedReplicationSlot(slot_name, true))
+		ReplicationSlotDrop(slot_name, false);
 	start_lsn = slot_create(slot_name, XL_ROUTINE(.page_read = read_local_xlog_page,
 												  .segment_open = wal_segment_open,
 												  .segment_close = wal_segment_close));
 	outbox_lock_all();
 	instance_set_slot_mark(start_lsn);
-	instance_attach(slot_name);
+	instance_attach();
 	PG_RETURN_VOID();
 }

@@ -12,6 +12,7 @@
 #include "api/args.h"
 #include "api/gateway.h"
 #include "api/result.h"
+#include "api/shared_catalog.h"
 #include "api/users.h"
 #include "base/compat.h"
 #include "catalog/instance.h"
@@ -300,6 +301,7 @@ cdc_gateway_delete(PG_FUNCTION_ARGS)
 {
 	const Gateway *gateway = locked_gateway_arg(fcinfo);
 
+	gateway_release_share(gateway);
 	check_gateway_unused(gateway);
 	gateway_release_replicas(gateway);
 	gateway_delete(gateway->id);

@@ -136,6 +136,12 @@ copy_ratio(const Report *report)
 	return report->copy_percent / 100;
 }
 
+static double
+lost_name(const Report *report)
+{
+	return report->taken_name != NULL;
+}
+
 static const struct
 {
 	const char *name;
@@ -147,6 +153,8 @@ static const struct
 	{"changelog_pending_bytes", "Size of the bucket.", pending_bytes},
 	{"changelog_pending_age_seconds", "Age of the oldest record in the bucket.", pending_age},
 	{"changelog_copy_ratio", "How much of the copy is done; 1 if none is due.", copy_ratio},
+	{"changelog_name_taken", "Whether another table has taken the name that its table had.",
+	 lost_name},
 };
 
 /* An address holds no character that would need escaping. */

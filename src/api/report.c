@@ -96,6 +96,9 @@ obstacle_of(const Instance *instance)
 		return psprintf("waiting for cdc.changelog_resync(): %s", instance->lost_reason);
 	if (instance->status == INSTANCE_STARTING)
 		return slot_obstacle();
+	if (*worker_state(my_database_state(), WORKER_CAPTURE).last_error &&
+		!*worker_state(my_database_state(), WORKER_PUBLISHER).last_error)
+		return worker_obstacle(WORKER_CAPTURE);
 	obstacle = worker_obstacle(WORKER_PUBLISHER);
 	return obstacle ? obstacle : worker_obstacle(WORKER_CAPTURE);
 }
@@ -199,7 +202,7 @@ last_error_of(const Report *report, const char *error_state, const char *obstacl
 	if (report->state == STATE_COPYING &&
 		*worker_state(my_database_state(), WORKER_TASK).last_error)
 		return worker_obstacle(WORKER_TASK);
-	return changelog_warnings(report->changelog);
+	return changelog_warnings(report->changelog, report->taken_name);
 }
 
 static bool
@@ -245,6 +248,7 @@ make_report(const Changelog *changelog, const Instance *instance, const char *ob
 	report->bucket = pending_records(changelog);
 	report->error_state = error_state_of(changelog, report->found, instance, &error_state);
 	report->state = state_of(report, obstacle);
+	report->taken_name = changelog_taken_name(changelog);
 	report->last_error = last_error_of(report, error_state, obstacle);
 	report->is_up_to_date = caught_up && report->error_state == ERROR_STATE_NONE &&
 							is_opened(report) && report->bucket.records == 0 &&

@@ -40,6 +40,7 @@ typedef struct Report
 	ChangelogState state;
 	ErrorState error_state;
 	const char *last_error;
+	const char *taken_name; /* see changelog_taken_name() */
 	bool is_up_to_date;
 	int64 records_sent;
 	double copy_percent;

@@ -21,7 +21,10 @@
 	makeJsonLexContextCstringLen(NULL, text, len, encoding, unescape)
 #define cdc_create_wait_event_set(n) CreateWaitEventSet(CurrentResourceOwner, n)
 #define cdc_wait_event_new(name) WaitEventExtensionNew(name)
-#define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, true, false)
+#define cdc_slot_create(name) \
+	ReplicationSlotCreate(name, true, RS_EPHEMERAL, false, !RecoveryInProgress(), false)
+#define cdc_server_syncs_slots \
+	(strcmp(GetConfigOption("sync_replication_slots", false, false), "on") == 0)
 #define cdc_temporary_slot_create(name) \
 	ReplicationSlotCreate(name, false, RS_TEMPORARY, false, false, false)
 #define cdc_slot_was_synced(slot) ((slot)->data.synced != 0)
@@ -34,6 +37,7 @@
 #define cdc_wait_event_new(name) PG_WAIT_EXTENSION
 #define cdc_slot_create(name) ReplicationSlotCreate(name, true, RS_EPHEMERAL, false)
 #define cdc_temporary_slot_create(name) ReplicationSlotCreate(name, false, RS_TEMPORARY, false)
+#define cdc_server_syncs_slots false
 #define cdc_slot_was_synced(slot) false
 #define cdc_standby_slots_caught_up(lsn) true
 #endif
@@ -44,6 +48,7 @@
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL, false)
 #define cdc_is_owner_of_database(oid, role) object_ownercheck(DatabaseRelationId, oid, role)
 #define cdc_is_owner_of_relation(oid, role) object_ownercheck(RelationRelationId, oid, role)
+#define cdc_sender_is_physical(sender) ((sender)->kind == REPLICATION_KIND_PHYSICAL)
 #define cdc_origin_setup(origin) replorigin_session_setup(origin, 0)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
 #define cdc_tuplecid_is_in_file_of(change, block) \
@@ -56,12 +61,23 @@
 	ExecInsertIndexTuples(result, slot, estate, false, false, NULL, NIL)
 #define cdc_is_owner_of_database(oid, role) pg_database_ownercheck(oid, role)
 #define cdc_is_owner_of_relation(oid, role) pg_class_ownercheck(oid, role)
+#define cdc_sender_is_physical(sender) true
 #define cdc_origin_setup(origin) replorigin_session_setup(origin)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
 #define cdc_tuplecid_is_in_file_of(change, block) \
 	RelFileNodeEquals((change)->data.tuplecid.node, (block)->rnode)
 #define CDC_CHECK_PERMS_PARAMETERS List *range_table, bool report
 #define CDC_CHECK_PERMS_ARGUMENTS range_table, report
+#endif
+
+#define CDC_DECODES_ON_STANDBY (PG_VERSION_NUM >= 160000)
+
+#if PG_VERSION_NUM >= 180000
+#define cdc_slot_enable_failover(name) ReplicationSlotAlter(name, &(bool){true}, NULL)
+#elif PG_VERSION_NUM >= 170000
+#define cdc_slot_enable_failover(name) ReplicationSlotAlter(name, true)
+#else
+#define cdc_slot_enable_failover(name) ((void) 0)
 #endif
 
 #if PG_VERSION_NUM >= 180000

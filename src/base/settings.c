@@ -8,6 +8,7 @@
 
 #include "miscadmin.h"
 #include "utils/guc.h"
+#include "utils/varlena.h"
 
 #include "base/settings.h"
 
@@ -15,6 +16,7 @@ bool cdc_enabled = true;
 int cdc_max_bucket_size = 10 * 1024 * 1024;
 int cdc_publisher_memory = 64 * 1024;
 char *cdc_tablespace = NULL;
+char *cdc_synchronized_standby_slots = NULL;
 int cdc_outage_timeout = 5000;
 int cdc_max_batch_delay = 100;
 int cdc_crash_window = 5 * 60 * 1000;
@@ -24,6 +26,26 @@ int cdc_max_topics = 16384;
 int cdc_max_rule_tables = 5000;
 int cdc_compaction_lag = 10000;
 int cdc_tombstone_retention = 24 * 60 * 60;
+
+static bool
+check_slot_names(char **value, void **extra, GucSource source)
+{
+	List *names;
+
+	if (SplitIdentifierString(pstrdup(*value), ',', &names))
+		return true;
+	GUC_check_errdetail("List syntax is invalid.");
+	return false;
+}
+
+List *
+synchronized_standby_slot_names(void)
+{
+	List *names = NIL;
+
+	(void) SplitIdentifierString(pstrdup(cdc_synchronized_standby_slots), ',', &names);
+	return names;
+}
 
 void
 settings_init(void)
@@ -44,6 +66,11 @@ settings_init(void)
 	DefineCustomStringVariable("cdc.tablespace", "Sets the tablespace of buckets and local topics.",
 							   "Empty means the database's default.", &cdc_tablespace, "",
 							   PGC_SIGHUP, GUC_IS_NAME, NULL, NULL, NULL);
+	DefineCustomStringVariable("cdc.synchronized_standby_slots",
+							   "Lists the physical slots of the standbys that capture waits for.",
+							   "Nothing is published that one of them lacks.",
+							   &cdc_synchronized_standby_slots, "", PGC_SIGHUP, GUC_LIST_INPUT,
+							   check_slot_names, NULL, NULL);
 	DefineCustomIntVariable("cdc.outage_timeout",
 							"Sets how long a destination may take before its changelogs buffer.",
 							NULL, &cdc_outage_timeout, cdc_outage_timeout, 100, 600000, PGC_SIGHUP,

@@ -32,13 +32,19 @@ slot_prefix(Oid database)
 }
 
 char *
-instance_new_slot_name(void)
+standard_slot_name(void)
+{
+	return psprintf("cdc_%u", MyDatabaseId);
+}
+
+static char *
+new_instance_id(void)
 {
 	char random[SLOT_SUFFIX_DIGITS / 2];
 	char suffix[SLOT_SUFFIX_DIGITS + 1] = {0};
 
 	if (!pg_strong_random(random, sizeof(random)))
-		elog(ERROR, "could not generate a name for the replication slot");
+		elog(ERROR, "could not generate a random number");
 	hex_encode(random, sizeof(random), suffix);
 	return psprintf("%s%s", slot_prefix(MyDatabaseId), suffix);
 }
@@ -49,6 +55,8 @@ is_own_slot_name(const char *name, Oid database)
 	char *prefix = slot_prefix(database);
 	size_t len = strlen(prefix);
 
+	if (strcmp(name, psprintf("cdc_%u", database)) == 0)
+		return true;
 	return strncmp(name, prefix, len) == 0 && strlen(name + len) == SLOT_SUFFIX_DIGITS &&
 		   strspn(name + len, "0123456789abcdef") == SLOT_SUFFIX_DIGITS;
 }
@@ -87,6 +95,23 @@ foreign_slots(Oid database)
 	return slots_of(database, false);
 }
 
+static ReplicationSlot *
+own_slot_named(const char *name)
+{
+	ListCell *cell;
+
+	foreach (cell, own_slots(MyDatabaseId))
+		if (strcmp(NameStr(((ReplicationSlot *) lfirst(cell))->data.name), name) == 0)
+			return lfirst(cell);
+	return NULL;
+}
+
+ReplicationSlot *
+instance_slot(const Instance *instance)
+{
+	return instance->slot_name ? own_slot_named(instance->slot_name) : NULL;
+}
+
 /* The table's OID tells a dump that was restored into the database that it came from. */
 static bool
 was_made_here(const Row *row)
@@ -100,7 +125,7 @@ was_made_here(const Row *row)
  * A base backup that starts without archive recovery keeps its timeline. The label
  * that the server has set aside is the only trace of it.
  */
-static uint32
+uint32
 recovered_backup(void)
 {
 	static uint32 hash;
@@ -127,11 +152,11 @@ database_identity(void)
 
 /* NULL until the publisher has found this slot. */
 static Row *
-state_of_slot(const char *slot_name)
+state_of_slot(const char *id)
 {
 	Row *row = row_find("slot_state", "slot_state_pkey");
 
-	return row && strcmp(row_text(row, "slot_name"), slot_name) == 0 ? row : NULL;
+	return row && strcmp(row_text(row, "slot_name"), id) == 0 ? row : NULL;
 }
 
 Instance *
@@ -143,10 +168,14 @@ instance_get(void)
 
 	if (row == NULL)
 		return instance;
-	instance->slot_name = row_text(row, "slot_name");
+	instance->id = row_text(row, "slot_name");
+	instance->slot_name =
+		max_replication_slots > 0 && SearchNamedReplicationSlot(instance->id, true) ?
+			instance->id :
+			standard_slot_name();
 	instance->valid_from = row_int64(row, "valid_from");
 	instance->lost_reason = row_text(row, "lost_reason");
-	slot = state_of_slot(instance->slot_name);
+	slot = state_of_slot(instance->id);
 	instance->timeline = slot ? (TimeLineID) row_int64(slot, "timeline") : 0;
 	instance->home = slot && row_has(slot, "home") ? row_text(slot, "home") : NULL;
 
@@ -185,14 +214,14 @@ lock_instance(LOCKMODE mode)
 }
 
 static void
-store_identity(const char *slot_name, int64 valid_from, const char *lost_reason, bool attached)
+store_identity(const char *id, int64 valid_from, const char *lost_reason, bool attached)
 {
 	sql_execute("DELETE FROM cdc.instance");
 	sql_execute("INSERT INTO cdc.instance (slot_name, system_id, database_oid, table_oid, "
 				"valid_from, lost_reason, attached) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-				arg_text(slot_name), arg_int64((int64) GetSystemIdentifier()),
-				arg_oid(MyDatabaseId), arg_oid(own_relation("instance")), arg_int64(valid_from),
-				arg_text(lost_reason), arg_bool(attached));
+				arg_text(id), arg_int64((int64) GetSystemIdentifier()), arg_oid(MyDatabaseId),
+				arg_oid(own_relation("instance")), arg_int64(valid_from), arg_text(lost_reason),
+				arg_bool(attached));
 }
 
 /* The lock puts a first stream_create and a last stream_delete in one order. */
@@ -203,7 +232,7 @@ instance_follow_streams(void)
 	if (sql_row("SELECT FROM cdc.stream LIMIT 1") == NULL)
 		sql_execute("DELETE FROM cdc.instance");
 	else if (instance_get()->status == INSTANCE_NONE)
-		store_identity(instance_new_slot_name(), 0, NULL, false);
+		store_identity(new_instance_id(), 0, NULL, false);
 }
 
 /* An epoch above that of every changelog. */
@@ -230,8 +259,7 @@ instance_new_epoch(int64 previous)
 	if (instance->status == INSTANCE_LOST)
 	{
 		instance->valid_from = epoch_after_all(instance);
-		store_identity(instance_new_slot_name(), instance->valid_from, instance->lost_reason,
-					   false);
+		store_identity(new_instance_id(), instance->valid_from, instance->lost_reason, false);
 	}
 	return Max(epoch, instance->valid_from);
 }
@@ -270,13 +298,13 @@ instance_lock_slots(void)
 
 /* Changelogs take a new epoch, since the progress at their destinations names the old server. */
 void
-instance_attach(const char *slot_name)
+instance_attach(void)
 {
 	Instance *instance;
 
 	lock_instance(ExclusiveLock);
 	instance = instance_get();
-	store_identity(slot_name, instance->valid_from, instance->lost_reason, true);
+	store_identity(new_instance_id(), instance->valid_from, instance->lost_reason, true);
 	gateways_move_home(DETACHED_HOME, database_identity());
 	sql_execute("UPDATE cdc.changelog c SET epoch = $1 WHERE epoch >= $2 AND NOT EXISTS "
 				"(SELECT FROM cdc.topic_state s WHERE s.topic_id = c.topic_id "
@@ -288,9 +316,9 @@ static void
 store_slot_state(const Instance *instance, const char *lost_reason)
 {
 	sql_execute("DELETE FROM cdc.slot_state");
-	sql_execute("INSERT INTO cdc.slot_state VALUES (true, $1, $2, $3, $4)",
-				arg_text(instance->slot_name), arg_int64(GetWALInsertionTimeLine()),
-				arg_text(lost_reason), arg_text(database_identity()));
+	sql_execute("INSERT INTO cdc.slot_state VALUES (true, $1, $2, $3, $4)", arg_text(instance->id),
+				arg_int64(GetWALInsertionTimeLine()), arg_text(lost_reason),
+				arg_text(database_identity()));
 }
 
 /* A slot that is sound in another home has been carried over by a failover. */
@@ -303,8 +331,10 @@ instance_set_ready(const Instance *instance)
 }
 
 void
-instance_set_lost(const Instance *instance, const char *reason)
+instance_set_lost(const Instance *instance, const char *reason, bool is_home)
 {
+	if (is_home && instance->home)
+		gateways_move_home(instance->home, database_identity());
 	store_slot_state(instance, reason);
 }
 

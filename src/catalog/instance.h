@@ -24,7 +24,8 @@ typedef enum InstanceStatus
 typedef struct Instance
 {
 	InstanceStatus status;
-	char *slot_name;
+	char *id;		   /* random, and new when the slot was lost; signs what we write */
+	char *slot_name;   /* standard_slot_name(), or the id while a slot of 1.0 has that name */
 	int64 valid_from;  /* an older epoch belongs to a slot that was lost */
 	char *lost_reason; /* why it is lost, or why the one before it was */
 	TimeLineID timeline;
@@ -38,6 +39,9 @@ extern Instance *instance_get(void);
  * was restored, made from a template, started from a base backup or promoted.
  */
 extern char *database_identity(void);
+
+/* A hash of the label of the backup that this data directory was last started from, or 0. */
+extern uint32 recovered_backup(void);
 
 /* The one identity check: may what took this epoch send anything out of the database? */
 extern bool instance_may_send(const Instance *instance, int64 epoch);
@@ -58,22 +62,26 @@ extern int64 instance_new_epoch(int64 previous);
  */
 extern bool instance_await_slot(long timeout_ms);
 
-/* For detach and attach. The slot that attach names must exist. */
+/* For detach and attach. The slot must exist for attach. */
 extern void instance_detach(void);
-extern void instance_attach(const char *slot_name);
+extern void instance_attach(void);
 
 /* Attach makes its slot before the row names it. This lock keeps the publisher from dropping it. */
 extern void instance_lock_slots(void);
 
-extern char *instance_new_slot_name(void);
+/* cdc_ and the OID of the database, on the primary and on its standbys. */
+extern char *standard_slot_name(void);
+
+/* A copy of the ReplicationSlot that the instance names, or NULL. */
+extern struct ReplicationSlot *instance_slot(const Instance *instance);
 
 /* A copy of each ReplicationSlot of the database that has a name of that kind, or has not. */
 extern List *own_slots(Oid database);
 extern List *foreign_slots(Oid database);
 
-/* For the publisher: what it found of the slot. */
+/* For the publisher: what it found of the slot. The first also moves the gateways' home here. */
 extern void instance_set_ready(const Instance *instance);
-extern void instance_set_lost(const Instance *instance, const char *reason);
+extern void instance_set_lost(const Instance *instance, const char *reason, bool is_home);
 
 /* The slot is never confirmed past this, so one that is has been in other hands. */
 extern XLogRecPtr instance_slot_mark(void);

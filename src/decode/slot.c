@@ -9,7 +9,10 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "replication/origin.h"
+#include "replication/walsender_private.h"
+#include "storage/standby.h"
 #include "utils/snapmgr.h"
 
 #include "base/compat.h"
@@ -19,6 +22,10 @@
 
 /* So much WAL is worth releasing, whoever wrote it. */
 #define CONFIRM_BYTES (UINT64CONST(1024) * 1024)
+
+/* For so long after a standby connects, and so often, it is helped to a slot. */
+#define STANDBY_HELP_MS 30000
+#define STANDBY_HELP_INTERVAL_MS 1000
 
 /* The end of the latest transaction, in any database, that was not the extension's. */
 static XLogRecPtr foreign_end;
@@ -64,6 +71,49 @@ confirm(XLogRecPtr lsn)
 	MemoryContextSwitchTo(caller);
 }
 
+/* Changes whenever a standby connects. */
+static int64
+standbys_signature(void)
+{
+	int64 sum = 0;
+
+	for (int i = 0; i < max_wal_senders; i++)
+	{
+		WalSnd *sender = &WalSndCtl->walsnds[i];
+
+		SpinLockAcquire(&sender->mutex);
+		sum += sender->state == WALSNDSTATE_STREAMING && cdc_sender_is_physical(sender) ?
+				   sender->pid :
+				   0;
+		SpinLockRelease(&sender->mutex);
+	}
+	return sum;
+}
+
+/*
+ * A standby's slot can start only at a record of the running transactions, and the mark must
+ * then pass that. A server that is idle would write no such record, and leave the mark alone.
+ */
+static void
+help_new_standbys(void)
+{
+	static int64 known;
+	static Instant help_until;
+	static Instant next_help;
+	Instant now = monotonic_now();
+	int64 signature;
+
+	if (!CDC_DECODES_ON_STANDBY || now < next_help)
+		return;
+	next_help = TimestampTzPlusMilliseconds(now, STANDBY_HELP_INTERVAL_MS);
+	signature = standbys_signature();
+	if (signature != known && signature != 0)
+		help_until = TimestampTzPlusMilliseconds(now, STANDBY_HELP_MS);
+	known = signature;
+	if (now < help_until)
+		foreign_end = LogStandbySnapshot();
+}
+
 /* We own the slot, so we read it without its mutex. */
 void
 slot_keep_up(XLogRecPtr decoded_lsn)
@@ -73,6 +123,7 @@ slot_keep_up(XLogRecPtr decoded_lsn)
 	XLogRecPtr allowed;
 	XLogRecPtr after;
 
+	help_new_standbys();
 	SpinLockAcquire(&state->mutex);
 	allowed = state->confirm_lsn;
 	after = state->confirm_after;

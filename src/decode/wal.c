@@ -11,10 +11,12 @@
 #include "replication/walsender.h"
 #include "replication/walsender_private.h"
 #include "storage/latch.h"
+#include "utils/memutils.h"
 #include "utils/wait_event.h"
 
 #include "base/compat.h"
 #include "base/pace.h"
+#include "base/settings.h"
 #include "decode/wal.h"
 #include "ipc/shared.h"
 
@@ -46,6 +48,41 @@ on_synchronous_standbys(XLogRecPtr lsn)
 	return lsn;
 }
 
+/* A standby reports what it has flushed as the restart_lsn of its slot. One that is missing has
+ * nothing. */
+static XLogRecPtr
+on_named_standbys(XLogRecPtr lsn)
+{
+	static MemoryContext scratch;
+	MemoryContext caller;
+	ListCell *cell;
+
+	if (*cdc_synchronized_standby_slots == '\0')
+		return lsn;
+	if (scratch == NULL)
+		scratch =
+			AllocSetContextCreate(TopMemoryContext, "cdc standby slots", ALLOCSET_SMALL_SIZES);
+	caller = MemoryContextSwitchTo(scratch);
+	LWLockAcquire(ReplicationSlotControlLock, LW_SHARED);
+	foreach (cell, synchronized_standby_slot_names())
+	{
+		ReplicationSlot *slot = SearchNamedReplicationSlot(lfirst(cell), false);
+
+		if (slot == NULL || !SlotIsPhysical(slot))
+		{
+			lsn = InvalidXLogRecPtr;
+			break;
+		}
+		SpinLockAcquire(&slot->mutex);
+		lsn = Min(lsn, slot->data.restart_lsn);
+		SpinLockRelease(&slot->mutex);
+	}
+	LWLockRelease(ReplicationSlotControlLock);
+	MemoryContextSwitchTo(caller);
+	MemoryContextReset(scratch);
+	return lsn;
+}
+
 /*
  * Of synchronized_standby_slots the server only says whether they have reached
  * an LSN. Under load they never have the newest, so we hold on to one until they do.
@@ -54,7 +91,7 @@ XLogRecPtr
 wal_safe_end(void)
 {
 	static XLogRecPtr awaited;
-	XLogRecPtr flushed = on_synchronous_standbys(GetFlushRecPtr(NULL));
+	XLogRecPtr flushed = on_named_standbys(on_synchronous_standbys(GetFlushRecPtr(NULL)));
 
 	if (awaited <= safe_end)
 		awaited = flushed;

@@ -6,6 +6,7 @@
 
 #include "catalog/pg_class.h"
 #include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -160,7 +161,9 @@ describe_partition(Oid partition)
 static JsonbValue *
 field(JsonbContainer *object, const char *name, enum jbvType type)
 {
-	JsonbValue *value = getKeyJsonValueFromContainer(object, name, (int) strlen(name), NULL);
+	JsonbValue *value = JsonContainerIsObject(object) ?
+							getKeyJsonValueFromContainer(object, name, (int) strlen(name), NULL) :
+							NULL;
 
 	return value && value->type == type ? value : NULL;
 }
@@ -283,6 +286,7 @@ read_table(JsonbContainer *object)
 	List *partitions = members(object, "partitions", jbvBinary);
 	ListCell *cell;
 
+	check_stack_depth();
 	table->schema = required_field(object, "schema");
 	table->name = required_field(object, "name");
 	table->qualified_name = quote_qualified_identifier(table->schema, table->name);

@@ -22,6 +22,7 @@
 #include "base/record.h"
 #include "catalog/rows.h"
 #include "definition/history.h"
+#include "definition/share.h"
 
 #define Anum_followed_table_source 2
 #define Anum_table_version_table_id 1
@@ -33,24 +34,24 @@
 #define PARTITION_CHANGES "partition_changes"
 
 /* The last whole definition of table $1 up to version $2, with the changes since applied. */
-static const char apply_changes_query[] =
-	"WITH RECURSIVE whole AS (SELECT * FROM cdc.table_version WHERE table_id = $1"
-	"  AND version <= $2 AND NOT definition ? '" PARTITION_CHANGES
-	"' ORDER BY version DESC LIMIT 1),"
-	" latest AS MATERIALIZED (SELECT DISTINCT ON (name) name, p ->> 'parent' AS parent, p"
-	"  FROM cdc.table_version,"
-	"   jsonb_array_elements(coalesce(definition -> '" PARTITION_CHANGES "',"
-	"    definition -> 'partitions')) p,"
-	"   coalesce(quote_ident(p ->> 'schema') || '.' || quote_ident(p ->> 'name'), p #>> '{}') name"
-	"  WHERE table_id = $1 AND version BETWEEN (SELECT version FROM whole) AND $2"
-	"  ORDER BY name, version DESC),"
-	" tree AS (SELECT name, p, 1 AS depth FROM latest"
-	"  WHERE parent = (SELECT format('%I.%I', schema_name, relation_name) FROM whole) COLLATE \"C\""
-	"  UNION ALL SELECT latest.name, latest.p, depth + 1 FROM tree JOIN latest"
-	"  ON parent = tree.name AND tree.p ? 'partition_key')"
-	" SELECT jsonb_strip_nulls(definition || jsonb_build_object('partitions',"
-	"  (SELECT jsonb_agg(p ORDER BY depth, p ->> 'name' COLLATE \"C\","
-	"   quote_ident(p ->> 'schema') COLLATE \"C\") FROM tree))) AS definition FROM whole";
+#define APPLY_CHANGES(versions) \
+	"WITH RECURSIVE whole AS (SELECT * FROM " versions " WHERE table_id = $1" \
+	"  AND version <= $2 AND NOT definition ? '" PARTITION_CHANGES \
+	"' ORDER BY version DESC LIMIT 1)," \
+	" latest AS MATERIALIZED (SELECT DISTINCT ON (name) name, p ->> 'parent' AS parent, p" \
+	"  FROM " versions "," \
+	"   jsonb_array_elements(coalesce(definition -> '" PARTITION_CHANGES "'," \
+	"    definition -> 'partitions')) p," \
+	"   coalesce(quote_ident(p ->> 'schema') || '.' || quote_ident(p ->> 'name'), p #>> '{}') name" \
+	"  WHERE table_id = $1 AND version BETWEEN (SELECT version FROM whole) AND $2" \
+	"  ORDER BY name, version DESC)," \
+	" tree AS (SELECT name, p, 1 AS depth FROM latest" \
+	"  WHERE parent = (SELECT format('%I.%I', schema_name, relation_name) FROM whole) COLLATE \"C\"" \
+	"  UNION ALL SELECT latest.name, latest.p, depth + 1 FROM tree JOIN latest" \
+	"  ON parent = tree.name AND tree.p ? 'partition_key')" \
+	" SELECT jsonb_strip_nulls(definition || jsonb_build_object('partitions'," \
+	"  (SELECT jsonb_agg(p ORDER BY depth, p ->> 'name' COLLATE \"C\"," \
+	"   quote_ident(p ->> 'schema') COLLATE \"C\") FROM tree))) AS definition FROM whole"
 
 /* Every DDL asks, several times, and most releases have no cache of extensions. */
 static bool
@@ -211,27 +212,36 @@ followed_table_delete(const FollowedTable *table)
 {
 	sql_execute("DELETE FROM cdc.followed_table WHERE id = $1", arg_int32(table->id));
 	sql_execute("DELETE FROM cdc.table_version WHERE table_id = $1", arg_int32(table->id));
+	share_forgetting(table->id);
 }
 
+/* "others" holds the table's versions as JSON, or is NULL for those of this database. */
 static Jsonb *
-whole_definition(const Row *version)
+whole_definition(const Row *version, Jsonb *others)
 {
 	Jsonb *stored = row_jsonb(version, "definition");
-	int level;
+	SqlArg table = arg_int32(row_int32(version, "table_id"));
+	SqlArg number = arg_int32(row_int32(version, "version"));
 	const Row *applied;
+	int level;
 
-	if (!getKeyJsonValueFromContainer(&stored->root, PARTITION_CHANGES, strlen(PARTITION_CHANGES),
+	if (!JB_ROOT_IS_OBJECT(stored) ||
+		!getKeyJsonValueFromContainer(&stored->root, PARTITION_CHANGES, strlen(PARTITION_CHANGES),
 									  NULL))
 		return stored;
 	level = pin_definition_settings();
-	applied = sql_row(apply_changes_query, arg_int32(row_int32(version, "table_id")),
-					  arg_int32(row_int32(version, "version")));
+	if (others)
+		applied = sql_row(APPLY_CHANGES("jsonb_populate_recordset(NULL::cdc.table_version, $3)"),
+						  table, number, arg_pointer(JSONBOID, others));
+	else
+		applied = sql_row(APPLY_CHANGES("cdc.table_version"), table, number);
 	AtEOXact_GUC(false, level);
-	return applied ? row_jsonb(applied, "definition") : stored;
+	return applied && !row_is_null(applied, "definition") ? row_jsonb(applied, "definition") :
+															stored;
 }
 
-static TableVersion *
-version_from_row(const Row *row)
+TableVersion *
+table_version_among(Jsonb *versions, const Row *row)
 {
 	TableVersion *version;
 	bool isnull;
@@ -243,7 +253,7 @@ version_from_row(const Row *row)
 	version->changed_at = row_int64(row, "changed_at");
 	version->changed_by = pstrdup(NameStr(*DatumGetName(row_datum(row, "changed_by", &isnull))));
 	version->change = row_text(row, "change");
-	version->definition = definition_from_json(whole_definition(row));
+	version->definition = definition_from_json(whole_definition(row, versions));
 	version->columns_from = row_int32(row, "columns_from");
 	return version;
 }
@@ -275,8 +285,8 @@ table_version_get(const FollowedTable *table, int32 version)
 {
 	if (version == 0)
 		version = table_version_newest(table);
-	return version_from_row(
-		row_find("table_version", "table_version_pkey", arg_int32(table->id), arg_int32(version)));
+	return table_version_among(NULL, row_find("table_version", "table_version_pkey",
+											  arg_int32(table->id), arg_int32(version)));
 }
 
 List *
@@ -313,14 +323,16 @@ table_version_add(const FollowedTable *table, const TableVersion *base, const ch
 {
 	int32 number = base ? base->version + 1 : 1;
 	bool keeps_columns = base && column_names_equal(base->definition, definition);
-
-	return version_from_row(
+	const Row *row =
 		sql_row("INSERT INTO cdc.table_version"
 				" VALUES ($1, $2, $3, $4, clock_timestamp(), $5, $6, $7, $8, $9) RETURNING *",
 				arg_int32(table->id), arg_int32(number), arg_text(definition->schema),
 				arg_text(definition->name), arg_text(GetUserNameFromId(GetOuterUserId(), false)),
 				arg_text(change), arg_pointer(JSONBOID, definition->json), arg_int32(number - 1),
-				arg_int32(keeps_columns ? base->columns_from : number)));
+				arg_int32(keeps_columns ? base->columns_from : number));
+
+	share_version(table->id, number);
+	return table_version_among(NULL, row);
 }
 
 int32
@@ -350,6 +362,7 @@ table_version_add_partitions(const FollowedTable *table, const List *attached, c
 				arg_int32(row_int32(base, "columns_from")),
 				arg_pointer(JSONBOID, DatumGetPointer(changes)), arg_text_list(removed));
 	AtEOXact_GUC(false, level);
+	share_version(table->id, newest + 1);
 	return newest + 1;
 }
 
@@ -384,12 +397,11 @@ definition_catalog_indexes(void)
 }
 
 /* Asked when it is to be shown, so that CREATE TABLE pays nothing and it is never stale. */
-static char *
-name_warning(const Changelog *changelog)
+char *
+changelog_taken_name(const Changelog *changelog)
 {
 	FollowedTable *table;
 	Row *row;
-	char *name;
 
 	if (changelog->kind != CHANGELOG_TABLE)
 		return NULL;
@@ -406,11 +418,13 @@ name_warning(const Changelog *changelog)
 				  " ORDER BY version DESC LIMIT 1",
 				  arg_int32(table->id), arg_oid(table->source),
 				  arg_timestamptz(record_time_to_timestamptz(changelog->epoch)));
-	if (row == NULL)
-		return NULL;
+	return row ? row_text(row, "name") : NULL;
+}
 
-	name = row_text(row, "name");
-	if (OidIsValid(table->source))
+static char *
+name_warning(const Changelog *changelog, const char *name)
+{
+	if (OidIsValid(changelog->source))
 		return psprintf("another table has taken the name %s, and this changelog still follows %s;"
 						" cdc.changelog_move() takes it over to the new table",
 						name, changelog->source_name);
@@ -420,9 +434,10 @@ name_warning(const Changelog *changelog)
 }
 
 char *
-changelog_warnings(const Changelog *changelog)
+changelog_warnings(const Changelog *changelog, const char *taken_name)
 {
-	char *warnings[] = {name_warning(changelog), changelog->schema_mismatch, changelog->divergence};
+	char *warnings[] = {taken_name ? name_warning(changelog, taken_name) : NULL,
+						changelog->schema_mismatch, changelog->divergence};
 	char *joined = NULL;
 
 	for (Size i = 0; i < lengthof(warnings); i++)

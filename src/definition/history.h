@@ -86,10 +86,14 @@ extern const char *definition_catalog_fault(void);
 /* CREATE INDEX for each index of those tables but their primary keys. */
 extern const char *definition_catalog_indexes(void);
 
-/*
- * The changelog's stored warnings, and one more if another table now has a name
- * that its table gave up during this epoch. NULL if there is neither.
+/* A name that the changelog's table gave up during this epoch and another table now has, or NULL.
  */
-extern char *changelog_warnings(const Changelog *changelog);
+extern char *changelog_taken_name(const Changelog *changelog);
+
+/* Its stored warnings, and one for that name. NULL if there is none. */
+extern char *changelog_warnings(const Changelog *changelog, const char *taken_name);
+
+/* From a row of cdc.table_version. For that of another database, pass all its table's as JSON. */
+extern TableVersion *table_version_among(Jsonb *versions, const Row *row);
 
 #endif

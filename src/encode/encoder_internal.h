@@ -61,7 +61,7 @@ extern void put_flat_row(Output output, const Encoder *encoder, const Change *ch
 
 /* With "only_op", as for a tombstone that is kept, the others are left out. */
 extern void add_flat_headers(Batch *out, int start, const Encoder *encoder, const Change *change,
-							 char op, int earlier, bool only_op);
+							 char op, int earlier);
 
 /* event_router.c: Debezium's EventRouter. */
 extern void event_router_prepare(Encoder *encoder);

@@ -147,7 +147,7 @@ typedef struct Emission
 } Emission;
 
 static inline void
-end_with_headers(const Emission *emission, const RowNotes *notes, int start, bool is_kept_tombstone)
+end_with_headers(const Emission *emission, const RowNotes *notes, int start)
 {
 	const Encoder *encoder = emission->encoder;
 	const OutputEvent *event = emission->event;
@@ -165,8 +165,7 @@ end_with_headers(const Emission *emission, const RowNotes *notes, int start, boo
 		record_at(out, start)->headers_len += encoder->context_headers.len;
 	}
 	if (unlikely(encoder->added_headers != NIL))
-		add_flat_headers(out, start, encoder, emission->change, event->op, emission->earlier,
-						 is_kept_tombstone);
+		add_flat_headers(out, start, encoder, emission->change, event->op, emission->earlier);
 	if (notes->unchanged != NIL)
 		add_fields_header(out, start, UNCHANGED_HEADER, notes->unchanged);
 	if (notes->json_nulls != NIL)
@@ -188,11 +187,24 @@ end_with_headers(const Emission *emission, const RowNotes *notes, int start, boo
 }
 
 static void
-emit_tombstone(const Emission *emission, bool follows_delete)
+emit_tombstone(const Emission *emission)
 {
 	end_with_headers(emission, &(RowNotes){0},
-					 begin_with_key(emission->encoder, emission->event, emission->output),
-					 follows_delete);
+					 begin_with_key(emission->encoder, emission->event, emission->output));
+}
+
+/* What Connect's JsonConverter makes of a null that has a schema. */
+static void
+emit_null(const Emission *emission)
+{
+	Output output = emission->output;
+	int start = begin_with_key(emission->encoder, emission->event, output);
+
+	put_frame_begin(output, &emission->encoder->value_frame);
+	put_null(output, false);
+	put_frame_end(output, &emission->encoder->value_frame);
+	record_end_value(output.out, start);
+	end_with_headers(emission, &(RowNotes){0}, start);
 }
 
 static inline void
@@ -218,7 +230,7 @@ emit_record(const Emission *emission)
 		put_flat_row(output, encoder, emission->change, event, emission->earlier, &notes);
 	put_frame_end(output, &encoder->value_frame);
 	record_end_value(output.out, start);
-	end_with_headers(emission, &notes, start, false);
+	end_with_headers(emission, &notes, start);
 }
 
 /* Returns whether it is sent. */
@@ -227,13 +239,15 @@ emit_flat_delete(const Emission *emission)
 {
 	const ChangelogOptions *options = emission->encoder->options;
 
-	if (options->flat_deletes == FLAT_DELETE_TO_TOMBSTONE ||
-		options->flat_deletes == FLAT_DELETE_TO_NULL)
-		emit_tombstone(emission, false);
+	if (options->flat_deletes == FLAT_DELETE_TO_NULL && emission->output.syntax != SYNTAX_AVRO)
+		emit_null(emission);
+	else if (options->flat_deletes == FLAT_DELETE_TO_TOMBSTONE ||
+			 options->flat_deletes == FLAT_DELETE_TO_NULL)
+		emit_tombstone(emission);
 	else if (options->flat_deletes != FLAT_DELETE_DROP)
 		emit_record(emission);
 	if (options->flat_deletes == FLAT_DELETE_REWRITE_WITH_TOMBSTONE)
-		emit_tombstone(emission, true);
+		emit_tombstone(emission);
 	return options->flat_deletes != FLAT_DELETE_DROP;
 }
 
@@ -249,12 +263,12 @@ emit_event(Encoder *encoder, const Change *change, const OutputEvent *event, int
 
 	if (unlikely(encoder->outbox != NULL))
 		end_with_headers(&emission, &(RowNotes){0},
-						 event_router_begin_record(encoder, event->after, emission.output), false);
+						 event_router_begin_record(encoder, event->after, emission.output));
 	else if (event->op == 'd' && !encoder->options->has_envelope)
 		return emit_flat_delete(&emission);
 	else
 		emit_record(&emission);
 	if (event->op == 'd' && encoder->options->tombstones)
-		emit_tombstone(&emission, true);
+		emit_tombstone(&emission);
 	return 1;
 }

@@ -118,7 +118,7 @@ put_flat_row(Output output, const Encoder *encoder, const Change *change, const 
 
 void
 add_flat_headers(Batch *out, int start, const Encoder *encoder, const Change *change, char op,
-				 int earlier, bool only_op)
+				 int earlier)
 {
 	ListCell *cell;
 
@@ -128,8 +128,7 @@ add_flat_headers(Batch *out, int start, const Encoder *encoder, const Change *ch
 		const char *name = utf8_copy(field->name);
 		const char *text = envelope_text(encoder->envelope, field->source, change, op, earlier);
 
-		if (!only_op || strcmp(field->source->path, "op") == 0)
-			record_add_header(out, start, name, (int) strlen(name), text,
-							  text ? (int) strlen(text) : -1);
+		record_add_header(out, start, name, (int) strlen(name), text,
+						  text ? (int) strlen(text) : -1);
 	}
 }

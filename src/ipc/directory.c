@@ -21,6 +21,7 @@ typedef struct Directory
 	LWLock *lock;
 	Latch *launcher;
 	bool overflowed;
+	int unvisited;
 	pg_atomic_uint32 entries_taken; /* ever; tells a backend when to search again */
 	DatabaseState entries[FLEXIBLE_ARRAY_MEMBER];
 } Directory;
@@ -145,6 +146,24 @@ directory_overflowed(void)
 	directory->overflowed = false;
 	LWLockRelease(directory->lock);
 	return overflowed;
+}
+
+void
+directory_set_unvisited(int count)
+{
+	directory->unvisited = count;
+}
+
+List *
+directory_databases(int *unvisited)
+{
+	List *databases = NIL;
+
+	*unvisited = directory ? directory->unvisited : 0;
+	for (int i = 0; directory && i < directory_size(); i++)
+		if (OidIsValid(directory->entries[i].database))
+			databases = lappend_oid(databases, directory->entries[i].database);
+	return databases;
 }
 
 DatabaseState *

@@ -5,6 +5,8 @@
 #ifndef CDC_DIRECTORY_H
 #define CDC_DIRECTORY_H
 
+#include "nodes/pg_list.h"
+
 #include "ipc/shared.h"
 
 extern void directory_init(void);
@@ -31,5 +33,11 @@ extern bool directory_overflowed(void);
 
 extern void launcher_announce(Latch *latch);
 extern void launcher_wake(void);
+
+/* For the launcher: how many databases it has yet to send a publisher to. */
+extern void directory_set_unvisited(int count);
+
+/* The databases that have workers or wait for them, which they may turn out not to need. */
+extern List *directory_databases(int *unvisited);
 
 #endif

@@ -463,8 +463,7 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	}
 
 	if (destination->writer == NULL)
-		destination->writer =
-			log_writer_create(destination->gateway, publisher_instance->slot_name);
+		destination->writer = log_writer_create(destination->gateway, publisher_instance->id);
 	writer = destination->writer;
 	destination->job_start = now;
 	destination->job_overdue = false;

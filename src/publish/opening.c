@@ -67,7 +67,7 @@ static bool
 is_taken_over(const Sender *sender, const Progress *progress)
 {
 	return progress->position.epoch > sender->changelog->epoch ||
-		   strcmp(NameStr(progress->writer), publisher_instance->slot_name) != 0;
+		   strcmp(NameStr(progress->writer), publisher_instance->id) != 0;
 }
 
 /* Its writer stops only on seeing progress of our epoch, so our first write must go ahead. */
@@ -201,8 +201,7 @@ opening_take_peek(Sender *sender)
 
 	if (!judge_progress(sender, &progress))
 		return;
-	if (writer[0] != '\0' && strcmp(writer, publisher_instance->slot_name) != 0 &&
-		may_take_over(sender))
+	if (writer[0] != '\0' && strcmp(writer, publisher_instance->id) != 0 && may_take_over(sender))
 		set_foreign_writer(sender, writer);
 	sender->stage = SENDER_PEEKED;
 }

@@ -15,7 +15,7 @@ typedef struct Progress
 	bytea *copy_state; /* the value of the latest RECORD_COPY_STATE, or NULL */
 
 	/* Who wrote it. */
-	NameData writer; /* the name of the slot, which is unique to a database and its history */
+	NameData writer; /* Instance.id, which is unique to a database and its history */
 	TimeLineID timeline;
 	uint64 run; /* random for each start of the publisher */
 } Progress;

@@ -18,6 +18,7 @@
 #include "base/compat.h"
 #include "catalog/outbox.h"
 #include "catalog/sql.h"
+#include "catalog/standby_mark.h"
 #include "ipc/shared.h"
 #include "publish/slot_keeper.h"
 
@@ -27,37 +28,20 @@
 static XLogRecPtr mark;
 static int lock_timeout_ms = FIRST_LOCK_TRY_MS;
 
-static const ReplicationSlot *
-slot_of(const Instance *instance)
-{
-	ListCell *cell;
-
-	foreach (cell, own_slots(MyDatabaseId))
-	{
-		const ReplicationSlot *slot = lfirst(cell);
-
-		if (strcmp(NameStr(slot->data.name), instance->slot_name) == 0)
-			return slot;
-	}
-	return NULL;
-}
-
-/* Only a slot that was synchronised to a standby is sound on a new timeline. */
 static const char *
 fault_of_slot(const Instance *instance)
 {
-	const ReplicationSlot *slot = slot_of(instance);
+	const ReplicationSlot *slot = instance_slot(instance);
 
 	if (slot == NULL)
 		return "the replication slot is gone: it was dropped, or this server is a restored copy "
-			   "or a promoted standby";
+			   "or a standby that was promoted without it";
 	if (cdc_slot_is_invalidated(slot))
-		return "the replication slot was invalidated, as when it holds more WAL than "
-			   "max_slot_wal_keep_size";
+		return "the replication slot was invalidated, as by max_slot_wal_keep_size or idle_replication_slot_timeout";
 	if (strcmp(NameStr(slot->data.plugin), "cdc") != 0 || slot->data.confirmed_flush > mark)
 		return "the replication slot was made again, or someone else has read from it";
 	if (instance->timeline != 0 && instance->timeline != GetWALInsertionTimeLine() &&
-		!cdc_slot_was_synced(slot))
+		!was_promoted() && !cdc_slot_was_synced(slot))
 		return "this server was recovered to a new timeline";
 	return NULL;
 }
@@ -71,23 +55,47 @@ check_slot(const Instance *instance)
 	fault = fault_of_slot(instance);
 	if (fault)
 	{
-		instance_set_lost(instance, fault);
+		instance_set_lost(instance, fault,
+						  instance->timeline != GetWALInsertionTimeLine() && was_promoted());
 		ereport(WARNING, errmsg("every changelog of this database is lost: %s", fault),
-				errhint("Call cdc.changelog_resync() for each."));
+				errhint("Call cdc.changelog_repair() or cdc.changelog_resync() for each."));
 	}
 	else if (instance->home == NULL || strcmp(instance->home, database_identity()) != 0)
 		instance_set_ready(instance);
 }
 
-/* One that is still being made was left by a crash, and is made afresh if it is spoilt. */
+/* An instance that is starting makes its own. One that is there may be that of a lost one. */
 static bool
 is_needed(const ReplicationSlot *slot, const Instance *instance)
 {
-	if (instance == NULL || instance->slot_name == NULL ||
-		strcmp(NameStr(slot->data.name), instance->slot_name) != 0)
-		return false;
-	return instance->status == INSTANCE_READY ||
-		   (instance->status == INSTANCE_STARTING && !cdc_slot_is_invalidated(slot));
+	return instance && instance->status == INSTANCE_READY &&
+		   strcmp(NameStr(slot->data.name), instance->slot_name) == 0;
+}
+
+static void
+copy_to_standard_name(void *instance)
+{
+	(void) sql_row("SELECT pg_copy_logical_replication_slot($1::name, $2::name)",
+				   arg_text(((Instance *) instance)->slot_name), arg_text(standard_slot_name()));
+}
+
+/*
+ * A slot of 1.0 has the instance's id for its name. It counts until it is dropped, so a crash in
+ * between does no harm, and where no slot is free for the copy it stays.
+ */
+static Instance *
+adopt_slot(Instance *instance)
+{
+	if (strcmp(instance->slot_name, instance->id) == 0 &&
+		transaction_try(copy_to_standard_name, instance) == NULL)
+	{
+		ReplicationSlotDrop(instance->id, false);
+		instance->slot_name = standard_slot_name();
+	}
+
+	/* One that was made on a standby, or copied, is not yet for the server to synchronize. */
+	cdc_slot_enable_failover(instance->slot_name);
+	return instance;
 }
 
 Instance *
@@ -119,7 +127,7 @@ slot_keeper_inspect(void)
 	}
 	transaction_commit();
 	worker_report_wait("%s", "");
-	return instance;
+	return instance && instance->status == INSTANCE_READY ? adopt_slot(instance) : instance;
 }
 
 bool
@@ -144,7 +152,7 @@ void
 slot_keeper_await_slot(Instance *instance, Waiter *waiter)
 {
 	static Instant next_try;
-	const ReplicationSlot *slot = slot_of(instance);
+	const ReplicationSlot *slot = instance_slot(instance);
 	ErrorData *error;
 
 	/* Capture wakes us when it has one. */

@@ -16,8 +16,18 @@
 /* Small batches cost several times the WAL of full ones. */
 #define SPILL_INTERVAL_MS 100
 
+#define DISK_RETRY_MS 1000
+
 /* Before any commit, so that kept records come first in their epoch. */
 #define KEPT_LSN 1
+
+static char last_error[256];
+
+const char *
+spill_error(void)
+{
+	return last_error[0] ? last_error : NULL;
+}
 
 static bool
 must_spill(const Sender *sender)
@@ -48,22 +58,37 @@ store_batches(const Sender *sender, List *batches)
 
 		if (!queued->in_bucket)
 			(void) bucket_append(sender->topic_id, &queued->batch);
-		queued->in_bucket = true;
 		CHECK_FOR_INTERRUPTS();
 	}
 }
 
 /* What is in flight may yet arrive. If it does, the floor rises past it. */
 static void
-spill_sender(Sender *sender)
+store_unsafe(void *senders)
 {
-	work_begin(sender->topic_id, NO_RECORD);
-	store_batches(sender, sender->in_flight);
-	store_batches(sender, sender->queue);
+	ListCell *cell;
+
+	foreach (cell, (List *) senders)
+	{
+		const Sender *sender = lfirst(cell);
+
+		work_begin(sender->topic_id, NO_RECORD);
+		store_batches(sender, sender->in_flight);
+		store_batches(sender, sender->queue);
+		work_end();
+	}
+}
+
+static void
+note_stored(Sender *sender)
+{
+	ListCell *cell;
+
+	foreach (cell, sender->in_flight)
+		((QueuedBatch *) lfirst(cell))->in_bucket = true;
 	sender_drop_queue(sender);
 	sender->bucket = bucket_summary(sender->topic_id);
 	sender_release_bucket(sender, sender_floor(sender));
-	work_end();
 }
 
 static void
@@ -111,6 +136,22 @@ enforce_bucket_limit(void)
 	}
 }
 
+/* While the disk is full the records stay in memory, and the slot holds their WAL. */
+static bool
+try_to_store(List *senders)
+{
+	ErrorData *error = transaction_try(store_unsafe, senders);
+
+	work_end();
+	last_error[0] = '\0';
+	if (error && error->sqlerrcode != ERRCODE_DISK_FULL)
+		ReThrowError(error);
+	if (error)
+		snprintf(last_error, sizeof(last_error), "the disk of %s is full: %s",
+				 *cdc_tablespace ? "cdc.tablespace" : "the database", error->message);
+	return error == NULL;
+}
+
 bool
 spill_turn(bool urgent, Waiter *waiter)
 {
@@ -125,18 +166,27 @@ spill_turn(bool urgent, Waiter *waiter)
 			senders = lappend(senders, lfirst(cell));
 	}
 	if (senders == NIL)
+	{
+		last_error[0] = '\0';
 		return false;
+	}
 	now = monotonic_now();
-	if (!urgent && now < next_spill)
+	if ((!urgent || spill_error()) && now < next_spill)
 	{
 		waiter_wake_at(waiter, next_spill);
 		return false;
 	}
 	next_spill = TimestampTzPlusMilliseconds(now, SPILL_INTERVAL_MS);
+	if (!try_to_store(senders))
+	{
+		next_spill = TimestampTzPlusMilliseconds(now, DISK_RETRY_MS);
+		waiter_wake_at(waiter, next_spill);
+		return false;
+	}
 
 	transaction_begin();
 	foreach (cell, senders)
-		spill_sender(lfirst(cell));
+		note_stored(lfirst(cell));
 	enforce_bucket_limit();
 	transaction_commit();
 	return true;
@@ -163,7 +213,8 @@ spill_kept_batch(Sender *sender, int64 *after)
 		record->timestamp = now;
 		sender_accept(sender, record);
 	}
-	spill_sender(sender);
+	store_unsafe(list_make1(sender));
+	note_stored(sender);
 	enforce_bucket_limit();
 	transaction_commit();
 	return found;

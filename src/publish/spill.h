@@ -13,4 +13,7 @@ extern bool spill_turn(bool urgent, Waiter *waiter);
 /* Buckets what was produced while there was no slot, ahead of all that the slot brings. */
 extern void spill_kept_records(void);
 
+/* Why the buckets take no records just now, or NULL. */
+extern const char *spill_error(void);
+
 #endif

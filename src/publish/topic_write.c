@@ -317,7 +317,7 @@ topic_write_build(Sender *sender, int64 *room, bool progress_only)
 	part->through = sender->written.position;
 	if (sender->log.is_progress_only)
 		part->nbatches = 0;
-	part->progress = progress_encode(&sender->written, publisher_instance->slot_name);
+	part->progress = progress_encode(&sender->written, publisher_instance->id);
 	return part;
 }
 
@@ -338,7 +338,7 @@ topic_write_build_routed(Sender *sender)
 					  .partitions = sender->log.partitions,
 					  .batches = memcpy(palloc(sizeof(Batch *)), &sender->routed, sizeof(Batch *)),
 					  .nbatches = 1,
-					  .progress = progress_encode(&sender->written, publisher_instance->slot_name)};
+					  .progress = progress_encode(&sender->written, publisher_instance->id)};
 	return part;
 }
 

@@ -3,7 +3,11 @@
  *		Starts the workers of each database when they are due.
  *
  * The launcher cannot see into a database. At its start it sends a publisher to
- * each, which leaves again if there is nothing to do. Later, commits tell it.
+ * each, which leaves again if there is nothing to do. Later, commits tell it. On a
+ * standby none do, so there it sends one now and then.
+ *
+ * A publisher is of no use without its capture. So publishers start one at a time,
+ * each after the last one's capture, and one whose capture finds no slot gives up its own.
  */
 #include "postgres.h"
 
@@ -11,6 +15,8 @@
 
 #include "access/heapam.h"
 #include "access/tableam.h"
+#include "access/xlog.h"
+#include "access/xlogrecovery.h"
 #include "catalog/pg_database.h"
 #include "miscadmin.h"
 #include "pgstat.h"
@@ -23,11 +29,18 @@
 #include "base/settings.h"
 #include "catalog/instance.h"
 #include "catalog/sql.h"
+#include "catalog/standby_mark.h"
 #include "ipc/crashes.h"
 #include "ipc/directory.h"
 #include "workers/worker.h"
 
 #define RETRY_MS 1000
+#define PAIR_RETRY_MS 10000
+#define STANDBY_VISIT_MS 10000
+#define PROMOTION_POLL_MS 200
+
+/* How long a publisher that has not yet asked for its capture keeps others from starting. */
+#define PAIRING_MS 2000
 
 typedef struct Database
 {
@@ -38,8 +51,15 @@ typedef struct Database
 /* For each entry of the directory, the workers that we started and have not seen stop. */
 static BackgroundWorkerHandle *(*handles)[WORKER_KINDS];
 
+/* For each entry, when to try again after it has found no room for both workers. */
+static Instant *pair_retry_at;
+
 /* The databases that no publisher has looked at yet. */
 static List *unvisited;
+
+/* The entry whose publisher was started last, until it has its capture or has left. */
+static int pairing = -1;
+static Instant pairing_until;
 
 /* Templates and closed databases are left alone, unless they have a slot, which would pin WAL. */
 static bool
@@ -116,6 +136,7 @@ request_visits(void)
 	while (unvisited != NIL && taken++ < directory_size() / 2 + 1 &&
 		   directory_request(linitial_oid(unvisited)))
 		unvisited = list_delete_first(unvisited);
+	directory_set_unvisited(list_length(unvisited));
 }
 
 static BackgroundWorker
@@ -123,7 +144,7 @@ describe_worker(const char *kind)
 {
 	BackgroundWorker worker = {.bgw_flags =
 								   BGWORKER_SHMEM_ACCESS | BGWORKER_BACKEND_DATABASE_CONNECTION,
-							   .bgw_start_time = BgWorkerStart_RecoveryFinished,
+							   .bgw_start_time = BgWorkerStart_ConsistentState,
 							   .bgw_restart_time = BGW_NEVER_RESTART,
 							   .bgw_library_name = "cdc"};
 
@@ -175,6 +196,25 @@ report_no_slot(DatabaseState *state, WorkerKind kind, const char *database)
 }
 
 static void
+stop_worker(int index, WorkerKind kind)
+{
+	pid_t pid = worker_state(directory_entry(index), kind).pid;
+
+	if (handles[index][kind])
+		TerminateBackgroundWorker(handles[index][kind]);
+	else if (pid != 0)
+		(void) kill(pid, SIGTERM);
+}
+
+static void
+give_up_pair(int index)
+{
+	stop_worker(index, WORKER_PUBLISHER);
+	cancel_request(directory_entry(index), WORKER_CAPTURE);
+	pair_retry_at[index] = monotonic_after(PAIR_RETRY_MS);
+}
+
+static void
 start_worker(int index, WorkerKind kind, Waiter *waiter)
 {
 	DatabaseState *state = directory_entry(index);
@@ -199,6 +239,13 @@ start_worker(int index, WorkerKind kind, Waiter *waiter)
 		delay_next_start(state, kind, 0);
 		report_no_slot(state, kind, database);
 		waiter_wake_in(waiter, RETRY_MS);
+		if (kind == WORKER_CAPTURE)
+			give_up_pair(index);
+	}
+	else if (kind == WORKER_PUBLISHER)
+	{
+		pairing = index;
+		pairing_until = monotonic_after(PAIRING_MS);
 	}
 	MemoryContextSwitchTo(caller);
 }
@@ -219,17 +266,6 @@ is_running(int index, WorkerKind kind)
 }
 
 static void
-stop_worker(int index, WorkerKind kind)
-{
-	pid_t pid = worker_state(directory_entry(index), kind).pid;
-
-	if (handles[index][kind])
-		TerminateBackgroundWorker(handles[index][kind]);
-	else if (pid != 0)
-		(void) kill(pid, SIGTERM);
-}
-
-static void
 start_if_due(int index, WorkerKind kind, Waiter *waiter)
 {
 	WorkerState worker = worker_state(directory_entry(index), kind);
@@ -237,6 +273,8 @@ start_if_due(int index, WorkerKind kind, Waiter *waiter)
 
 	if (worker.due == 0)
 		return;
+	if (kind == WORKER_PUBLISHER)
+		start_at = Max(Max(start_at, pair_retry_at[index]), pairing >= 0 ? pairing_until : 0);
 	if (start_at > monotonic_now())
 		waiter_wake_at(waiter, start_at);
 	else
@@ -318,6 +356,46 @@ supervise(int index, Waiter *waiter)
 	}
 	if (!any_running)
 		directory_leave(state);
+	if (!OidIsValid(state->database))
+		pair_retry_at[index] = 0;
+}
+
+/* Visits all databases now and then during recovery, and once after it. */
+static void
+follow_recovery(Waiter *waiter)
+{
+	static bool must_visit = true;
+	static Instant next_visit;
+	static XLogRecPtr visited_at;
+
+	if (!RecoveryInProgress())
+	{
+		if (must_visit)
+			plan_visits();
+		must_visit = false;
+		return;
+	}
+	waiter_wake_in(waiter, PROMOTION_POLL_MS);
+	if (monotonic_now() < next_visit)
+		return;
+	next_visit = monotonic_after(STANDBY_VISIT_MS);
+	standby_mark_renew();
+	if (CDC_DECODES_ON_STANDBY && GetXLogReplayRecPtr(NULL) != visited_at)
+		plan_visits();
+	visited_at = GetXLogReplayRecPtr(NULL);
+}
+
+static void
+supervise_all(Waiter *waiter)
+{
+	if (pairing >= 0 && (!is_running(pairing, WORKER_PUBLISHER) ||
+						 is_running(pairing, WORKER_CAPTURE) || RecoveryInProgress()))
+		pairing = -1;
+	for (int i = 0; i < directory_size(); i++)
+	{
+		if (OidIsValid(directory_entry(i)->database))
+			supervise(i, waiter);
+	}
 }
 
 static void
@@ -339,22 +417,19 @@ cdc_launcher_main(Datum arg)
 	SetConfigOption("default_transaction_isolation", "read committed", PGC_SUSET, PGC_S_OVERRIDE);
 	wait_event = cdc_wait_event_new("CdcLauncherMain");
 	handles = MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(*handles));
+	pair_retry_at = MemoryContextAllocZero(TopMemoryContext, directory_size() * sizeof(Instant));
 	on_shmem_exit(forget_launcher, 0);
 	launcher_announce(MyLatch);
 
 	MemoryContextSwitchTo(round);
-	plan_visits();
 	for (;;)
 	{
 		Waiter waiter = {0};
 
 		if (directory_overflowed())
 			plan_visits();
-		for (int i = 0; i < directory_size(); i++)
-		{
-			if (OidIsValid(directory_entry(i)->database))
-				supervise(i, &waiter);
-		}
+		follow_recovery(&waiter);
+		supervise_all(&waiter);
 		request_visits();
 
 		waiter_sleep(&waiter, wait_event);

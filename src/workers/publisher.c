@@ -4,7 +4,7 @@
  *
  * It is the first worker of a database to start, and asks for the others. It
  * keeps nothing that a restart could not find again, so it meets a change of
- * slot, and the death of capture, by exiting.
+ * slot, and the death of capture, by exiting. On a standby it only keeps a slot.
  */
 #include "postgres.h"
 
@@ -20,6 +20,7 @@
 #include "publish/sender_table.h"
 #include "publish/slot_keeper.h"
 #include "publish/spill.h"
+#include "workers/standby_slot.h"
 #include "workers/unseen_truncates.h"
 #include "workers/worker.h"
 
@@ -30,7 +31,7 @@
 #define TRIM_AFTER_MS 2000
 
 static DatabaseState *state;
-static char *slot_name;
+static char *instance_id;
 static uint64 generation;
 
 static bool
@@ -84,7 +85,7 @@ load_configuration(void)
 	worker_accept_request();
 	(void) config_has_changed(&generation);
 	sender_table_load();
-	if (!has_slot(publisher_instance) || strcmp(publisher_instance->slot_name, slot_name) != 0)
+	if (!has_slot(publisher_instance) || strcmp(publisher_instance->id, instance_id) != 0)
 		restart();
 	stop_crash_causes();
 	if (publisher_instance->status == INSTANCE_READY)
@@ -176,6 +177,11 @@ report_wait(void)
 {
 	ListCell *cell;
 
+	if (spill_error())
+	{
+		worker_report_wait("the disk");
+		return;
+	}
 	foreach (cell, all_destinations)
 	{
 		const Destination *destination = lfirst(cell);
@@ -257,7 +263,10 @@ publish_for_ever(MemoryContext round)
 			malloc_give_back();
 			trim_at = 0;
 		}
-		worker_runs_well();
+		if (spill_error())
+			worker_set_error(spill_error());
+		else
+			worker_runs_well();
 		report_wait();
 		worker_sleep(&waiter);
 	}
@@ -289,7 +298,7 @@ run_publisher(void)
 		return;
 	}
 
-	slot_name = MemoryContextStrdup(TopMemoryContext, instance->slot_name);
+	instance_id = MemoryContextStrdup(TopMemoryContext, instance->id);
 	progress_begin_run();
 	load_configuration();
 	worker_request(WORKER_CAPTURE, monotonic_now());
@@ -299,5 +308,6 @@ run_publisher(void)
 void
 cdc_publisher_main(Datum database)
 {
-	worker_run(WORKER_PUBLISHER, DatumGetObjectId(database), run_publisher);
+	worker_run(WORKER_PUBLISHER, DatumGetObjectId(database),
+			   RecoveryInProgress() ? standby_slot_follow : run_publisher);
 }

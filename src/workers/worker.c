@@ -119,29 +119,42 @@ pin_settings(void)
 	CommitTransactionCommand();
 }
 
-/* Keeps the error for cdc.status, and logs it unless it is the same as the last time. */
-static void
-report_death(void)
+/* Returns whether it is news. */
+static bool
+keep_error(const char *message)
 {
 	char text[sizeof(self->last_error)] = {0};
-	ErrorData *error;
 	bool is_new;
 
-	MemoryContextSwitchTo(TopMemoryContext);
-	error = CopyErrorData();
-	memcpy(text, error->message,
-		   pg_mbcliplen(error->message, (int) strlen(error->message), sizeof(text) - 1));
-
+	memcpy(text, message, pg_mbcliplen(message, (int) strlen(message), sizeof(text) - 1));
 	SpinLockAcquire(&state->mutex);
 	is_new = strcmp(text, self->last_error) != 0;
 	memcpy(self->last_error, text, sizeof(text));
 	SpinLockRelease(&state->mutex);
+	return is_new;
+}
+
+void
+worker_set_error(const char *message)
+{
+	if (keep_error(message))
+		ereport(WARNING, errmsg("%s: %s", MyBgworkerEntry->bgw_name, message));
+}
+
+/* Keeps the error for cdc.status, and logs it unless it is the same as the last time. */
+static void
+report_death(void)
+{
+	ErrorData *error;
+
+	MemoryContextSwitchTo(TopMemoryContext);
+	error = CopyErrorData();
 
 	/* An error that ends another worker is the server's, such as a full disk, and no row's. */
 	if (my_worker_kind == WORKER_CAPTURE && error->sqlerrcode != ERRCODE_QUERY_CANCELED)
 		crashes_count_error();
 
-	if (is_new)
+	if (keep_error(error->message))
 		EmitErrorReport();
 }
 

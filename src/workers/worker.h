@@ -32,6 +32,9 @@ extern void worker_accept_request(void);
 /* Forgets the earlier failures. */
 extern void worker_runs_well(void);
 
+/* Shows an error that the worker lives with, in cdc.status, until it runs well. */
+extern void worker_set_error(const char *message);
+
 /* The first thing that a worker or the launcher does. Once connected, it reloads the settings. */
 extern void worker_handle_signals(void);
 

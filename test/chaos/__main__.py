@@ -4,8 +4,9 @@ import functools
 import os
 import sys
 
-from rig import Kafka, Server
+from rig import Server
 from rig.cache import CHECKOUT
+from rig.kafka import ThreeBrokers
 
 from .world import World
 
@@ -19,7 +20,7 @@ def whole_number(name: str, default: int) -> int:
 
 def main() -> None:
     faults, seed = whole_number("FAULTS", 50), whole_number("SEED", 1)
-    with Server() as east, Server() as west, Kafka() as kafka:
+    with Server() as east, Server() as west, ThreeBrokers() as kafka:
         try:
             world = World(east.start(), west.start(), kafka.start(), seed)
             problems = world.run(faults, functools.partial(print, flush=True))

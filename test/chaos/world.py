@@ -1,10 +1,11 @@
-"""Two servers and a broker, joined in every way that cdc offers, and the verdict on them."""
+"""Two servers and Kafka, joined in every way that cdc offers, and the verdict on them."""
 
 from collections.abc import Callable, Iterator
 
 import psycopg
 
 from rig import Database, Kafka, Record, Server, wait_until
+from rig.relay import Relay
 
 from .bank import TABLES, Bank
 from .checker import check
@@ -23,6 +24,7 @@ class World:
 
     def __init__(self, east: Server, west: Server, kafka: Kafka, seed: int) -> None:
         self.kafka = kafka
+        self.relay = Relay(kafka)
         self.seed = seed
         self.prefix = kafka.unique("chaos")
         self.east = Bank(east.create_database(), "east", seed)
@@ -51,7 +53,7 @@ class World:
             db.sql(
                 """SELECT cdc.gateway_create(%s, brokers => %s, delivery => %s);
                    SELECT cdc.stream_create(%s, 3, gateway => %s, topic_prefix => %s)""",
-                *(stream, self.kafka.brokers, delivery),
+                *(stream, self.relay.brokers, delivery),
                 *(stream, stream, f"{self.prefix}.{stream}."),
             )
             self._capture(self.east, stream)
@@ -69,7 +71,7 @@ class World:
     def run(self, faults: int, say: Callable[[str], object] = print) -> list[str]:
         """Returns all that went wrong."""
         with self.east, self.west:
-            strike(faults, self.seed, self.banks, self.kafka, say)
+            strike(faults, self.seed, self.banks, self.kafka, self.relay, say)
         # East pulls what west captures, so west goes first.
         for bank in (self.west, self.east):
             self._recover(bank.db)

@@ -14,7 +14,7 @@ from psycopg.conninfo import make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.types.json import Jsonb
 
-from .process import HOST, run, spawn
+from .process import run, spawn
 from .records import Record, Table
 from .waiting import wait_until
 
@@ -31,7 +31,7 @@ class Database:
     def __init__(self, server: "Server", name: str, user: str = "postgres") -> None:
         self.server = server
         self.name = name
-        self.conninfo = make_conninfo(host=HOST, port=server.port, dbname=name, user=user)
+        self.conninfo = make_conninfo(**server.address, dbname=name, user=user)
         self.notices: list[str] = []
         self._connection: psycopg.Connection[Any] | None = None
 

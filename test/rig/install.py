@@ -26,6 +26,7 @@ BUILD_INPUTS = [
     "cdc.control",
     "src/**/*.[ch]",
     "src/*.map",
+    "src/console/page/*",
     "cdc--*.sql",
     "test/rig/sanitize.h",
 ]

@@ -111,6 +111,22 @@ class Kafka(Service):
             return is_listening(self.ports["PLAINTEXT"]) and bool(self._metadata(2).brokers)
         return False
 
+    def shut_down(self) -> None:
+        """Gracefully, so that it hands over what it leads."""
+        self.process.terminate()
+        self.process.wait(120)
+
+    def await_replicas(self) -> None:
+        """Until all are in sync."""
+
+        def in_sync() -> bool:
+            topics = self._metadata().topics.values()
+            return all(
+                len(p.isrs) == len(p.replicas) for t in topics for p in t.partitions.values()
+            )
+
+        wait_until(in_sync, "the replicas to catch up", timeout=300)
+
     def restart(self) -> None:
         self.kill()
         self.start()
@@ -295,17 +311,6 @@ class ThreeBrokers(Kafka):
             return max(self._metadata().topics[topic].partitions[partition].leader, 0)
 
         return self.nodes[wait_until(ask, f"a leader of {topic}") - 1]
-
-    def await_replicas(self) -> None:
-        """Until all are in sync."""
-
-        def in_sync() -> bool:
-            topics = self._metadata().topics.values()
-            return all(
-                len(p.isrs) == len(p.replicas) for t in topics for p in t.partitions.values()
-            )
-
-        wait_until(in_sync, "the replicas to catch up", timeout=300)
 
     def close(self) -> None:
         for node in self.nodes[1:]:

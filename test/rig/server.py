@@ -64,6 +64,7 @@ class Server(Service):
         self.major = self.install.major
         self.data = self.directory / "data"
         self.port = free_port()
+        self.address = {"host": HOST, "port": self.port}
         self.admin = Database(self, "postgres")
         self.expect_crash = False
         self.variables = dict(self.install.server_environment)
@@ -166,6 +167,20 @@ class Server(Service):
         self.configure({"primary_conninfo": conninfo, "primary_slot_name": name})
         self.write_file("data/standby.signal", "")
 
+    def carry_slots_to(self, standby: "Server") -> None:
+        """Copies the files of the logical slots, as Patroni does on release 15."""
+        standby.stop()
+        for name in self.admin.column(
+            "SELECT slot_name FROM pg_replication_slots WHERE plugin = 'cdc'"
+        ):
+            self.run(
+                "/bin/cp",
+                "-aT",
+                self.data / "pg_replslot" / name,
+                standby.data / "pg_replslot" / name,
+            )
+        standby.start()
+
     def promote(self) -> None:
         assert self.admin.value("SELECT pg_promote()")
 
@@ -216,3 +231,10 @@ class Server(Service):
             self.stop("immediate")  # unlike SIGKILL, this frees the shared memory
         finally:
             super().close()
+
+
+def await_failover_readiness(primary: Server, standby: Server, database: str) -> None:
+    if primary.major < 16:
+        primary.carry_slots_to(standby)
+    with standby.database(database) as db:
+        db.wait_for("SELECT ok FROM cdc.doctor() WHERE item = 'failover'", timeout=90)

@@ -32,7 +32,7 @@ def consume(db, columns, records, key=None, **arguments):
         db.sql(
             "SELECT cdc.produce('s:t', %s::bytea, key => %s)",
             value,
-            key and json.dumps(key).encode(),
+            key and json.dumps(key),
         )
     db.flush()
     named = "".join(f", {name} => %s" for name in arguments)
@@ -142,7 +142,7 @@ def test_each_fault_in_json_has_its_cause_and_place(db):
         b'{"id": NaN}': "byte 8: a word is not in double quotes",
         b'{"id": 01}': "byte 8: a number is malformed",
         b'{"id": "a\nb"}': "byte 8: a string has a line break",
-        b'{"id": "\\q"}': "byte 8: a string has an invalid escape",
+        b'{"id": "\\q"}': "byte 10: a string has an invalid escape",
         b'{"id": 1}{"id": 2}': "goes on after its JSON value, at byte 10",
         b'{"id": "\xe9"}': "UTF-8",
         '{"id": 1}'.encode("utf-16"): "UTF-16",

@@ -276,7 +276,7 @@ def test_or_replace(db):
 def test_a_read_waits_without_a_snapshot_or_a_partition(db, pair, request, where):
     stream = "s"
     if where == "kafka":
-        stream = Pipeline(db, request.getfixturevalue("kafka")).name
+        stream = Pipeline(db, request.getfixturevalue("kafka"), stream={"is_changelog": False}).name
     else:
         db.sql("SELECT cdc.stream_create('s', is_changelog => false)")
     produce = f"SELECT cdc.produce('{stream}:q', '1')"

@@ -7,8 +7,8 @@ import psycopg
 import pytest
 
 from rig.cache import CHECKOUT
+from rig.debian import promtool
 from rig.process import HOST, frozen, run
-from rig.promtool import promtool
 
 SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
 

@@ -31,6 +31,7 @@ def emit(db, id, kind="order", payload='{"a": 1}'):
     ("mode", "after_delete"),
     [
         ("delete-to-tombstone", [None]),
+        ("tombstone", [None]),
         ("drop", []),
         ("rewrite", [{"id": 1, "__deleted": "true", "__op": "d", "__t": "t"}]),
         (

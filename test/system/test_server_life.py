@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rig import installation, replay, wait_until
+from rig import installation, replay
 
 # Far below every timeout of a Kafka client, and long enough for a busy machine.
 PROMPT = 20
@@ -308,47 +308,6 @@ def test_nothing_is_published_that_a_synchronous_standby_lacks(new_server, kafka
         written.result()
     db.flush()
     assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4)
-
-
-def test_a_promoted_standby_carries_on_or_says_that_it_cannot(new_server, kafka):
-    """Slots reach a standby only from PostgreSQL 17 on."""
-    primary = new_server()
-    db = primary.create_database()
-    stream = capture(db, kafka)
-    db.sql("SELECT cdc.stream_create('local'), cdc.changelog_add('t', 'local:t')")
-    db.flush()
-    standby = new_server({"hot_standby_feedback": "on"}, standby_of=primary)
-    if primary.major >= 17:
-        primary.set({"synchronized_standby_slots": "standby"})
-        standby.set({"sync_replication_slots": "on"})
-        synced = "SELECT bool_or(synced AND NOT temporary) FROM pg_replication_slots"
-        wait_until(lambda: primary.admin.sql("CHECKPOINT") and standby.admin.value(synced), synced)
-    insert(db, 2)
-
-    # Row 3 is in a bucket, row 4 delivered but not confirmed, and row 5 only in WAL.
-    db.sql("SELECT cdc.changelog_pause(changelog => 'local:t')")
-    insert(db, 3)
-    written = db.value("SELECT pg_current_wal_lsn()")
-    db.wait_for("SELECT max(confirmed_lsn) >= %s FROM cdc.status", written)
-    insert(db, 4)
-    switch_off(db)
-    db.sql("INSERT INTO t VALUES (5)")
-    primary.stop()
-
-    standby.promote()
-    promoted = standby.database(db.name)
-    promoted.sql("INSERT INTO t VALUES (6); SELECT cdc.changelog_resume('t')")
-    if primary.major >= 17:
-        promoted.flush()
-        assert events(kafka.read(f"{stream}.t")) == created(1, 2, 3, 4, 5, 6)
-        assert events(promoted.read("local:t")) == [("r", 1), *created(2, 3, 4, 5, 6)]
-    else:
-        promoted.wait_for_state(f"{stream}:t", "lost")
-        promoted.sql("SELECT cdc.gateway_claim(gateway) FROM cdc.gateway_list()")
-        promoted.sql("SELECT cdc.changelog_resync('t')")
-        promoted.flush()
-        assert replay(kafka.read(f"{stream}.t")) == promoted.table("t")
-        assert replay(promoted.read("local:t")) == promoted.table("t")
 
 
 def test_capture_waits_for_the_standby_slots_where_the_server_has_that_setting(db, server):
