@@ -44,6 +44,9 @@ check_on_standby(const Doctor *doctor)
 	}
 	if (slot == NULL || cdc_slot_is_invalidated(slot))
 		lack = psprintf("this standby has no valid slot; %s", how_to_carry_slot(instance));
+	else if (!slot_has_its_wal(slot))
+		lack =
+			"this standby's slot needs WAL from before its base backup, until the slot is advanced";
 	else if (slot->data.persistency != RS_PERSISTENT ||
 			 slot->data.confirmed_flush > instance_slot_mark())
 		lack =
@@ -79,7 +82,7 @@ static void
 check_on_primary(const Doctor *doctor)
 {
 	List *standbys = sql_query(
-		"SELECT application_name AS name, s.slot_name::text AS slot, s.catalog_xmin IS NOT NULL AS has_logical_slot,"
+		"SELECT r.application_name AS name, s.slot_name::text AS slot, s.catalog_xmin IS NOT NULL AS has_logical_slot,"
 		" sync_state IN ('sync', 'quorum') OR s.slot_name = ANY (regexp_split_to_array("
 		"  current_setting('synchronized_standby_slots', true), '[ ,]+')) AS is_awaited"
 		" FROM pg_stat_replication r JOIN pg_stat_activity a USING (pid) LEFT JOIN pg_replication_slots s ON active_pid = pid"

@@ -51,6 +51,10 @@
 #define cdc_sender_is_physical(sender) ((sender)->kind == REPLICATION_KIND_PHYSICAL)
 #define cdc_origin_setup(origin) replorigin_session_setup(origin, 0)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out, false)
+#define cdc_block_file(block) \
+	((RelationFile){(block)->rlocator.spcOid, (block)->rlocator.dbOid, (block)->rlocator.relNumber})
+#define cdc_relation_of_file(file) RelidByRelfilenumber((file).tablespace, (file).number)
+#define cdc_builder_snapshot(builder, xid) SnapBuildGetOrBuildSnapshot(builder)
 #define cdc_tuplecid_is_in_file_of(change, block) \
 	RelFileLocatorEquals((change)->data.tuplecid.locator, (block)->rlocator)
 #define CDC_CHECK_PERMS_PARAMETERS List *range_table, List *permissions, bool report
@@ -64,11 +68,29 @@
 #define cdc_sender_is_physical(sender) true
 #define cdc_origin_setup(origin) replorigin_session_setup(origin)
 #define cdc_build_attrmap(in, out) build_attrmap_by_name_if_req(in, out)
+#define cdc_block_file(block) \
+	((RelationFile){(block)->rnode.spcNode, (block)->rnode.dbNode, (block)->rnode.relNode})
+#define cdc_relation_of_file(file) RelidByRelfilenode((file).tablespace, (file).number)
+#define cdc_builder_snapshot(builder, xid) SnapBuildGetOrBuildSnapshot(builder, xid)
 #define cdc_tuplecid_is_in_file_of(change, block) \
 	RelFileNodeEquals((change)->data.tuplecid.node, (block)->rnode)
 #define CDC_CHECK_PERMS_PARAMETERS List *range_table, bool report
 #define CDC_CHECK_PERMS_ARGUMENTS range_table, report
 #endif
+
+#if PG_VERSION_NUM >= 160000
+#include "utils/relfilenumbermap.h"
+#else
+#include "utils/relfilenodemap.h"
+#endif
+
+/* The server's RelFileLocator, which 15 calls RelFileNode. */
+typedef struct RelationFile
+{
+	Oid tablespace;
+	Oid database;
+	Oid number;
+} RelationFile;
 
 #define CDC_DECODES_ON_STANDBY (PG_VERSION_NUM >= 160000)
 

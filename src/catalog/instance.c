@@ -6,6 +6,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "access/xlog_internal.h"
 #include "common/hashfn.h"
 #include "miscadmin.h"
 #include "replication/slot.h"
@@ -348,4 +349,27 @@ void
 instance_set_slot_mark(XLogRecPtr lsn)
 {
 	sql_execute("SELECT setval('cdc.slot_mark', $1)", arg_int64((int64) lsn));
+}
+
+bool
+slot_has_its_wal(const ReplicationSlot *slot)
+{
+	DIR *directory = AllocateDir(XLOGDIR);
+	const struct dirent *file;
+	XLogSegNo needed;
+	bool found = false;
+
+	XLByteToSeg(slot->data.restart_lsn, needed, wal_segment_size);
+	while (!found && (file = ReadDir(directory, XLOGDIR)) != NULL)
+	{
+		TimeLineID timeline;
+		XLogSegNo segment;
+
+		if (!IsXLogFileName(file->d_name))
+			continue;
+		XLogFromFileName(file->d_name, &timeline, &segment, wal_segment_size);
+		found = segment <= needed;
+	}
+	FreeDir(directory);
+	return found;
 }

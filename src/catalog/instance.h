@@ -11,6 +11,7 @@
 
 #include "access/xlogdefs.h"
 #include "nodes/pg_list.h"
+#include "replication/slot.h"
 
 typedef enum InstanceStatus
 {
@@ -86,5 +87,8 @@ extern void instance_set_lost(const Instance *instance, const char *reason, bool
 /* The slot is never confirmed past this, so one that is has been in other hands. */
 extern XLogRecPtr instance_slot_mark(void);
 extern void instance_set_slot_mark(XLogRecPtr lsn);
+
+/* One that was copied to a standby as a file may begin before that standby's first WAL. */
+extern bool slot_has_its_wal(const ReplicationSlot *slot);
 
 #endif

@@ -11,6 +11,7 @@
 #include "common/hashfn.h"
 #include "common/pg_prng.h"
 #include "miscadmin.h"
+#include "postmaster/bgworker.h"
 #include "storage/buffile.h"
 #include "utils/memutils.h"
 
@@ -127,7 +128,7 @@ static BufFile *
 create_file(const Comparison *comparison)
 {
 	MemoryContext caller = MemoryContextSwitchTo(comparison->context);
-	BufFile *file = BufFileCreateTemp(IsBackgroundWorker);
+	BufFile *file = BufFileCreateTemp(MyBgworkerEntry != NULL);
 
 	MemoryContextSwitchTo(caller);
 	return file;
@@ -330,7 +331,8 @@ kept_key(const Comparison *comparison, int64 at)
 	char *key;
 
 	rewind_to(comparison->keys, at);
-	(void) BufFileRead(comparison->keys, &len, sizeof(len));
+	if (BufFileRead(comparison->keys, &len, sizeof(len)) != sizeof(len))
+		len = 0;
 	key = palloc(len);
 	if (len == 0 || BufFileRead(comparison->keys, key, len) != (size_t) len)
 		ereport(ERROR, errcode_for_file_access(),

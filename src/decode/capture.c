@@ -467,6 +467,12 @@ capture_prepare(void)
 	MemoryContextSwitchTo(caller);
 }
 
+Oid
+capture_own_schema(void)
+{
+	return own_schema;
+}
+
 bool
 capture_takes_callbacks(OutputPluginCallbacks *callbacks)
 {

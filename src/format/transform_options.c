@@ -49,6 +49,7 @@ take_rewrite(OptionReader *reader, const char *prefix, const char **regex, const
 List *
 split_trimmed(const char *text, char separator)
 {
+	const char separators[] = {separator, '\0'};
 	List *parts = NIL;
 
 	while (*text)
@@ -57,7 +58,7 @@ split_trimmed(const char *text, char separator)
 		size_t kept;
 
 		text += strspn(text, " \t\r\n");
-		kept = len = strcspn(text, (char[]){separator, '\0'});
+		kept = len = strcspn(text, separators);
 		while (kept > 0 && isspace((unsigned char) text[kept - 1]))
 			kept--;
 		if (kept > 0)

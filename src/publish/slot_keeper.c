@@ -38,6 +38,8 @@ fault_of_slot(const Instance *instance)
 			   "or a standby that was promoted without it";
 	if (cdc_slot_is_invalidated(slot))
 		return "the replication slot was invalidated, as by max_slot_wal_keep_size or idle_replication_slot_timeout";
+	if (!slot_has_its_wal(slot))
+		return "the replication slot needs WAL that this server does not have";
 	if (strcmp(NameStr(slot->data.plugin), "cdc") != 0 || slot->data.confirmed_flush > mark)
 		return "the replication slot was made again, or someone else has read from it";
 	if (instance->timeline != 0 && instance->timeline != GetWALInsertionTimeLine() &&

@@ -6,12 +6,12 @@
 
 #include "access/xlog.h"
 #include "miscadmin.h"
-#include "replication/decode.h"
 #include "utils/inval.h"
 
 #include "base/compat.h"
 #include "catalog/instance.h"
 #include "catalog/sql.h"
+#include "decode/bulk.h"
 #include "decode/capture.h"
 #include "decode/frame.h"
 #include "decode/rollback.h"
@@ -48,7 +48,7 @@ decode_for_ever(LogicalDecodingContext *decoding)
 		if (XLogReadRecord(decoding->reader, &error) == NULL)
 			elog(ERROR, "could not read WAL for logical decoding: %s", error ? error : "");
 		rollback_note_record(decoding);
-		LogicalDecodingProcessRecord(decoding, decoding->reader);
+		bulk_decode_or_skip(decoding);
 		decoded_lsn = decoding->reader->EndRecPtr;
 		slot_note_record(decoding->reader);
 		frame_advance(decoded_lsn);

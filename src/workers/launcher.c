@@ -206,11 +206,13 @@ stop_worker(int index, WorkerKind kind)
 		(void) kill(pid, SIGTERM);
 }
 
+/* Its task would take the room that the next pair needs. */
 static void
 give_up_pair(int index)
 {
 	stop_worker(index, WORKER_PUBLISHER);
 	cancel_request(directory_entry(index), WORKER_CAPTURE);
+	cancel_request(directory_entry(index), WORKER_TASK);
 	pair_retry_at[index] = monotonic_after(PAIR_RETRY_MS);
 }
 
@@ -274,7 +276,9 @@ start_if_due(int index, WorkerKind kind, Waiter *waiter)
 	if (worker.due == 0)
 		return;
 	if (kind == WORKER_PUBLISHER)
-		start_at = Max(Max(start_at, pair_retry_at[index]), pairing >= 0 ? pairing_until : 0);
+		start_at = Max(start_at, pair_retry_at[index]);
+	if (kind != WORKER_CAPTURE && pairing >= 0 && (kind == WORKER_PUBLISHER || pairing != index))
+		start_at = Max(start_at, pairing_until);
 	if (start_at > monotonic_now())
 		waiter_wake_at(waiter, start_at);
 	else

@@ -169,7 +169,17 @@ class Server(Service):
 
     def carry_slots_to(self, standby: "Server") -> None:
         """Copies the files of the logical slots, as Patroni does on release 15."""
+
+        def pass_backup() -> bool:
+            self.admin.sql("CHECKPOINT; SELECT pg_current_xact_id()")
+            return self.admin.value(
+                "SELECT bool_and(pg_walfile_name(restart_lsn) >= %s) FROM pg_replication_slots"
+                " WHERE plugin = 'cdc'",
+                min(file.name for file in standby.data.glob("pg_wal/" + "?" * 24)),
+            )
+
         standby.stop()
+        wait_until(pass_backup, "the slots to need no WAL that the standby lacks")
         for name in self.admin.column(
             "SELECT slot_name FROM pg_replication_slots WHERE plugin = 'cdc'"
         ):

@@ -86,7 +86,16 @@ def test_errors_and_refusals(console):
     assert (
         create(login=None) == create(login=("admin", "wrong")) == create(login=("admin", "")) == 401
     )
-    assert create(login=("guest", PASSWORD)) == 403
+    assert (
+        console.request(
+            "POST",
+            "/rest/cluster/gateway/set",
+            dstcluster="g",
+            gateways="k:1",
+            login=("guest", PASSWORD),
+        )[0]
+        == 403
+    )
     assert create(login=("postgres", "trusted")) == 403
     for header in [
         {"Origin": "http://other.example"},
@@ -174,9 +183,8 @@ def test_prometheus_scrapes_all_databases(console):
 
     with Prometheus(console) as prometheus:
         query = "/query?query=cdc_changelog_records_sent_total"
-        samples = wait_until(
-            lambda p=prometheus.start(): p.call("GET", query)["data"]["result"], "a scrape"
-        )
+        prometheus.start()
+        samples = wait_until(lambda: prometheus.call("GET", query)["data"]["result"], "a scrape")
     assert {sample["metric"]["database"] for sample in samples} == {"shop", other.name}
 
 

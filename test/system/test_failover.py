@@ -156,7 +156,8 @@ def test_the_slot_keeps_its_name_through_a_loss(pipeline):
     pipeline.wait_for("lost", "made again")
     db.sql("SELECT cdc.changelog_resync('t')")
     pipeline.insert(1)
-    assert set(pipeline.delivered()) == {1}
+    pipeline.settle()
+    assert list(replay(pipeline.kafka.read(pipeline.topic()))) == [(1,)]
     assert db.value("SELECT slot_name FROM pg_replication_slots") == name
 
 

@@ -104,9 +104,9 @@ def test_the_role_that_shares_decides_who_reads_and_unregisters(db, hub):
 
 @pytest.mark.parametrize("definition", ["7", "[]", '{"columns": [[]]}', '{"partition_changes": 1}'])
 def test_a_malformed_definition_is_an_error(db, definition):
-    record = f"""{{"table_id": 1, "version": 1, "schema_name": "s", "relation_name": "t", "change": "",
-                   "changed_at": "2024-01-01", "changed_by": "", "previous": 0, "columns_from": 1,
-                   "definition": {definition}}}"""
+    record = f"""{{"table_id": 1, "version": 1, "schema_name": "s", "relation_name": "t",
+                   "change": "", "changed_at": "2024-01-01", "changed_by": "", "previous": 0,
+                   "columns_from": 1, "definition": {definition}}}"""
     db.sql("SELECT cdc.stream_create('catalog.odd', is_changelog => false)")
     db.sql("SELECT cdc.produce('catalog.odd:definitions', %s::text)", record)
     db.flush()

@@ -64,9 +64,9 @@ static char *
 base64url(const char *text)
 {
 	int size = pg_b64_enc_len((int) strlen(text));
-	char *encoded = palloc0(size + 1);
+	char *encoded = palloc(size + 1);
 
-	pg_b64_encode((const void *) text, (int) strlen(text), encoded, size);
+	encoded[pg_b64_encode((const void *) text, (int) strlen(text), encoded, size)] = '\0';
 	for (char *next = encoded; *next; next++)
 	{
 		if (*next == '+' || *next == '/')

@@ -34,9 +34,9 @@ static char *
 base64(const uint8 *bytes, int len)
 {
 	int size = pg_b64_enc_len(len);
-	char *text = palloc0(size + 1);
+	char *text = palloc(size + 1);
 
-	pg_b64_encode((const void *) bytes, len, text, size);
+	text[pg_b64_encode((const void *) bytes, len, text, size)] = '\0';
 	return text;
 }
 
