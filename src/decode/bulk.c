@@ -145,6 +145,7 @@ skip_from_now(SkippedKey key, TransactionId top_xid)
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 	HASHCTL control = {.keysize = sizeof(SkippedKey), .entrysize = sizeof(Skipped)};
 
+	Assert(TransactionIdFollowsOrEquals(key.xid, top_xid));
 	if (skipped == NULL)
 		skipped = hash_create("cdc skipped files", 16, &control, HASH_ELEM | HASH_BLOBS);
 	((Skipped *) hash_search(skipped, &key, HASH_ENTER, NULL))->top_xid = top_xid;

@@ -129,6 +129,7 @@ begin_records(void)
 static void
 stamp_records(TopicXactState *topic_xact, int64 epoch, int start)
 {
+	Assert(current.visible && start <= frame.len);
 	foreach_record_from (record, &frame, start)
 	{
 		record->topic_id = topic_xact->topic_id;

@@ -43,6 +43,7 @@ start_frame(void)
 static void
 send_frame(bool mid_transaction)
 {
+	Assert(frame.len >= HEAD_SIZE && next.decoded_lsn >= sent.decoded_lsn);
 	next.mid_transaction = mid_transaction;
 	memcpy(frame.data, &next, sizeof(next));
 

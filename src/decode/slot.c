@@ -61,6 +61,7 @@ confirm(XLogRecPtr lsn)
 {
 	MemoryContext caller = CurrentMemoryContext;
 
+	Assert(lsn > MyReplicationSlot->data.confirmed_flush && !HistoricSnapshotActive());
 	LogicalConfirmReceivedLocation(lsn);
 	ReplicationSlotMarkDirty();
 

@@ -444,6 +444,7 @@ start_job(Destination *destination, WriteDemand demand, Waiter *waiter)
 	LogWriter *writer;
 	List *items;
 
+	Assert(destination->job == JOB_NONE && destination->job_senders == NIL);
 	if (destination->obstacle)
 	{
 		report_outage(destination, destination->obstacle, false);

@@ -114,6 +114,7 @@ receive_frame(void (*catch_up)(void))
 	catch_up();
 	sort_records(&frame);
 	head = (const FrameHead *) frame.data;
+	Assert(head->decoded_lsn >= received.decoded_lsn);
 	received.decoded_lsn = head->decoded_lsn;
 	received.mid_transaction = head->mid_transaction;
 	if (head->wants_confirm)

@@ -63,6 +63,7 @@ put_in_flight(Sender *sender, int64 *room)
 	MemoryContextSwitchTo(caller);
 	list_free(sender->queue);
 	sender->queue = NIL;
+	Assert(senders_queued_bytes >= sender->queued_bytes);
 	senders_queued_bytes -= sender->queued_bytes;
 	sender->queued_bytes = 0;
 }
@@ -153,6 +154,7 @@ wake_schemas(Sender *sender, const Record *record)
 static int32
 choose_partition(const Record *record, int32 partitions)
 {
+	Assert(partitions > 0);
 	if (partitions == 1)
 		return 0;
 	if (record->key_len >= 0)
@@ -282,6 +284,7 @@ add_records(Sender *sender, LogPart *part)
 		{
 			if (position_cmp(record->position, part->after) <= 0)
 				continue;
+			Assert(position_cmp(record->position, sender->written.position) >= 0);
 			if (!add_record(sender, record, part->after, now))
 				return;
 			sender->written.position = record->position;
@@ -294,6 +297,7 @@ topic_write_build(Sender *sender, int64 *room, bool progress_only)
 {
 	LogPart *part = palloc0(sizeof(LogPart));
 
+	Assert(sender->stage == SENDER_OPEN && sender->in_flight == NIL);
 	if (!progress_only)
 		put_in_flight(sender, room);
 	part->topic = &sender->log;

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from rig.cache import CHECKOUT
 
-from . import backlogs, copies, ddl, live, scaling
+from . import backlogs, copies, ddl, live, many, scaling
 from .lab import Lab, open_lab
 from .report import write_report
 
@@ -20,14 +20,23 @@ CASES: dict[str, Callable[[Lab], None]] = {
         backlogs.local,
         backlogs.bucket,
         backlogs.updates,
+        backlogs.uncaptured,
+        backlogs.toast,
+        backlogs.wal,
         copies.copy,
         copies.apply,
+        copies.schema,
         copies.replica,
         live.latency,
         live.pgbench,
         ddl.ddl,
+        ddl.partitions,
+        scaling.catalog,
         scaling.size,
         scaling.transaction,
+        scaling.clients,
+        many.tables,
+        many.cluster,
         scaling.shapes,
     )
 }

@@ -1,5 +1,6 @@
 """Cases that time how quickly a backlog of WAL is drained."""
 
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,6 +21,7 @@ from .lab import Lab, flush_wal, write_orders
 from .meter import seconds
 
 PGOUTPUT = "pgoutput, thrown away"
+UNCAPTURED = "no changelog"
 NOTHING = "a plugin that does nothing"
 
 WARM_UP_ROUNDS = 4
@@ -162,3 +164,73 @@ def updates(lab: Lab) -> None:
                     samples = drain(contenders, lambda: update_one_by_one(db, count), count)
                 for contender, sample in zip(contenders, samples):
                     lab.record("one-row updates", contender.name, sample.seconds)
+
+
+def uncaptured(lab: Lab) -> None:
+    """How long a change waits behind a load into a table without a changelog."""
+    load = "INSERT INTO bulk SELECT g, md5(g::text) FROM generate_series(1, %s) g"
+    spilled = "SELECT sum(spill_bytes)::float8 / 2^20 FROM pg_stat_replication_slots"
+
+    def measure(db: Database, contender: str, await_order: Callable[[], object]) -> None:
+        for _ in range(lab.repeats):
+            db.sql("TRUNCATE bulk, orders; SELECT pg_stat_reset_replication_slot(NULL)")
+            db.sql(load, lab.rows * 3)
+            write_orders(db, 1000)
+            lab.record("waiting behind an uncaptured load", contender, seconds(await_order))
+            lab.record("spilled by an uncaptured load", contender, db.value(spilled), "MB")
+
+    with lab.database() as db:
+        db.sql("CREATE TABLE bulk (id bigint, note text)")
+        Cdc(lab, db).start()
+        measure(db, CDC, lambda: db.flush("1 h"))
+    with lab.database() as db:
+        db.sql("DROP EXTENSION cdc; CREATE TABLE bulk (id bigint, note text)")
+        db.sql("CREATE PUBLICATION p FOR TABLE orders")
+        db.sql("SELECT pg_create_logical_replication_slot('p', 'pgoutput')")
+        receive = ["-d", db.name, "-S", "p", "--start", "--no-loop", "-f", "/dev/null"]
+        options = ["-o", "proto_version=1", "-o", "publication_names=p"]
+        reader = db.spawn("pg_recvlogical", *receive, *options, stderr=subprocess.DEVNULL)
+        has_sent = "SELECT sent_lsn >= %s FROM pg_stat_replication"
+        end = "SELECT pg_current_wal_flush_lsn()"
+        try:
+            measure(db, PGOUTPUT, lambda: db.wait_for(has_sent, db.value(end), timeout=3600))
+        finally:
+            reader.kill()
+            reader.wait()
+
+
+def toast(lab: Lab) -> None:
+    """Updates that leave a value of 10 kB alone, which cdc reads from the table."""
+    count = lab.rows // 50
+    body = "(SELECT string_agg(md5(g || '.' || n), '') FROM generate_series(1, 320) n)"
+    with lab.database() as db:
+        db.sql("CREATE TABLE docs (id int PRIMARY KEY, views int, body text)")
+        db.sql(f"INSERT INTO docs SELECT g, 0, {body} FROM generate_series(1, {count}) g")
+        cdc = Cdc(lab, db, ["docs"]).start()
+        edit = (
+            "SELECT cdc.changelog_edit('docs', options => "
+            "jsonb_build_object('unchanged.values', %s))"
+        )
+        for values in ("read", "placeholder"):
+            db.sql(edit, values)
+            for _ in range(lab.repeats):
+                [sample] = drain([cdc], lambda: db.sql("UPDATE docs SET views = views + 1"), count)
+                lab.record("updates beside a large value", values, sample.seconds)
+
+
+def wal(lab: Lab) -> None:
+    """The WAL of one-row transactions at 100 a second, without and with a compacted local topic."""
+    script = lab.server.write_file(
+        "one_row.sql", "INSERT INTO notes (note) VALUES (md5(random()::text))"
+    )
+    load = ["-n", "-R100", f"-t{200 * lab.seconds}", "-f", script]
+    with lab.database() as db:
+        db.sql("CREATE TABLE notes (id bigserial PRIMARY KEY, note text)")
+        db.sql("SELECT cdc.stream_create('s', compact => true)")
+        for contender in (UNCAPTURED, CDC):
+            db.run("pgbench", *load)
+            start = db.value("SELECT pg_current_wal_insert_lsn()")
+            db.run("pgbench", *load)
+            written = db.value("SELECT (pg_current_wal_insert_lsn() - %s)::float8", start)
+            lab.record("WAL a transaction", contender, written / (200 * lab.seconds), "bytes")
+            db.sql("SELECT cdc.changelog_add('notes', 's', if_not_exists => true)")

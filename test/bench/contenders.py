@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from confluent_kafka.admin import NewTopic
+
 from rig import Connect, Database, wait_until
 
 from .lab import Lab
@@ -121,8 +123,8 @@ class Cdc(Contender):
         self.db.sql(
             """SELECT cdc.gateway_create(%s, brokers => %s, delivery => %s, schema_registry => %s);
                SELECT cdc.stream_create(%s, %s, gateway => %s)""",
-            *(self.prefix, self.lab.kafka.brokers, delivery, registry),
-            *(self.prefix, PARTITIONS if len(self.tables) < 10 else 1, self.prefix),
+            *(self.prefix, self.lab.brokers, delivery, registry),
+            *(self.prefix, PARTITIONS if len(self.tables) < 1000 else 1, self.prefix),
         )
 
     def add(self, existing: bool = False) -> None:
@@ -186,8 +188,9 @@ class Debezium(Contender):
     def __init__(self, lab: Lab, db: Database, tables: Sequence[str], connect: Connect) -> None:
         super().__init__(lab, db, tables)
         self.connect = connect
-        for table in tables:
-            lab.kafka.create_topic(f"{self.prefix}.public.{table}", PARTITIONS)
+        topics = [NewTopic(f"{self.prefix}.public.{table}", PARTITIONS) for table in tables]
+        for answer in lab.kafka.admin.create_topics(topics).values():
+            answer.result()
 
     def start(self, config: Mapping[str, object], existing: bool = False) -> "Debezium":
         which = {
@@ -196,6 +199,11 @@ class Debezium(Contender):
         }
         self.connect.add(self.db, self.prefix, {**config, **which}, wait=not existing)
         return self
+
+    def restart(self, config: Mapping[str, object]) -> None:
+        before = self.decoder()
+        self.start(config)
+        wait_until(lambda: self.decoder() not in (None, before), "the connector to restart")
 
     def stop(self) -> None:
         self.connect.remove(self.prefix)
@@ -216,9 +224,12 @@ class Debezium(Contender):
 @contextmanager
 def worker(lab: Lab, delivery: str) -> Iterator[Connect]:
     exactly_once = delivery == EXACTLY_ONCE
-    with Connect(
-        lab.kafka, DEBEZIUM_WORKER, exactly_once=exactly_once, jvm=DEBEZIUM_JVM
-    ) as connect:
+    properties = {**DEBEZIUM_WORKER, "bootstrap.servers": lab.brokers}
+    if exactly_once:
+        properties["offset.storage.replication.factor"] = len(lab.kafka.nodes)
+        properties["config.storage.replication.factor"] = len(lab.kafka.nodes)
+        properties["status.storage.replication.factor"] = len(lab.kafka.nodes)
+    with Connect(lab.kafka, properties, exactly_once=exactly_once, jvm=DEBEZIUM_JVM) as connect:
         yield connect.start()
 
 

@@ -17,6 +17,7 @@ from .contenders import (
     worker,
 )
 from .lab import SERVER_SETTINGS, Lab, write_orders
+from .live import PGBENCH_TABLES
 from .meter import Meter, seconds
 
 COPY_TO = "COPY TO"
@@ -24,8 +25,11 @@ COPY_FROM = "COPY FROM"
 SUBSCRIPTION = "logical replication"
 
 
-def copy_to_kafka(lab: Lab, db: Database, rows: int) -> Sample:
-    """The time includes creating the topic.  A row of another table has opened the connection."""
+def copy_to_kafka(lab: Lab, db: Database, rows: int) -> tuple[Sample, Sample]:
+    """The copy, and then its verification.
+
+    The time includes creating the topic.  A row of another table has opened the connection.
+    """
     cdc = Cdc(lab, db)
     db.sql("CREATE TABLE IF NOT EXISTS opener (id) AS VALUES (1)")
     db.sql("SELECT cdc.changelog_add('opener', %s)", cdc.prefix)
@@ -39,7 +43,19 @@ def copy_to_kafka(lab: Lab, db: Database, rows: int) -> Sample:
     tally.start = dict.fromkeys(tally.start, 0)
     tally.arrival(rows)
     tally.verify(rows)
+    verified = verify(cdc, rows)
     db.sql("SELECT cdc.changelog_remove('orders'), cdc.changelog_remove('opener')")
+    return Sample(end - start, meter.cpu_seconds, meter.peak_megabytes), verified
+
+
+def verify(cdc: Cdc, rows: int) -> Sample:
+    query = "SELECT rows, missing + extra + different FROM cdc.changelog_verify('orders')"
+    with cdc.db.session() as session:
+        backend = session.value("SELECT pg_backend_pid()")
+        with Meter(lambda: [backend]) as meter:
+            start = time.monotonic()
+            assert session.rows(query) == [(rows, 0)]
+            end = time.monotonic()
     return Sample(end - start, meter.cpu_seconds, meter.peak_megabytes)
 
 
@@ -60,7 +76,8 @@ def copy(lab: Lab) -> None:
         db.sql("VACUUM orders")
         for _ in range(lab.repeats):
             lab.record("copy", COPY_TO, seconds(db.sql, "COPY orders TO '/dev/null'"))
-            lab.record("copy", CDC, copy_to_kafka(lab, db, lab.rows).seconds)
+            for measure, sample in zip(("copy", "verify"), copy_to_kafka(lab, db, lab.rows)):
+                lab.record(measure, CDC, sample.seconds)
         if lab.with_debezium:
             warm_up = lab.rows // 5
             db.sql("CREATE TABLE warm_up (LIKE orders INCLUDING ALL)")
@@ -72,17 +89,21 @@ def copy(lab: Lab) -> None:
                     lab.record("copy", DEBEZIUM, snapshot(debezium, lab.rows))
 
 
-def subscribe(db: Database, target: Database, rows: int) -> float:
-    """Applies the WAL that slot `orders` holds, with PostgreSQL's own replication."""
-    db.sql("SELECT pg_copy_logical_replication_slot('orders', 'subscription')")
-    target.sql("TRUNCATE orders")
+def hold_wal(db: Database, *tables: str) -> None:
+    db.sql(f"CREATE PUBLICATION held FOR TABLE {', '.join(tables)}")
+    db.sql("SELECT pg_create_logical_replication_slot('held', 'pgoutput')")
+
+
+def subscribe(db: Database, target: Database, is_done: str) -> float:
+    """Applies the WAL since hold_wal(), with PostgreSQL's own replication."""
+    db.sql("SELECT pg_copy_logical_replication_slot('held', 'subscription')")
     target.sql(
-        """CREATE SUBSCRIPTION subscription CONNECTION %s PUBLICATION orders
+        """CREATE SUBSCRIPTION subscription CONNECTION %s PUBLICATION held
            WITH (create_slot = false, copy_data = false, binary = true)""",
         db.conninfo,
     )
     start = time.monotonic()
-    target.wait_for("SELECT max(id) FROM orders", equals=rows, timeout=3600)
+    target.wait_for(is_done, timeout=3600)
     elapsed = time.monotonic() - start
     target.sql("DROP SUBSCRIPTION subscription")
     return elapsed
@@ -93,8 +114,7 @@ def apply(lab: Lab) -> None:
     with lab.database() as db, lab.server.create_database(extension=False) as target:
         write_orders(target, 0)
         cdc = LocalCdc(lab, db).start()
-        db.sql("CREATE PUBLICATION orders FOR TABLE orders")
-        db.sql("SELECT pg_create_logical_replication_slot('orders', 'pgoutput')")
+        hold_wal(db, "orders")
         write_orders(db, lab.rows)
         file = str(lab.server.directory / "orders.tsv")
         db.sql("COPY orders TO %s; CREATE TABLE live (LIKE orders INCLUDING ALL)", file)
@@ -105,7 +125,9 @@ def apply(lab: Lab) -> None:
 
         for _ in range(lab.repeats):
             cdc.quiesce()
-            lab.record("apply", SUBSCRIPTION, subscribe(db, target, lab.rows))
+            target.sql("TRUNCATE orders")
+            is_done = f"SELECT max(id) = {lab.rows} FROM orders"
+            lab.record("apply", SUBSCRIPTION, subscribe(db, target, is_done))
         for _ in range(lab.repeats):
             lab.record("apply", COPY_FROM, seconds(db.sql, "COPY live FROM %s", file))
             db.sql("TRUNCATE live")
@@ -113,6 +135,38 @@ def apply(lab: Lab) -> None:
             lab.record("apply", CDC, seconds(consume))
             assert db.value("SELECT count(*) FROM live") == lab.rows
             db.sql("SELECT cdc.consumer_remove('live'); TRUNCATE live")
+
+
+def schema(lab: Lab) -> None:
+    """pgbench's transactions into four live tables, which begin as the source's did."""
+    tables = [*PGBENCH_TABLES, "last"]
+    totals = (
+        "SELECT sum(abalance), (SELECT count(*) FROM {0}.pgbench_history) FROM {0}.pgbench_accounts"
+    )
+    for _ in range(lab.repeats):
+        with lab.database() as db, lab.server.create_database(extension=False) as target:
+            for each in (db, target):
+                each.run("pgbench", "-i", "-q")
+                each.sql("CREATE TABLE last (id int PRIMARY KEY)")
+            db.sql("CREATE SCHEMA live; SELECT cdc.stream_create('s')")
+            for table in tables:
+                db.sql("SELECT cdc.changelog_add(%s, 's')", table)
+            db.flush("1 h")
+            db.sql("SELECT cdc.consume_stream('s', 'live')")
+            db.flush("1 h")
+            db.sql("SELECT cdc.consumer_pause(target) FROM cdc.consumer_list()")
+            hold_wal(db, *tables)
+            db.sql(f"ALTER DATABASE {db.name} SET synchronous_commit = off")
+            db.run("pgbench", "-n", "-Mprepared", f"-t{lab.rows // 20}")
+            db.sql("INSERT INTO last VALUES (1)")
+            is_done = "SELECT EXISTS (TABLE {}.last)".format
+            lab.record("apply pgbench", SUBSCRIPTION, subscribe(db, target, is_done("public")))
+
+            start = time.monotonic()
+            db.sql("SELECT cdc.consumer_resume(target) FROM cdc.consumer_list()")
+            db.wait_for(is_done("live"), timeout=3600)
+            lab.record("apply pgbench", CDC, time.monotonic() - start)
+            assert db.rows(totals.format("live")) == db.rows(totals.format("public"))
 
 
 def replica(lab: Lab) -> None:

@@ -10,6 +10,7 @@ from .lab import SERVER_SETTINGS, Lab
 from .meter import seconds
 
 OTHER_DDL = "DDL on other tables"
+PARTITION_DDL = "DDL on partitions"
 STOCK = "a server without cdc"
 DECODED = "one whose WAL pgoutput reads"
 CAPTURED_TABLES = 100
@@ -32,8 +33,8 @@ DROP TYPE mood:n;
 """
 
 
-def run_script(db: Database, rounds: int) -> float:
-    script = db.server.write_file("ddl.sql", SCRIPT)
+def run_script(db: Database, rounds: int, text: str = SCRIPT) -> float:
+    script = db.server.write_file("ddl.sql", text)
     db.sql("VACUUM")
     return seconds(db.run, "pgbench", "-n", f"-t{rounds}", "-f", script)
 
@@ -77,3 +78,22 @@ def ddl(lab: Lab) -> None:
                 took = run_script(db, max(lab.rows // 2000, 1))
                 if repeat >= 0:  # the first is a warm-up
                     lab.record(OTHER_DDL, name, took)
+
+
+def partitions(lab: Lab) -> None:
+    """Creating and dropping a partition of a captured table that has 1,000."""
+    script = """\\set n random(1001, 1000000000)
+        SET synchronous_commit = off;
+        CREATE TABLE part:n PARTITION OF parted FOR VALUES IN (:n);
+        DROP TABLE part:n;"""
+    with lab.database() as ours, stock_database() as stock:
+        sides = {CDC: ours, STOCK: stock}
+        for db in sides.values():
+            db.sql("CREATE TABLE parted (id int PRIMARY KEY, a text) PARTITION BY LIST (id)")
+            for n in range(1000):
+                db.sql(f"CREATE TABLE part{n} PARTITION OF parted FOR VALUES IN ({n})")
+        ours.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('parted', 's')")
+        for _ in range(lab.repeats):
+            for name, db in sides.items():
+                ours.flush()
+                lab.record(PARTITION_DDL, name, run_script(db, 100, script))

@@ -47,6 +47,7 @@ class Lab:
     repeats: int
     seconds: int
     with_debezium: bool
+    brokers: str  # as the contenders reach them
     measures: dict[str, Measure] = field(default_factory=dict)
 
     def record(self, measure: str, contender: str, value: float, unit: str = "s") -> None:
@@ -79,5 +80,10 @@ def open_lab(rows: int, repeats: int, seconds: int, with_debezium: bool) -> Iter
     with tempfile.TemporaryDirectory() as build:
         shutil.copytree(HERE / "nothing", build, dirs_exist_ok=True)
         installation().install(Path(build))
-    with Server(SERVER_SETTINGS) as server, Kafka(BROKER_PROPERTIES, jvm=BROKER_JVM) as kafka:
-        yield Lab(server.start(), kafka.start(), rows, repeats, seconds, with_debezium)
+    with (
+        Server(SERVER_SETTINGS) as server,
+        Kafka(BROKER_PROPERTIES, jvm=BROKER_JVM, far=True) as kafka,
+    ):
+        yield Lab(
+            server.start(), kafka.start(), rows, repeats, seconds, with_debezium, kafka.brokers
+        )

@@ -23,22 +23,23 @@ from .contenders import (
 from .lab import Lab
 
 RATE = 1000
+PING = "INSERT INTO pings DEFAULT VALUES"
 PGBENCH_TABLES = ["pgbench_accounts", "pgbench_branches", "pgbench_history", "pgbench_tellers"]
 
 
-def delays(contender: Contender, seconds: int) -> list[float]:
+def delays(contender: Contender, seconds: int, ping: str = PING, rate: int = RATE) -> list[float]:
     """Milliseconds from each commit to a read_committed consumer."""
     script = contender.lab.server.directory / "ping.sql"
-    script.write_text("INSERT INTO pings DEFAULT VALUES")
-    clients, count = 4, RATE * seconds
-    load = ["-n", "-Mprepared", f"-c{clients}", f"-R{RATE}", f"-t{count // clients}", "-f", script]
+    script.write_text(ping)
+    clients, count = 4, rate * seconds
+    load = ["-n", "-Mprepared", f"-c{clients}", f"-R{rate}", f"-t{count // clients}", "-f", script]
 
     contender.quiesce()
     starts = contender.tally().start
     arrivals: list[tuple[float, bytes]] = []
     with closing(contender.lab.kafka.consumer({"fetch.wait.max.ms": 100})) as consumer:
         consumer.assign([TopicPartition(*where, offset) for where, offset in starts.items()])
-        consumer.poll(0.3)  # it connects meanwhile
+        consumer.poll(0.3 + len(starts) / 500)  # it connects meanwhile
         pgbench = contender.db.spawn("pgbench", *load, stdout=subprocess.DEVNULL)
         while len(arrivals) < count:
             message = consumer.poll(60)

@@ -1,17 +1,20 @@
 """Cases that make one thing much larger.  Each runs once, since they are long."""
 
+import os
 from collections.abc import Callable
 
 from rig import Database
+from rig.pipeline import Pipeline
 
 from .backlogs import drain, drain_orders
 from .contenders import Cdc, Sample
 from .copies import copy_to_kafka
 from .lab import Lab, flush_wal
-from .meter import Meter
+from .meter import Meter, seconds
 
 BASE = "base size"
 TEN_TIMES = "10 times the rows"
+TEN_TIMES_AS_MANY = "10 times as many"
 MANY_TABLES = "1,000 tables"
 MANY_COLUMNS = "100 columns"
 LARGE_VALUES = "100 kB values"
@@ -38,7 +41,8 @@ def size(lab: Lab) -> None:
         with lab.database() as db:
             record_shape(lab, shape, drain_orders([Cdc(lab, db).start()], rows)[0])
             db.sql("SELECT cdc.changelog_remove('orders')")
-            lab.record("peak memory of a copy", shape, copy_to_kafka(lab, db, rows).megabytes, "MB")
+            for step, sample in zip(("a copy", "verify"), copy_to_kafka(lab, db, rows)):
+                lab.record(f"peak memory of {step}", shape, sample.megabytes, "MB")
 
 
 def shapes(lab: Lab) -> None:
@@ -93,3 +97,35 @@ def transaction(lab: Lab) -> None:
             lab.kafka.thaw()
             megabytes = meter.peak_megabytes
             lab.record("peak memory of one transaction, broker down", shape, megabytes, "MB")
+
+
+def catalog(lab: Lab) -> None:
+    """Calls that go through all tables: 500 of them, and 5,000."""
+    for shape, count in [(BASE, lab.rows // 2000), (TEN_TIMES_AS_MANY, lab.rows // 200)]:
+        with lab.database() as db:
+            db.psql(
+                "SET synchronous_commit = off; CREATE SCHEMA app;"
+                + "".join(
+                    f"CREATE TABLE app.t{n} (id int PRIMARY KEY, a int);" for n in range(count)
+                )
+            )
+            db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('orders', 's')")
+            db.flush()
+            for call in ("changelog_add_schema('app', 's')", "catalog_verify()"):
+                took = seconds(db.sql, f"SELECT * FROM cdc.{call}")
+                lab.record(f"{call.partition('(')[0]}, a table", shape, took * 1000 / count, "ms")
+                db.flush("1 h")
+
+
+def clients(lab: Lab) -> None:
+    """The workers' descriptors with 50 consumers and 5 gateways, and with 500 and 50."""
+    for shape, gateways in [(BASE, 5), (TEN_TIMES_AS_MANY, 50)]:
+        with lab.database() as db:
+            first, *_ = [Pipeline(db, lab.kafka).add() for _ in range(gateways)]
+            consume = "SELECT cdc.consume(%s, 'live' || g) FROM generate_series(1, %s) g"
+            db.sql(consume, first.changelog(), gateways * 10)
+            first.insert(1)
+            db.flush("1 h")
+            pids = db.column("SELECT pid FROM cdc.status WHERE pid IS NOT NULL")
+            most = max(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
+            lab.record("descriptors of a worker", shape, most, "files")

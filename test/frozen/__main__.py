@@ -1,6 +1,6 @@
 """Writes the fixture of the present version: test/with-tools --java python -m frozen
 
-It is a plain pg_dump of a detached database, and the progress record of its Kafka topic.  Run it
+It is plain pg_dumps of detached databases, and the progress record of a Kafka topic.  Run it
 on the oldest supported PostgreSQL, once, when a version is released.
 """
 
@@ -56,6 +56,22 @@ STEPS = [
     "DELETE FROM orders WHERE id = 2",
 ]
 
+# These go to a second database, so that the first reads the same in every release.
+LATER_STEPS = [
+    """CREATE SCHEMA east; CREATE SCHEMA west; CREATE SCHEMA mirror;
+       CREATE TABLE east.items (id int PRIMARY KEY, email text, password text);
+       CREATE TABLE log (id int PRIMARY KEY) PARTITION BY RANGE (id);
+       SELECT cdc.stream_create('tenants', ttl => '0'), cdc.stream_create('logs', ttl => '0')""",
+    """SELECT cdc.rule_add('tenants', 'tenants', '.*[.]items', exclude_columns => '{pass.*}',
+                  mask => '{"email": "sha256"}', options => '{"mask.salt": "pepper",
+                  "topic.regex": ".*", "topic.replacement": "tenants.all"}'),
+              cdc.changelog_add('log', 'logs')""",
+    "CREATE TABLE log_1 PARTITION OF log FOR VALUES FROM (0) TO (10)",
+    "INSERT INTO east.items VALUES (1, 'ada@example.com', 'x'); INSERT INTO log VALUES (1)",
+    "SELECT cdc.consume_stream('logs', 'mirror')",
+    "SELECT cdc.detach()",
+]
+
 
 def fill(db: Database) -> None:
     for step in STEPS:
@@ -72,12 +88,12 @@ def fill(db: Database) -> None:
     db.sql("SELECT cdc.produce('mail:out', 'waiting', 'eve')")
 
 
-def dump(db: Database, version: str) -> str:
+def dump(db: Database, version: str, roles: str = ROLES) -> str:
     """Without comments, and without what only some releases of psql know."""
     script = db.run("pg_dump", "--no-comments").stdout
     script = re.sub(r"^(--.*|\\(un)?restrict .*|)\n", "", script, flags=re.MULTILINE)
     script = script.replace("WITH SCHEMA cdc;", f"WITH SCHEMA cdc VERSION '{version}';")
-    return f"-- What cdc {version} stores. Do not edit.\n{ROLES}{script}"
+    return f"-- What cdc {version} stores. Do not edit.\n{roles}{script}"
 
 
 def progress_after_delivery(db: Database, kafka: Kafka) -> str:
@@ -101,6 +117,12 @@ def main() -> None:
         fill(db)
         script = dump(db, version).replace(kafka.brokers, "localhost:9092")
         (FOLDER / f"{version}.sql").write_text(script)
+
+        with server.create_database("tenants") as tenants:
+            for step in LATER_STEPS:
+                tenants.flush()
+                tenants.sql(step)
+            (FOLDER / f"{version}.rules.sql").write_text(dump(tenants, version, roles=""))
         (FOLDER / f"{version}.progress.json").write_text(progress_after_delivery(db, kafka))
 
 

@@ -62,6 +62,7 @@ class Kafka(Service):
     `listeners` adds others, as {name: security protocol}; `addresses` has theirs by name.
     `format_arguments` go to the storage tool, for instance --add-scram.
     `release` names a file in maven/, and `plugins` are directories of further classes.
+    With `far`, the listener FAR advertises `far_port`, where a relay is to listen.
     """
 
     def __init__(
@@ -75,16 +76,22 @@ class Kafka(Service):
         plugins: Sequence[Path] = (),
         controller_port: int | None = None,
         cluster_id: str | None = None,
+        far: bool = False,
     ) -> None:
         self._java = java_command(jvm, jars(release), *plugins)
         self.nodes = [self]
         super().__init__("kafka")
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        protocols |= {"FAR": "PLAINTEXT"} if far else {}
         self.ports = {name: free_port() for name in protocols}
         self.ports["CONTROLLER"] = controller_port or self.ports["CONTROLLER"]
         self.addresses = {name: f"{HOST}:{port}" for name, port in self.ports.items()}
         self.brokers = self.addresses["PLAINTEXT"]
         self._admin: AdminClient | None = None
+        if far:
+            self.far_port = free_port()
+            advertised = f"PLAINTEXT://{self.brokers},FAR://{HOST}:{self.far_port}"
+            properties = {"advertised.listeners": advertised, **(properties or {})}
 
         self._properties = write_properties(
             self.directory / "server.properties",
@@ -167,7 +174,7 @@ class Kafka(Service):
     def create_topic(
         self, topic: str, partitions: int = 1, config: Mapping[str, str] | None = None
     ) -> None:
-        request = NewTopic(topic, partitions, 1, config=dict(config or {}))
+        request = NewTopic(topic, partitions, len(self.nodes), config=dict(config or {}))
         self.admin.create_topics([request])[topic].result()
         self.end_offsets(topic)
 
@@ -272,7 +279,12 @@ class Kafka(Service):
 class ThreeBrokers(Kafka):
     """The first of `nodes`, which starts and closes all.  Topics have three replicas."""
 
-    def __init__(self, jvm: Sequence[str] = QUICK_START) -> None:
+    def __init__(
+        self,
+        properties: Mapping[str, object] | None = None,
+        jvm: Sequence[str] = QUICK_START,
+        far: bool = False,
+    ) -> None:
         ports, cluster = [free_port() for _ in range(3)], _new_cluster_id()
         voters = ",".join(f"{n}@{HOST}:{port}" for n, port in enumerate(ports, 1))
         shared = {
@@ -284,12 +296,13 @@ class ThreeBrokers(Kafka):
             "transaction.state.log.min.isr": 2,
             "replica.lag.time.max.ms": 5000,
             "leader.imbalance.check.interval.seconds": 10,
+            **(properties or {}),
         }
 
         def node(n: int) -> dict[str, Any]:
-            properties = {**shared, "node.id": n}
             return {
-                "properties": properties,
+                "properties": {**shared, "node.id": n},
+                "far": far,
                 "controller_port": ports[n - 1],
                 "cluster_id": cluster,
             }

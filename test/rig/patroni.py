@@ -7,8 +7,11 @@ import signal
 import sys
 from contextlib import ExitStack, suppress
 
+import yaml
+
 from .database import Database
 from .debian import unpacked_program
+from .docs import examples
 from .install import installation
 from .process import HOST, SERVER_USER, as_server_user, children, free_port, give_to_server_user
 from .rest import RestService
@@ -50,13 +53,10 @@ class Member(RestService):
             "loop_wait": 1,
             "retry_timeout": 8,
             "ttl": 20,
-            "synchronous_mode": True,
-            "ignore_slots": [{"plugin": "cdc"}],
-            "postgresql": {
-                "use_pg_rewind": True,
-                "parameters": settings | {"hot_standby_feedback": "on", "wal_keep_size": "512MB"},
-            },
+            **yaml.safe_load(examples("failover.md", "Patroni", "yaml")[0]),
         }
+        shared["postgresql"]["use_pg_rewind"] = True
+        shared["postgresql"]["parameters"] |= settings | {"wal_keep_size": "512MB"}
         config = {
             "scope": "test",
             "name": name,

@@ -3,10 +3,12 @@
 import shutil
 
 import pytest
+import yaml
 
 from chaos.bank import TABLES, Bank
 from chaos.checker import check
 from rig import Database, replay, wait_until
+from rig.docs import examples
 from rig.patroni import Patroni
 from rig.pipeline import Pipeline
 from rig.server import await_failover_readiness
@@ -175,10 +177,10 @@ def test_patroni(kafka, watch):
         for each in (stream, "local"):
             db.sql("SELECT cdc.changelog_add_schema('bank', %s)", each)
         db.flush()
-        slot = db.value("SELECT DISTINCT slot_name FROM cdc.status")
-        cluster.configure(
-            {"slots": {slot: {"type": "logical", "database": "postgres", "plugin": "cdc"}}}
-        )
+        if int(db.value("SHOW server_version_num")) < 160000:
+            slots = examples("failover.md", "Patroni", "yaml")[1].replace("shop", "postgres")
+            slot = db.value("SELECT DISTINCT slot_name FROM cdc.status")
+            cluster.configure(yaml.safe_load(slots.replace("cdc_16384", slot)))
 
         with bank:
             for step in [cluster.switch_over, cluster.switch_over, cluster.kill_primary] * 5:

@@ -89,6 +89,7 @@ finish_batch(KafkaProducer *producer, KafkaTopic *topic, int32 partition, BatchB
 	KafkaSequence *sequence = &topic->partition[partition].sequences[lane - producer->lanes];
 	OutgoingBatch *batch = palloc(sizeof(OutgoingBatch));
 
+	Assert(lane->is_ready && partition < topic->partitions);
 	if (sequence->epoch_serial != lane->epoch_serial)
 		*sequence = (KafkaSequence){.epoch_serial = lane->epoch_serial};
 	*batch = (OutgoingBatch){.topic = topic, .partition = partition, .count = builder->count};

@@ -1,4 +1,4 @@
-"""This build opens all that 1.0 stored, and goes on from there.
+"""This build opens all that each release stored, and goes on from there.
 
 If this fails, mend the build or add an upgrade script.  Never change the fixture.
 """
@@ -16,17 +16,22 @@ ADA = "f3de2501fc91c4a9ae4d4ed50bef931c9901aabe5ea36979890a69204e7eb2b1"
 EVE = "10d25a8e1fa6a32285a7937f5af27a0505c69391d2b08ece5e2cfa44c7395f40"
 
 
-def load(server, brokers):
+def load(server, brokers, fixture):
     db = server.create_database("shop", extension=False)
-    db.psql((FOLDER / "1.0.sql").read_text().replace("localhost:9092", brokers))
+    db.psql((FOLDER / f"{fixture}.sql").read_text().replace("localhost:9092", brokers))
     db.sql("ALTER EXTENSION cdc UPDATE")
     return db
 
 
+@pytest.fixture(scope="module", params=["1.0", "1.1"])
+def release(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def stored(shared_kafka):
+def stored(shared_kafka, release):
     """Still detached, so it is as it was dumped."""
-    with Server() as server, load(server.start(), shared_kafka.brokers) as db:
+    with Server() as server, load(server.start(), shared_kafka.brokers, release) as db:
         yield db
         server.check_log()
 
@@ -151,9 +156,11 @@ def test_cursors_consumers_and_replicas(stored):
     assert stored.rows(query) == [("backup", "frozen/shop/mail", "active", ["out"])]
 
 
-def restore_kafka(kafka):
+def restore_kafka(kafka, release):
     """The progress says that six records have arrived: the copy, and all that is in the bucket."""
-    progress = json.loads((FOLDER / "1.0.progress.json").read_text())
+    progress = json.loads((FOLDER / f"{release}.progress.json").read_text())
+    if "frozen.orders" in kafka.topics():
+        kafka.delete_topic("frozen.orders")
     kafka.create_topic("frozen.orders")
     if "_cdc_progress" not in kafka.topics():
         kafka.create_topic("_cdc_progress", config={"cleanup.policy": "compact"})
@@ -164,9 +171,9 @@ def restore_kafka(kafka):
     assert producer.flush(60) == 0
 
 
-def test_everything_goes_on_where_it_stopped(server, kafka):
-    restore_kafka(kafka)
-    with load(server, kafka.brokers) as db:
+def test_everything_goes_on_where_it_stopped(server, kafka, release):
+    restore_kafka(kafka, release)
+    with load(server, kafka.brokers, release) as db:
         db.sql("SELECT cdc.attach()")
         db.sql("SELECT cdc.changelog_resume('orders'), cdc.consumer_resume('mirror')")
         db.sql("INSERT INTO orders VALUES (4, 'ada@example.com', 4, 'fourth'), (2, NULL, 0, NULL)")
@@ -194,3 +201,19 @@ def test_everything_goes_on_where_it_stopped(server, kafka):
         assert plain(db, "backup:out") == [(0, 2, b"ada", b"hello"), (0, 3, b"eve", b"waiting")]
         query = "SELECT op FROM cdc.consume_raw('shop:avro', '{0}', 'billing', 1)"
         assert db.column(query) == ["u"]
+
+
+def test_rules_routes_partitions_and_stream_consumers_go_on(server):
+    with load(server, "", "1.1.rules") as db:
+        db.sql("SELECT cdc.attach(), cdc.consumer_resume('mirror.log')")
+        db.sql("""CREATE TABLE west.items (LIKE east.items INCLUDING ALL);
+                  INSERT INTO west.items VALUES (1, 'eve@example.com', 'y');
+                  INSERT INTO log VALUES (2)""")
+        db.flush()
+        table = "__dbz__physicalTableIdentifier"
+        assert [(key[table], row) for *_, key, row in events(db, "tenants:all")] == [
+            ("tenants.east.items", {"id": 1, "email": ADA}),
+            ("tenants.west.items", {"id": 1, "email": EVE}),
+        ]
+        assert db.column("SELECT id FROM mirror.log ORDER BY id") == [1, 2]
+        assert "log_1 PARTITION OF" in db.value("SELECT cdc.catalog_dump('public.log')")
