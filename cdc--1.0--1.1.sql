@@ -260,7 +260,7 @@ COMMENT ON PROCEDURE cdc.take_over IS 'end a Debezium connector''s stream, and r
 CREATE TABLE cdc.stream_consumer (
     id            integer PRIMARY KEY DEFAULT nextval('cdc.object_id'),
     stream_id     integer NOT NULL REFERENCES cdc.stream ON DELETE CASCADE,
-    target_schema regnamespace NOT NULL,
+    target_schema name NOT NULL,  -- pg_upgrade refuses regnamespace
     creator       regrole NOT NULL,
     search_path   text NOT NULL,
     options       jsonb NOT NULL,
@@ -270,7 +270,7 @@ CREATE TABLE cdc.stream_consumer (
 );
 COMMENT ON TABLE cdc.stream_consumer IS 'what keeps a live table for each topic of a stream';
 SELECT pg_catalog.pg_extension_config_dump('cdc.stream_consumer',
-    'WHERE target_schema IN (SELECT oid FROM pg_catalog.pg_namespace)');
+    'WHERE target_schema IN (SELECT nspname FROM pg_catalog.pg_namespace)');
 CREATE TRIGGER private BEFORE INSERT OR UPDATE OR DELETE ON cdc.stream_consumer EXECUTE FUNCTION cdc.check_writer();
 
 ALTER TABLE cdc.consumer

@@ -210,7 +210,8 @@ pattern_check(const char *pattern, const char *what)
 
 	if (strlen(pattern) > MAX_PATTERN_BYTES)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("%s has a pattern of more than %d bytes", what, MAX_PATTERN_BYTES));
+				errmsg("%s has a pattern of more than %d bytes", what, MAX_PATTERN_BYTES),
+				errhint("Give several shorter ones, separated by commas."));
 	for (const char *c = pattern; *c; c++)
 	{
 		if (*c == '\\' &&

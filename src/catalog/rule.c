@@ -55,11 +55,16 @@ List *
 rules_lock_and_read(void)
 {
 	Oid table = own_relation("rule");
+	List *rules;
 
 	if (!OidIsValid(table))
 		return NIL;
 	LockDatabaseObject(table, InvalidOid, 0, RowShareLock);
-	return rules_all();
+	rules = rules_all();
+
+	/* No row is written, and anybody's DDL comes here. */
+	UnlockRelationOid(table, AccessShareLock);
+	return rules;
 }
 
 void

@@ -4,7 +4,12 @@
  */
 #include "postgres.h"
 
+#include "utils/lsyscache.h"
+
 #include "catalog/stream_consumer.h"
+
+#define SELECT_WITH_SCHEMA \
+	"SELECT c.*, n.oid AS schema FROM cdc.stream_consumer c JOIN pg_namespace n ON nspname = target_schema"
 
 static StreamConsumer *
 stream_consumer_from_row(const Row *row)
@@ -14,7 +19,7 @@ stream_consumer_from_row(const Row *row)
 	if (row)
 		*consumer = (StreamConsumer){.id = row_int32(row, "id"),
 									 .stream_id = row_int32(row, "stream_id"),
-									 .schema = row_oid(row, "target_schema"),
+									 .schema = row_oid(row, "schema"),
 									 .creator = row_oid(row, "creator"),
 									 .search_path = row_text(row, "search_path"),
 									 .options = row_jsonb(row, "options"),
@@ -26,8 +31,7 @@ stream_consumer_from_row(const Row *row)
 List *
 stream_consumers_all(void)
 {
-	List *rows = sql_query(
-		"SELECT c.* FROM cdc.stream_consumer c JOIN pg_namespace n ON n.oid = target_schema ORDER BY id");
+	List *rows = sql_query(SELECT_WITH_SCHEMA " ORDER BY id");
 	ListCell *cell;
 
 	foreach (cell, rows)
@@ -38,9 +42,9 @@ stream_consumers_all(void)
 StreamConsumer *
 stream_consumer_lock(int32 stream_id, Oid schema)
 {
-	return stream_consumer_from_row(sql_row(
-		"SELECT * FROM cdc.stream_consumer WHERE stream_id = $1 AND target_schema::oid = $2 FOR UPDATE",
-		arg_int32(stream_id), arg_oid(schema)));
+	return stream_consumer_from_row(sql_row(SELECT_WITH_SCHEMA
+											" WHERE stream_id = $1 AND n.oid = $2 FOR UPDATE OF c",
+											arg_int32(stream_id), arg_oid(schema)));
 }
 
 void
@@ -48,13 +52,23 @@ stream_consumer_store(StreamConsumer *consumer)
 {
 	consumer->id = row_int32(
 		sql_row(
-			"INSERT INTO cdc.stream_consumer VALUES (DEFAULT, $1, $2, $3, $4, $5, $6, $7)"
+			"INSERT INTO cdc.stream_consumer VALUES (DEFAULT, $1, $2::name, $3, $4, $5, $6, $7)"
 			" ON CONFLICT (stream_id, target_schema) DO UPDATE"
 			" SET (creator, search_path, options, topics, last_error) = ($3, $4, $5, $6, $7) RETURNING id",
-			arg_int32(consumer->stream_id), arg_oid(consumer->schema), arg_oid(consumer->creator),
-			arg_text(consumer->search_path), arg_pointer(JSONBOID, consumer->options),
-			arg_text_list(consumer->topics), arg_text(consumer->last_error)),
+			arg_int32(consumer->stream_id), arg_text(get_namespace_name(consumer->schema)),
+			arg_oid(consumer->creator), arg_text(consumer->search_path),
+			arg_pointer(JSONBOID, consumer->options), arg_text_list(consumer->topics),
+			arg_text(consumer->last_error)),
 		"id");
+}
+
+void
+stream_consumers_follow_rename(const char *old_schema, const char *new_schema)
+{
+	if (extension_is_installed() && !extension_is_outdated())
+		sql_execute(
+			"UPDATE cdc.stream_consumer SET target_schema = $2::name WHERE target_schema = $1::name",
+			arg_text(old_schema), arg_text(new_schema));
 }
 
 void

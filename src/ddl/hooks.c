@@ -29,6 +29,7 @@
 #include "base/compat.h"
 #include "base/settings.h"
 #include "catalog/sql.h"
+#include "catalog/stream_consumer.h"
 #include "ddl/ancestors.h"
 #include "ddl/follow.h"
 #include "ddl/hooks.h"
@@ -154,17 +155,19 @@ on_permissions_check(CDC_CHECK_PERMS_PARAMETERS)
 	return true;
 }
 
-/* Capture finds our tables by name, also as of the past, and would miss changes. */
+/* Capture finds our tables by name, also as of the past, so our own schema must keep its name. */
 static void
-refuse_to_rename_own_schema(const Node *tree)
+before_schema_rename(const Node *tree)
 {
 	const RenameStmt *rename = (const RenameStmt *) tree;
 
-	if (IsA(tree, RenameStmt) && rename->renameType == OBJECT_SCHEMA &&
-		strcmp(rename->subname, "cdc") == 0 && extension_is_installed())
+	if (!IsA(tree, RenameStmt) || rename->renameType != OBJECT_SCHEMA || XactReadOnly)
+		return;
+	if (strcmp(rename->subname, "cdc") == 0 && extension_is_installed())
 		ereport(ERROR, errcode(ERRCODE_DEPENDENT_OBJECTS_STILL_EXIST),
 				errmsg("cannot rename schema \"cdc\", because extension \"cdc\" needs that name"),
 				errhint("Move your own objects to another schema instead."));
+	stream_consumers_follow_rename(rename->subname, rename->newname);
 }
 
 static void
@@ -183,7 +186,7 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		return;
 	}
 
-	refuse_to_rename_own_schema(statement.tree);
+	before_schema_rename(statement.tree);
 	follow_unfinished(InvalidOid);
 	current = can_matter(statement.tree) ? &statement : NULL;
 	PG_TRY();

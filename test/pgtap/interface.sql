@@ -12,16 +12,18 @@ SELECT set_has('TABLE signature', $list$SELECT regexp_replace(trim(E' \n' FROM s
 FROM string_to_table($$
     gateway_create(gateway text, brokers text = NULL, conninfo text = NULL,
         schema_registry text = NULL, delivery text = 'exactly_once', options jsonb = '{}',
-        if_not_exists boolean = false);
+        if_not_exists boolean = false, or_replace boolean = false);
     gateway_edit(gateway text, brokers text = NULL, conninfo text = NULL,
         schema_registry text = NULL, delivery text = NULL, options jsonb = NULL);
+    gateway_claim(gateway text); rule_list();
+    from_debezium(config jsonb, gateway text, take_over boolean = false);
     gateway_delete(gateway text); gateway_list(); gateway_check(gateway text);
     gateway_grant(gateway text, role text); gateway_revoke(gateway text, role text);
 
     stream_create(stream text, default_partitions integer = 1, is_changelog boolean = true,
         gateway text = NULL, ttl interval = NULL, compact boolean = false, topic_prefix text = NULL,
         replication_factor integer = NULL, topic_config jsonb = '{}', create_topics boolean = true,
-        if_not_exists boolean = false);
+        if_not_exists boolean = false, or_replace boolean = false);
     stream_edit(stream text, default_partitions integer = NULL, ttl interval = NULL,
         compact boolean = NULL, topic_prefix text = NULL, replication_factor integer = NULL,
         topic_config jsonb = NULL, create_topics boolean = NULL);
@@ -29,7 +31,7 @@ FROM string_to_table($$
     stream_grant(stream text, role text, privileges text[]);
     stream_revoke(stream text, role text, privileges text[] = '{all}');
 
-    topic_create(topic text, partitions integer = NULL, if_not_exists boolean = false);
+    topic_create(topic text, partitions integer = NULL, if_not_exists boolean = false, or_replace boolean = false);
     topic_edit(topic text, partitions integer); topic_delete(topic text, force boolean = false);
     topic_list(stream text = NULL); topic_info(topic text);
     topic_read(topic text, partitions integer[] = NULL, from_offset bigint = NULL,
@@ -43,12 +45,12 @@ FROM string_to_table($$
         propagate_existing_data boolean = true, pause boolean = false, format text = 'json',
         columns text[] = NULL, exclude_columns text[] = NULL, key_columns text[] = NULL,
         filter text = NULL, mask jsonb = NULL, options jsonb = '{}', take_over boolean = false,
-        if_not_exists boolean = false);
+        if_not_exists boolean = false, or_replace boolean = false);
     changelog_add_schema(schema text, stream text, use_existing_topic boolean = false,
         propagate_existing_data boolean = true, pause boolean = false, format text = 'json',
         columns text[] = NULL, exclude_columns text[] = NULL, key_columns text[] = NULL,
         filter text = NULL, mask jsonb = NULL, options jsonb = '{}', take_over boolean = false,
-        if_not_exists boolean = false);
+        if_not_exists boolean = false, or_replace boolean = false);
     changelog_edit(source regclass = NULL, changelog text = NULL, columns text[] = NULL,
         exclude_columns text[] = NULL, key_columns text[] = NULL, filter text = NULL,
         mask jsonb = NULL, options jsonb = NULL);
@@ -56,7 +58,10 @@ FROM string_to_table($$
     changelog_pause(source regclass = NULL, changelog text = NULL);
     changelog_resume(source regclass = NULL, changelog text = NULL, after_lsn pg_lsn = NULL);
     changelog_remove(source regclass = NULL, changelog text = NULL, force boolean = false);
-    changelog_resync(source regclass = NULL, changelog text = NULL, reset boolean = NULL);
+    changelog_resync(source regclass = NULL, changelog text = NULL, reset boolean = NULL,
+        condition text = NULL);
+    changelog_verify(source regclass = NULL, changelog text = NULL);
+    changelog_repair(source regclass = NULL, changelog text = NULL);
     changelog_skip(source regclass = NULL, changelog text = NULL);
     changelog_move(changelog text, source regclass);
     flush(timeout interval = '00:00:30'); detach(timeout interval = '00:05:00'); attach();
@@ -65,17 +70,17 @@ FROM string_to_table($$
     long_spec(topic text, key_schema_name text = NULL, key_schema_version text = NULL,
         value_schema_name text = NULL, value_schema_version text = NULL);
     consume_raw(topic text, partitions integer[] = NULL, consumer_group text = NULL,
-        max_records bigint = NULL, gateway text = NULL, format text = NULL);
+        max_records bigint = NULL, gateway text = NULL, format text = NULL, wait interval = NULL);
     consume_raw(topic cdc.spec, partitions integer[] = NULL, consumer_group text = NULL,
-        max_records bigint = NULL, gateway text = NULL, format text = NULL);
+        max_records bigint = NULL, gateway text = NULL, format text = NULL, wait interval = NULL);
     consume(topic text, target text, partitions integer[] = NULL, stream_table boolean = false,
         cols_to_drop text[] = NULL, gateway text = NULL, format text = NULL,
         key_columns text[] = NULL, compare text = NULL, start text = 'beginning',
-        options jsonb = '{}', if_not_exists boolean = false);
+        options jsonb = '{}', if_not_exists boolean = false, or_replace boolean = false);
     consume(topic cdc.spec, target text, partitions integer[] = NULL, stream_table boolean = false,
         cols_to_drop text[] = NULL, gateway text = NULL, format text = NULL,
         key_columns text[] = NULL, compare text = NULL, start text = 'beginning',
-        options jsonb = '{}', if_not_exists boolean = false);
+        options jsonb = '{}', if_not_exists boolean = false, or_replace boolean = false);
     consumer_list(); consumer_pause(target regclass); consumer_resume(target regclass);
     consumer_skip(target regclass); consumer_remove(target regclass);
     consumer_reset(target regclass, start text = NULL, empty boolean = NULL);
@@ -84,11 +89,14 @@ FROM string_to_table($$
         gateway text = NULL);
     cursor_delete(topic text, consumer_group text, gateway text = NULL);
 
-    catalog_history(table_name text); catalog_dump(table_name text = NULL, version integer = NULL);
-    catalog_snapshot(source regclass); catalog_unregister(table_name text); catalog_ddl();
+    catalog_history(table_name text, instance text = NULL);
+    catalog_dump(table_name text = NULL, version integer = NULL, instance text = NULL);
+    catalog_share(gateway text, instance text); catalog_unshare(gateway text); catalog_instances();
+    catalog_snapshot(source regclass); catalog_unregister(table_name text, instance text = NULL);
+    catalog_ddl();
 
     replica_autosetup(stream text, replica text, gateway text = NULL, multimaster boolean = false,
-        pause boolean = false, if_not_exists boolean = false);
+        pause boolean = false, if_not_exists boolean = false, or_replace boolean = false);
     replica_pause(stream text, replica text, gateway text = NULL);
     replica_resume(stream text, replica text, gateway text = NULL);
     replica_remove(stream text, replica text, gateway text = NULL);
@@ -98,12 +106,14 @@ FROM string_to_table($$
     doctor(); metrics()
 $$, ';') AS s$list$, 'each function takes its arguments');
 
-SELECT is(proargnames[pronargs + 1:pronargs + cardinality(columns)], columns,
-          name || ' starts with its columns')
+SELECT is(ARRAY(SELECT result FROM unnest(proargnames, proargmodes) AS a (result, mode)
+                WHERE mode <> 'i' LIMIT cardinality(columns)),
+          columns, name || ' starts with its columns')
 FROM (VALUES
     ('changelog_list', '{source, changelog, state, paused, format, partitions, is_up_to_date,
         records_sent, records_pending, bytes_pending, oldest_pending, copy_percent,
         last_error}'::text[]),
+    ('changelog_verify', '{changelog, rows, missing, extra, different, complete}'),
     ('topic_list', '{topic, partitions}'),
     ('topic_info', '{partition, first_offset, next_offset}'),
     ('topic_read', '{partition, record_offset, ts, key, value, headers}'),

@@ -178,8 +178,9 @@ class Server(Service):
                 min(file.name for file in standby.data.glob("pg_wal/" + "?" * 24)),
             )
 
-        standby.stop()
+        standby.set({"wal_keep_size": "1GB"})
         wait_until(pass_backup, "the slots to need no WAL that the standby lacks")
+        standby.stop()
         for name in self.admin.column(
             "SELECT slot_name FROM pg_replication_slots WHERE plugin = 'cdc'"
         ):

@@ -18,6 +18,7 @@ READING = {
     "catalog_ddl": {},
     "catalog_dump": {"table_name": "t"},
     "catalog_history": {"table_name": "t"},
+    "catalog_instances": {},
     "catalog_list": {},
     "catalog_verify": {},
     "changelog_info": {"changelog": "s:t"},
@@ -27,11 +28,13 @@ READING = {
     "consumer_list": {},
     "cursor_list": {"stream": "p"},
     "doctor": {},
+    "from_debezium": {"config": '{"topic.prefix": "a"}', "gateway": "g"},
     "gateway_check": {"gateway": "g"},
     "gateway_list": {},
     "long_spec": {"topic": "a"},
     "metrics": {},
     "replica_list": {"stream": "p"},
+    "rule_list": {},
     "short_spec": {"server_name": "a", "db_name": "b", "table_name": "c"},
     "skipped_record_list": {},
     "stream_list": {},
@@ -43,18 +46,24 @@ READING = {
 }
 WRITING = {
     "attach": {},
+    "catalog_share": {"gateway": "g", "instance": "east"},
     "catalog_snapshot": {"source": "spare"},
     "catalog_unregister": {"table_name": "followed"},
+    "catalog_unshare": {"gateway": "hub"},
     "changelog_add": {"source": "spare", "changelog": "s"},
     "changelog_add_schema": {"schema": "other", "stream": "s"},
     "changelog_edit": CHANGELOG,
     "changelog_move": {"changelog": "s:t", "source": "spare"},
     "changelog_pause": CHANGELOG,
     "changelog_remove": CHANGELOG,
+    "changelog_repair": CHANGELOG,
     "changelog_resume": CHANGELOG,
     "changelog_resync": CHANGELOG,
     "changelog_skip": CHANGELOG,
+    "changelog_verify": CHANGELOG,
     "consume": {"topic": "s:t", "target": "fresh"},
+    "consume_stream": {"stream": "s", "target_schema": "other"},
+    "consume_stream_remove": {"stream": "idle", "target_schema": "other"},
     "consumer_pause": {"target": "mirror"},
     "consumer_remove": {"target": "mirror"},
     "consumer_reset": {"target": "mirror"},
@@ -76,6 +85,9 @@ WRITING = {
     "replica_promote": {"stream": "twin"},
     "replica_remove": REPLICA,
     "replica_resume": REPLICA,
+    "rule_add": {"rule": "n", "stream": "s", "include": "public.spare"},
+    "rule_edit": {"rule": "r"},
+    "rule_remove": {"rule": "r"},
     "stream_create": {"stream": "n"},
     "stream_delete": {"stream": "unused"},
     "stream_edit": {"stream": "s"},
@@ -88,6 +100,7 @@ WRITING = {
 }
 CALLS = READING | WRITING
 NOT_FOR_USERS = {"check_writer", "config_changed", "serve"}
+PROCEDURES = {"take_over"}
 NEED_A_FAILURE = {"changelog_skip", "consumer_skip"}
 
 # A syntax error, a missing table, and a missing or repeated column need no hint.
@@ -115,13 +128,17 @@ def shop():
         for table in "t", "spare", "followed", "other.t":
             db.sql(f"CREATE SCHEMA IF NOT EXISTS other; CREATE TABLE {table} (id int PRIMARY KEY)")
         db.sql("SELECT cdc.gateway_create('g', conninfo => %s)", db.conninfo)
+        with server.create_database("hub") as hub:
+            db.sql("SELECT cdc.gateway_create('hub', conninfo => %s)", hub.conninfo)
         db.sql(
             """INSERT INTO t VALUES (1);
                SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t'),
                       cdc.stream_create('unused'), cdc.topic_create('unused:t'),
                       cdc.stream_create('p', is_changelog => false), cdc.produce('p:q', 'x'),
                       cdc.cursor_seek('p:q', 'group', 0, 0), cdc.replica_autosetup('p', 'twin'),
-                      cdc.consume('s:t', 'mirror'), cdc.catalog_snapshot('followed')"""
+                      cdc.consume('s:t', 'mirror'), cdc.catalog_snapshot('followed'),
+                      cdc.stream_create('idle'), cdc.consume_stream('idle', 'other'),
+                      cdc.rule_add('r', 'idle', 'none'), cdc.catalog_share('hub', 'west')"""
         )
         db.flush()
         yield db
@@ -131,7 +148,9 @@ def shop():
 def parameters(db, function):
     """Names and types.  Of overloaded functions, the one that takes text."""
     names, types = db.rows(
-        """SELECT coalesce(proargnames, '{}'), proargtypes::regtype[]::text[] FROM pg_proc
+        """SELECT ARRAY(SELECT name FROM unnest(proargnames, proargmodes) AS a (name, mode)
+                        WHERE coalesce(mode, 'i') = 'i'),
+                  proargtypes::regtype[]::text[] FROM pg_proc
            WHERE proname = %s AND pronamespace = 'cdc'::regnamespace ORDER BY oid""",
         function,
     )[0]
@@ -154,7 +173,7 @@ def refusal(db, function, arguments):
 
 def test_the_lists_have_every_function(shop):
     functions = shop.column("SELECT proname FROM pg_proc WHERE pronamespace = 'cdc'::regnamespace")
-    assert set(functions) == CALLS.keys() | NOT_FOR_USERS
+    assert set(functions) == CALLS.keys() | NOT_FOR_USERS | PROCEDURES
 
 
 @pytest.mark.parametrize("function", sorted(CALLS.keys() - NEED_A_FAILURE))
@@ -189,7 +208,7 @@ def test_a_standby_answers_and_refuses_changes(shop, new_server):
         assert [record.op for record in db.read("s:t")] == ["r"]
         assert db.column("SELECT DISTINCT state FROM cdc.changelogs") == ["replicating"]
         assert db.column("SELECT DISTINCT state FROM cdc.status") == ["off"]
-        assert db.column("SELECT item FROM cdc.doctor() WHERE NOT ok") == ["primary"]
+        assert db.column("SELECT item FROM cdc.doctor() WHERE NOT ok") == ["failover", "reload"]
 
         errors = {function: refusal(db, function, CALLS[function]) for function in CALLS}
         answers = {f: error and (error.sqlstate, error.message_hint) for f, error in errors.items()}

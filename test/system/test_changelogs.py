@@ -294,13 +294,13 @@ def test_a_skipped_record_is_kept_for_those_who_may_consume(db, kafka):
 
 
 @pytest.mark.parametrize("column", ["id int", "id int PRIMARY KEY DEFERRABLE"])
-def test_a_table_with_no_usable_key_is_captured_with_a_warning(shop, column):
+def test_a_table_with_no_usable_key_gets_the_full_identity(shop, column):
     shop.sql(f"CREATE TABLE loose ({column})")
     shop.sql("SELECT cdc.changelog_add('loose', 's:loose')")
-    assert any(note.startswith("WARNING") and "REPLICA IDENTITY" in note for note in shop.notices)
+    assert any("now has REPLICA IDENTITY FULL" in note for note in shop.notices)
     shop.sql("INSERT INTO loose VALUES (1); UPDATE loose SET id = 2; DELETE FROM loose")
     shop.flush()
-    assert shop.read("s:loose")[0].json["after"] == {"id": 1}
+    assert shop.read("s:loose")[-1].json["before"] == {"id": 2}
 
 
 def test_a_schema_of_a_thousand_tables(new_server):

@@ -96,7 +96,7 @@ def test_a_compacted_topic_through_truncates_and_a_reset(db, format):
         """SELECT cdc.stream_create('s', 3, compact => true),
                   cdc.changelog_add('source', 's:t', format => %s, options => %s),
                   cdc.consume('s:t', 'live')""",
-        *(format, {"skipped.operations": "none"}),
+        *(format, {"truncate.handling.mode": "record"}),
     )
     db.flush()
     db.sql("INSERT INTO source SELECT generate_series(1, 20); TRUNCATE source")
@@ -170,7 +170,11 @@ def test_a_column_that_becomes_text_is_followed(db):
 
 
 def test_a_toast_value_moves_into_a_column_that_has_just_changed_type(db):
-    capture(db, "id int PRIMARY KEY, doc jsonb", options={"on.rewrite": "announce"})
+    capture(
+        db,
+        "id int PRIMARY KEY, doc jsonb",
+        options={"on.rewrite": "announce", "unchanged.values": "placeholder"},
+    )
     db.sql(f"INSERT INTO source VALUES (1, to_jsonb({LARGE})); SELECT cdc.consume('s:t', 'live')")
     db.flush()
     db.sql("SELECT cdc.consumer_pause('live'); UPDATE source SET id = 2")
@@ -215,7 +219,12 @@ def test_a_domain_that_refuses_null_is_no_obstacle(db):
 
 @pytest.mark.parametrize("format", ["json", "avro"])
 def test_a_stream_table_gets_each_change_once(db, format):
-    capture(db, "id int PRIMARY KEY, name text, secret text", format=format)
+    capture(
+        db,
+        "id int PRIMARY KEY, name text, secret text",
+        format=format,
+        options={"truncate.handling.mode": "record"},
+    )
     db.sql("SELECT cdc.consume('s:t', 'live', stream_table => true, cols_to_drop => '{secret}')")
     db.flush()
     db.sql("INSERT INTO source VALUES (1, 'a', 'x'), (2, 'b', 'y')")
@@ -385,7 +394,8 @@ def test_rows_are_written_as_the_owner(db, alice):
            CREATE CONSTRAINT TRIGGER note AFTER INSERT ON live INITIALLY DEFERRED
                FOR EACH ROW EXECUTE FUNCTION note()"""
     )
-    db.sql("SELECT cdc.consume('s:t', 'live'); INSERT INTO source VALUES (1), (2)")
+    db.sql("SELECT cdc.consume('s:t', 'live'); INSERT INTO source VALUES (1)")
+    db.sql("INSERT INTO source VALUES (2)")
     assert "security-restricted" in failure(db)
     assert db.rows("SELECT id, writer, who FROM live, seen") == [(1, "alice", "alice")]
 

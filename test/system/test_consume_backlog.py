@@ -80,8 +80,7 @@ def test_a_key_that_comes_again_is_an_update(db, again):
         ("ALTER TABLE live ADD EXCLUDE ((id % 699) WITH =)", "exclusion constraint"),
         ("CREATE INDEX ON live ((1 / (700 - id)))", "division by zero"),
         (
-            "ALTER TABLE live ADD UNIQUE (name) INITIALLY DEFERRED; "
-            "INSERT INTO live VALUES (0, 'n700')",
+            "ALTER TABLE live ADD UNIQUE (name); INSERT INTO live VALUES (0, 'n700')",
             "duplicate key",
         ),
         (
@@ -90,7 +89,7 @@ def test_a_key_that_comes_again_is_an_update(db, again):
             "partition constraint",
         ),
     ],
-    ids=["check", "unique", "exclusion", "index", "deferred", "partition"],
+    ids=["check", "unique", "exclusion", "index", "stored", "partition"],
 )
 def test_an_error_names_its_own_record(db, setup, cause):
     fill(db)

@@ -150,10 +150,10 @@ def test_renames_do_not_unmask(db):
               INSERT INTO t VALUES (1, 'secret', 'secret', 'plain', 1), (2, '', '', '', 0)""")
     [(_, row)] = versioned(db)
     assert row.keys() == {"id", "note", "card", "order"}
-    assert row["card"] == "plain" and "secret" not in row["note"]
+    assert row["card"] == row["note"] == "********"  # the one by its name, the other by its past
 
     assert not said(db, """ALTER TABLE t DROP note, DROP "P"; INSERT INTO t VALUES (3, 'x', 1)""")
-    assert versioned(db)[-1][1] == {"id": 3, "card": "x", "order": 1}
+    assert versioned(db)[-1][1] == {"id": 3, "card": "********", "order": 1}
 
 
 def test_ddl_in_an_event_trigger_does_not_unmask(db):
@@ -252,25 +252,27 @@ def test_a_foreign_partition_is_lost_until_it_leaves(db):
 )
 def test_losing_what_the_changelog_needs_is_loud(db, arguments, ddl, cause):
     db.sql("""CREATE TABLE t (id serial PRIMARY KEY, n int, v text);
-              ALTER TABLE t REPLICA IDENTITY FULL""")
+              ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t (v) VALUES ('first')""")
     add(db, **arguments)
+    db.flush()
     warning = said(db, f"ALTER TABLE t {ddl}")
     assert "WARNING" in warning and "s:t" in warning and cause in warning
     assert cause in state(db)[1]
     db.sql("INSERT INTO t (v) VALUES ('x')")
     db.wait_for_state("s:t", "failed")
-    assert db.read("s:t") == []
+    assert [record.op for record in db.read("s:t")] == ["r"]
 
 
 @pytest.mark.parametrize("how", ["", "CONCURRENTLY"])
-def test_an_index_that_becomes_the_key_is_warned_of(db, how):
-    db.sql("CREATE TABLE t (id int NOT NULL)")
+def test_an_index_becomes_the_key(db, how):
+    db.sql("CREATE TABLE t (id int NOT NULL); INSERT INTO t VALUES (1)")
     add(db)
+    db.flush()
     assert not said(db, f"CREATE INDEX {how} ON t (id)")
-    assert "key of table" in said(db, f"CREATE UNIQUE INDEX {how} u ON t (id)")
-    assert "key of table" not in said(db, f"DROP INDEX {how} u")
+    assert "now has a key" in said(db, f"CREATE UNIQUE INDEX {how} u ON t (id)")
+    db.flush()
     assert state(db) == ("replicating", None)
-    assert db.value("SELECT version FROM cdc.catalog_list()") == 1
+    assert db.read("s:t")[-1].key_json == {"id": 1}
 
 
 def test_mending_in_time_clears_the_remark(db):

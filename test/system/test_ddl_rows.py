@@ -75,11 +75,9 @@ def test_a_filter_column_or_no_key_truncates_first(db):
     assert ops_after(db, "ALTER TABLE bag ADD m int DEFAULT 2", "s:bag")[1] == "trr"
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"format": "debezium"}, {"options": {"on.rewrite": "announce"}}]
-)
-def test_announce_only_records(db, arguments):
-    partitioned(db, **arguments)
+@pytest.mark.parametrize("format", ["json", "debezium"])
+def test_announce_only_records(db, format):
+    partitioned(db, format=format, options={"on.rewrite": "announce"})
     for statement in ("ALTER TABLE t ADD unit text DEFAULT 'kg'", "TRUNCATE a"):
         notices, ops = ops_after(db, statement)
         assert "only announce" in notices and ops == ""
@@ -224,9 +222,9 @@ def test_truncate_reaches_every_partition_of_a_topic(db):
     assert db.value("SELECT version FROM cdc.catalog_list()") == 1
 
 
-def test_delimited_warns_that_it_cannot_truncate(db):
+def test_delimited_deletes_the_keys_that_a_rewrite_has_changed(db):
     db.sql("CREATE TABLE t (id int PRIMARY KEY); INSERT INTO t VALUES (1)")
     add(db, format="delimited")
-    assert "may keep rows" in said(db, "ALTER TABLE t ALTER id TYPE int USING id + 1")
+    assert "deletes the rows" in said(db, "ALTER TABLE t ALTER id TYPE int USING id + 1")
     db.flush()
-    assert [record.value.strip() for record in db.read("s:t")] == [b"1", b"2"]
+    assert {record.key: record.value for record in db.read("s:t")} == {b"1": None, b"2": b"2"}

@@ -127,8 +127,6 @@ def test_a_filter_is_one_immutable_built_in_condition(db):
 
 def test_a_filter_needs_its_columns_logged(db):
     db.sql("ALTER TABLE t REPLICA IDENTITY DEFAULT")
-    with db.raises("42P10", 'column "n"', "ALTER TABLE public.t REPLICA IDENTITY FULL"):
-        add(db, filter="n > 0")
     add(db, "s:inserts", filter="n > 0", options={"skipped.operations": "u,d"})
     add(db, "s:by_key", filter="id > 1")
     db.flush()
@@ -137,6 +135,11 @@ def test_a_filter_needs_its_columns_logged(db):
     db.flush()
     assert [f"{r.op}{r.key_json['id']}" for r in db.read("s:inserts")] == ["c1"]
     assert [f"{r.op}{r.key_json['id']}" for r in db.read("s:by_key")] == ["c2", "u2", "c3", "d2"]
+
+    identity = "SELECT relreplident FROM pg_class WHERE relname = 't'"
+    assert db.value(identity) == "d"
+    add(db, filter="n > 0")
+    assert db.value(identity) == "f"
 
 
 def test_an_error_in_a_filter_fails_that_changelog_alone(db, server):

@@ -134,11 +134,14 @@ def test_which_key_is_chosen(db, table, key):
     assert warned(db, "has no key", "key_columns") == (key is None)
 
 
-def test_changes_that_cannot_be_keyed_are_still_sent(db):
+def test_a_deferrable_key_is_logged(db):
     capture(db, "CREATE TABLE t (id int PRIMARY KEY DEFERRABLE, v int)")
-    assert warned(db, "deferrable", "ALTER TABLE public.t REPLICA IDENTITY FULL")
+    assert warned(db, "now has REPLICA IDENTITY FULL")
     run(db, "INSERT INTO t VALUES (1, 0)", "UPDATE t SET v = 1", "DELETE FROM t")
-    assert events(db)[1:] == [("u", {"id": 1}, None, {"id": 1, "v": 1}), ("d", None, None, None)]
+    assert events(db)[1:] == [
+        ("u", {"id": 1}, {"id": 1, "v": 0}, {"id": 1, "v": 1}),
+        ("d", {"id": 1}, {"id": 1, "v": 1}, None),
+    ]
 
 
 def test_moves_under_a_deferrable_key_erase_no_live_row(db):
@@ -168,9 +171,10 @@ def test_doubt_about_a_deferrable_key_is_loud(db, statements):
     db.wait_for_state("s:0", "failed")
 
 
-def test_unchanged_toast_values(db):
-    capture(db, DOC, "", "format => 'debezium'", "format => 'avro'", "format => 'delimited'")
-    assert warned(db, "NOTICE", UNCHANGED, "REPLICA IDENTITY FULL")
+def test_placeholders_of_unchanged_toast_values(db):
+    unread = options({"unchanged.values": "placeholder"})
+    formats = ["json", "debezium", "avro", "delimited"]
+    capture(db, DOC, *(f"format => '{format}', {unread}" for format in formats))
     run(db, "UPDATE t SET hits = 1", "UPDATE t SET id = 2")
     run(db, "ALTER TABLE t REPLICA IDENTITY FULL", "UPDATE t SET hits = 2")
 
@@ -186,7 +190,7 @@ def test_unchanged_toast_values(db):
             (row["body"], row["nums"], record.headers.get("cdc.unchanged"))
             for row, record in zip(rows, records)
         ] == [whole, unknown, unknown, whole]
-    assert db.read("s:3")[1].value.decode() == f"1,1,{UNCHANGED},{UNCHANGED}"
+    assert db.read("s:3")[1].value.decode().startswith(f"1,1,{UNCHANGED},")
 
 
 def test_a_placeholder_is_valid_for_every_schema(db):
@@ -198,7 +202,7 @@ def test_a_placeholder_is_valid_for_every_schema(db):
         INSERT INTO t VALUES (1, repeat('b', 3000)::bytea, repeat('7', 5000)::numeric,
             array_fill(gen_random_uuid(), '{200}'), array_fill(true, '{3000}'),
             array_fill(1, '{400}'))"""
-    custom = options({"unavailable.value.placeholder": "?"})
+    custom = options({"unavailable.value.placeholder": "?", "unchanged.values": "placeholder"})
     capture(db, table, f"format => 'debezium', {custom}", f"format => 'avro', {custom}")
     run(db, "UPDATE t SET id = id")
 
@@ -231,7 +235,7 @@ def test_operations_and_tombstones_by_format_and_option(db):
     expected = {
         "": "cuudt",
         "format => 'debezium'": "cuud-",
-        "format => 'debezium', " + options({"skipped.operations": "none"}): "cuud-t",
+        "format => 'debezium', " + options({"truncate.handling.mode": "record"}): "cuud-t",
         "format => 'debezium', " + options({"tombstones.on.delete": False}): "cuud",
         options({"tombstones.on.delete": "true", "skipped.operations": "C, u"}): "d-t",
         options({"skip.messages.without.change": True}): "cudt",

@@ -185,9 +185,9 @@ def test_vanished_progress_gives_lost(db, kafka, delivery):
 
 def test_a_fenced_producer_is_rebuilt(db, kafka):
     pipe = started(db, kafka)
-    slot = db.value("SELECT slot_name FROM pg_replication_slots")
+    writer = db.value("SELECT slot_name FROM cdc.instance")
     for lane in (0, 1):
-        rival = kafka.producer({"transactional.id": f"cdc-{slot}-{pipe.name}-{lane}"})
+        rival = kafka.producer({"transactional.id": f"cdc-{writer}-{pipe.name}-{lane}"})
         rival.list_topics()
         rival.init_transactions()
     pipe.insert(2)
@@ -321,7 +321,8 @@ def test_a_cluster_without_transactions_is_answered_with_the_option(db, kafka, r
 def incompressible(first, last):
     """A kilobyte a row."""
     return f"""INSERT INTO t SELECT n, (SELECT string_agg(encode(sha512((n * 99 + m)::text::bytea),
-               'base64'), '') FROM generate_series(1, 11) m) FROM generate_series({first}, {last}) n"""
+               'base64'), '') FROM generate_series(1, 11) m) FROM generate_series({first},
+               {last}) n"""
 
 
 def test_a_slow_broker_is_an_outage_for_its_own_changelogs_only(db, server, kafka, relay):

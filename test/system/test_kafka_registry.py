@@ -86,7 +86,8 @@ def test_an_incompatible_schema_fails_with_the_registrys_reason(db, kafka, regis
     registry.call("DELETE", f"/subjects/{subject}")
     pipe.call("changelog_resume", "t")
     pipe.settle()
-    assert registry.decode(kafka.read(pipe.topic())[-1].value)["after"] == {"id": 2, "v": False}
+    rows = [registry.decode(record.value)["after"] for record in kafka.read(pipe.topic())[1:]]
+    assert {row["id"]: row["v"] for row in rows} == {1: True, 2: False}
 
 
 def test_without_auto_registration_only_known_schemas_are_used(db, kafka, registry):

@@ -291,6 +291,7 @@ def test_metrics_and_the_alert_rules_pass_promtool(server, tmp_path):
         db.sql("INSERT INTO t VALUES (1), (2)")
         db.flush()
         db.sql("SELECT cdc.replica_autosetup('s', 'twin', pause => true)")
+        db.sql("SELECT cdc.rule_add('r', 's', 'none')")
         db.sql("CREATE ROLE watcher LOGIN IN ROLE pg_monitor")
         with db.session("watcher") as watcher:
             metrics = watcher.value("SELECT cdc.metrics()")

@@ -154,16 +154,21 @@ def test_a_truncate_by_a_subscription_is_announced_after_a_resync_without_reset(
 
 
 @pytest.mark.parametrize("on_rewrite", ["copy", "announce"])
-def test_rows_that_a_subscription_leaves_in_a_delimited_topic_are_told(db, upstream, on_rewrite):
+def test_rows_that_a_subscription_leaves_in_a_delimited_topic_are_deleted_or_told(
+    db, upstream, on_rewrite
+):
     call = "SELECT cdc.changelog_add('visit', 's', format => 'delimited', options => %s)"
     db.sql(call, {"on.rewrite": on_rewrite})
     db.flush()
     subscribed(db, upstream, "TRUNCATE visit_a")
     db.flush()
-    assert "may keep rows" in state(db, TOPIC)[1]
-    db.sql("SELECT cdc.changelog_resync('visit')")
-    db.flush()
+    if on_rewrite == "announce":
+        assert "differs from the table" in state(db, TOPIC)[1]
+        db.sql("SELECT cdc.changelog_resync('visit', reset => true)")
+        db.flush()
     assert state(db, TOPIC) == ("replicating", None)
+    latest = {record.key: record.value for record in db.read(TOPIC)}
+    assert sum(map(bool, latest.values())) == db.value("SELECT count(*) FROM visit") < len(latest)
 
 
 def test_a_truncate_by_a_subscription_outlasts_a_lock_and_a_restart(db, upstream):
@@ -211,10 +216,8 @@ def restart_publisher(db):
     db.sql("SELECT pg_terminate_backend(%s, 60000)", pid)
 
 
-def test_replica_identity_is_checked_on_every_leaf(db):
+def test_replica_identity_is_that_of_each_leaf(db):
     db.sql("ALTER TABLE visit REPLICA IDENTITY FULL; ALTER TABLE visit_a REPLICA IDENTITY FULL")
-    with pytest.raises(Exception, match="visit_b"):
-        db.sql("SELECT cdc.changelog_add('visit', 's', filter => 'n > 0')")
     add(db)
     db.sql("UPDATE visit SET n = 0")
     db.flush()

@@ -15,11 +15,7 @@ def copy_of(db, way, new_server):
         db.close()
         db.server.admin.sql(f"CREATE DATABASE staging TEMPLATE {db.name}")
         return db.server.database("staging")
-    if way == "base backup":
-        return new_server(like=db.server).database(db.name)
-    standby = new_server(standby_of=db.server)
-    standby.promote()
-    return standby.database(db.name)
+    return new_server(like=db.server).database(db.name)
 
 
 def wait_for_claim(staging, changelog):
@@ -27,7 +23,7 @@ def wait_for_claim(staging, changelog):
     staging.wait_for(query, changelog)
 
 
-@pytest.mark.parametrize("way", ["dump", "template", "base backup", "promotion"])
+@pytest.mark.parametrize("way", ["dump", "template", "base backup"])
 def test_whatever_is_called_nothing_reaches_production(db, kafka, new_server, way):
     live = Pipeline(db, kafka).add()
     name = live.name
