@@ -15,23 +15,26 @@ demo-console:
 
 # Tests mostly wait for their servers, so more run side by side than there are cores.
 JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
-SUITE = test/run test --ignore=test/interop -q -n $(JOBS) --dist=worksteal
+TESTS ?= test --ignore=test/interop
+DISCARD_TESTS ?= test/system/test_ddl*.py
+RUN = test/run -q -n $(JOBS) --dist=worksteal
+SUITE = $(RUN) $(TESTS)
 
 test:
 	$(SUITE) -m 'not slow'
 
-test-all: test
-	$(SUITE) -m slow
+test-all:
+	$(SUITE)
 
 test-asan:
 	SANITIZE=1 $(SUITE)
 
 test-cassert:
 	CASSERT=1 $(SUITE) -m 'not slow'
-	CASSERT=1 DISCARD_CACHES=1 $(SUITE) -m 'not slow' -k test_ddl
+	CASSERT=1 DISCARD_CACHES=1 $(RUN) $(DISCARD_TESTS) -m 'not slow'
 
 interop:
-	test/run test/interop
+	test/run -q -n 2 --dist=loadfile test/interop
 
 chaos:
 	@test/with-tools --java python -m chaos

@@ -195,6 +195,9 @@ has_done_enough(const Step *step, Instant deadline, bool at_boundary)
 		return false;
 	if (step->changes == job->limit || merge_is_full(job->merge, must_go_on || deadline == 0))
 		return true;
+	if (!must_go_on && deadline != 0 && step->applier.builder.target &&
+		step->applier.builder.target->rewrites >= TRANSACTION_REWRITES)
+		return true;
 	return !must_go_on && deadline != 0 &&
 		   (step->changes % RECORDS_PER_CLOCK_CHECK == 0 || !job->is_direct) &&
 		   monotonic_now() >= deadline;
@@ -276,7 +279,10 @@ step_apply(Step *step, Instant deadline)
 	end_source_transaction(step);
 	step->committing = true;
 	if (step->applier.builder.target)
+	{
+		step->rewrites += step->applier.builder.target->rewrites;
 		row_builder_close(&step->applier.builder);
+	}
 	step->committing = false;
 
 	/* The notes may be in that memory, so they are stored before it goes. */

@@ -9,6 +9,12 @@
 #include "consume/merge.h"
 
 #define TRANSACTION_MS 200
+
+/*
+ * Nor does one update its own rows more often than this. Their versions cannot be pruned
+ * before it ends, and each update of a busy row has to pass all of them.
+ */
+#define TRANSACTION_REWRITES 300
 #define LAST_RETRY_MS 2000
 
 typedef struct ConsumerJob
@@ -50,6 +56,7 @@ typedef struct Step
 	bool is_busy; /* a user has the consumer */
 
 	int64 changes;		 /* applied in full */
+	int rewrites;		 /* of the targets that have been closed */
 	int64 whole_changes; /* of those, in source transactions that have ended */
 	XLogRecPtr lsn;		 /* of the source transaction at hand */
 	bool keeps_whole;	 /* it takes no part of one by itself, unless that is very large */

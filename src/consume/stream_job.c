@@ -25,6 +25,9 @@
 /* How long a stream behind a gateway is left alone when it has nothing new. */
 #define POLL_INTERVAL_MS 100
 
+/* How much of the source's WAL is applied before the first look at whether to commit. */
+#define FIRST_SLICE_BYTES (UINT64CONST(256) * 1024)
+
 struct StreamJob
 {
 	int32 id;
@@ -193,6 +196,15 @@ apply_through(StreamStep *run, XLogRecPtr through)
 	return is_complete;
 }
 
+static bool
+has_busy_rows(const StreamStep *run)
+{
+	foreach_step (step, run)
+		if (step->rewrites >= TRANSACTION_REWRITES)
+			return true;
+	return false;
+}
+
 static void
 run_transaction(void *arg)
 {
@@ -200,6 +212,7 @@ run_transaction(void *arg)
 	Instant deadline = monotonic_after(TRANSACTION_MS);
 	XLogRecPtr horizon;
 	XLogRecPtr next;
+	uint64 slice = FIRST_SLICE_BYTES;
 
 	steps_begin();
 	horizon = find_horizon(run);
@@ -214,9 +227,12 @@ run_transaction(void *arg)
 		return;
 
 	while ((next = reach_of_all(run).first) <= horizon &&
-		   apply_through(run, may_run_triggers(run, horizon) ? next : horizon) &&
-		   monotonic_now() < deadline)
+		   apply_through(run, may_run_triggers(run, horizon) ? next : Min(horizon, next + slice)) &&
+		   !has_busy_rows(run) && monotonic_now() < deadline)
+	{
+		slice = Min(2 * slice, horizon);
 		CHECK_FOR_INTERRUPTS();
+	}
 	foreach_step (step, run)
 		if (step->consumer)
 			step_store(run->current = step);

@@ -308,6 +308,8 @@ target_update(Target *target, const TargetRow *row)
 		target_sql_update(target, row);
 		return;
 	}
+	target->rewrites += TransactionIdIsCurrentTransactionId(DatumGetTransactionId(
+		slot_getsysattr(target->stored, MinTransactionIdAttributeNumber, &(bool){false})));
 	ExecSimpleRelationUpdate(target->result, target->estate, NULL, target->stored,
 							 target_merge(target, row));
 	finish_write(target);

@@ -38,6 +38,7 @@ typedef struct Target
 	List *primary_key;
 	bool can_buffer;		/* target_insert_later() may be used */
 	bool defers;			/* it has a deferrable constraint: see target_check_deferred() */
+	int rewrites;			/* updates of rows that this transaction has written */
 	TupleTableSlot *stored; /* the row that target_find() found, and locked */
 
 	/* private */

@@ -159,6 +159,7 @@ def schema(lab: Lab) -> None:
             db.sql(f"ALTER DATABASE {db.name} SET synchronous_commit = off")
             db.run("pgbench", "-n", "-Mprepared", f"-t{lab.rows // 20}")
             db.sql("INSERT INTO last VALUES (1)")
+            db.flush("1 h")
             is_done = "SELECT EXISTS (TABLE {}.last)".format
             lab.record("apply pgbench", SUBSCRIPTION, subscribe(db, target, is_done("public")))
 

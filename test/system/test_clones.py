@@ -127,6 +127,7 @@ def test_two_busy_servers_do_not_both_go_on(new_server, kafka, delivery):
     write_until_lost(*both)
 
 
+@pytest.mark.slow
 def test_a_resync_stops_a_busy_copy(new_server, kafka, delivery):
     db, staging, topic = clone_with_a_topic(new_server, kafka, delivery)
     staging.server.start()

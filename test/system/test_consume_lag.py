@@ -305,6 +305,7 @@ def sent_with_crashes(r, events, partitions):
 
 
 @pytest.mark.parametrize("seed, stages, topics", [(0, 3, 8), (1, 3, 8), (5, 1, 20)])
+@pytest.mark.slow
 def test_any_history_comes_out_right_through_crashes_and_lag(db, kafka, seed, stages, topics):
     r = random.Random(seed)
     writers, tables, queues = [], [], []

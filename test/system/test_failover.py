@@ -163,32 +163,37 @@ def test_the_slot_keeps_its_name_through_a_loss(pipeline):
     assert db.value("SELECT slot_name FROM pg_replication_slots") == name
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-def test_patroni(kafka, watch):
+@pytest.fixture
+def cluster(watch):
     with Patroni() as cluster:
         for member in cluster.members:
             watch(member)
-        db = cluster.database("postgres")
-        db.sql("CREATE EXTENSION cdc")
-        stream = Pipeline(db, kafka, stream={"default_partitions": 3}).name
-        db.sql("SELECT cdc.stream_create('local', 3)")
-        bank = Bank(db, "bank", seed=1)
-        for each in (stream, "local"):
-            db.sql("SELECT cdc.changelog_add_schema('bank', %s)", each)
-        db.flush()
-        if int(db.value("SHOW server_version_num")) < 160000:
-            slots = examples("failover.md", "Patroni", "yaml")[1].replace("shop", "postgres")
-            slot = db.value("SELECT DISTINCT slot_name FROM cdc.status")
-            cluster.configure(yaml.safe_load(slots.replace("cdc_16384", slot)))
+        yield cluster
 
-        with bank:
-            for step in [cluster.switch_over, cluster.switch_over, cluster.kill_primary] * 5:
-                step(cluster.await_standby("postgres"))
-        db = bank.db = Database(cluster, "postgres")
-        db.flush()
-        assert bank.transfers() > 100 and not bank.errors and not cluster.trouble()
-        for table in TABLES:
-            truth = bank.truth(stream, table)
-            assert check(kafka.read(f"{stream}.bank.{table}"), truth) == []
-            assert check(db.read(f"local:bank.{table}"), truth) == []
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_patroni(cluster, kafka):
+    db = cluster.database("postgres")
+    db.sql("CREATE EXTENSION cdc")
+    stream = Pipeline(db, kafka, stream={"default_partitions": 3}).name
+    db.sql("SELECT cdc.stream_create('local', 3)")
+    bank = Bank(db, "bank", seed=1)
+    for each in (stream, "local"):
+        db.sql("SELECT cdc.changelog_add_schema('bank', %s)", each)
+    db.flush()
+    if int(db.value("SHOW server_version_num")) < 160000:
+        slots = examples("failover.md", "Patroni", "yaml")[1].replace("shop", "postgres")
+        slot = db.value("SELECT DISTINCT slot_name FROM cdc.status")
+        cluster.configure(yaml.safe_load(slots.replace("cdc_16384", slot)))
+
+    with bank:
+        for step in [cluster.switch_over, cluster.switch_over, cluster.kill_primary] * 5:
+            step(cluster.await_standby("postgres"))
+    db = bank.db = Database(cluster, "postgres")
+    db.flush()
+    assert bank.transfers() > 100 and not bank.errors and not cluster.trouble()
+    for table in TABLES:
+        truth = bank.truth(stream, table)
+        assert check(kafka.read(f"{stream}.bank.{table}"), truth) == []
+        assert check(db.read(f"local:bank.{table}"), truth) == []

@@ -52,6 +52,7 @@ def follow_the_readme(server):
     assert "c" in [record.op for record in db.read(changelog)]
 
 
+@pytest.mark.slow
 def test_from_a_clone_at_an_odd_path(bare, new_server, tmp_path):
     clone = tmp_path / "a clone (of cdc)"
     for name in run([CHECKOUT / "test/package/files", "--others"]).stdout.split("\0")[:-1]:
@@ -75,6 +76,7 @@ def test_from_the_tarball(bare, new_server, unpacked):
     assert (unpacked / provided["file"]).exists() and (unpacked / provided["docfile"]).exists()
 
 
+@pytest.mark.slow
 def test_from_the_debian_package(bare, new_server, unpacked):
     """It is for the distribution's server, whichever release the other tests use."""
     postgresql = PostgreSQL(Path("/usr/bin/pg_config"))

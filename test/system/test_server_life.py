@@ -206,6 +206,7 @@ def test_a_server_recovered_to_a_point_in_time_is_lost(new_server, kafka):
     assert events(kafka.read(f"{stream}.t", committed=False)) == created(1, 2, 3)
 
 
+@pytest.mark.slow
 def test_pg_upgrade_with_detach_and_attach(new_server, kafka):
     """From the same release, unless UPGRADE_FROM names an earlier one."""
     earlier = os.environ.get("UPGRADE_FROM")
