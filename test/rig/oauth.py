@@ -107,8 +107,8 @@ class HostedKafka(Kafka):
                 f"{prefix}.sasl.enabled.mechanisms": "OAUTHBEARER",
                 f"{prefix}.oauthbearer.connections.max.reauth.ms": 2000,
                 f"{prefix}.oauthbearer.sasl.server.callback.handler.class": validator,
-                f"{prefix}.oauthbearer.sasl.jaas.config": f"{package}.OAuthBearerLoginModule required"
-                ' unsecuredLoginStringClaim_sub="broker";',
+                f"{prefix}.oauthbearer.sasl.jaas.config": f"{package}.OAuthBearerLoginModule"
+                ' required unsecuredLoginStringClaim_sub="broker";',
             }
         flags = [
             f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.keys.as_uri()}",

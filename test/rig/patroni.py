@@ -53,6 +53,7 @@ class Member(RestService):
             "loop_wait": 1,
             "retry_timeout": 8,
             "ttl": 20,
+            "maximum_lag_on_failover": 1 << 30,
             **yaml.safe_load(examples("failover.md", "Patroni", "yaml")[0]),
         }
         shared["postgresql"]["use_pg_rewind"] = True
@@ -134,11 +135,19 @@ class Patroni(ExitStack):
             for member in self.members:
                 with suppress(Exception), Database(member, database) as db:
                     verdict = "SELECT ok FROM cdc.doctor() WHERE item = 'failover'"
-                    if member.answers("/sync") and db.value(verdict):
+                    if member.answers("/sync") and db.value(verdict) and self._is_awaited(member):
                         return member
             return None
 
         return wait_until(ready, "a standby that could take over", timeout=120)
+
+    def _is_awaited(self, standby: Member) -> bool:
+        """The primary's word, since the standby's may be from before the last promotion."""
+        primary = self.primary()
+        roles = {each["name"]: each["role"] for each in primary.call("GET", "/cluster")["members"]}
+        with Database(primary, "postgres") as db:
+            states = db.column("SELECT sync_state FROM pg_stat_replication")
+        return roles[standby.name] == "sync_standby" and states == ["sync"]
 
     def switch_over(self, standby: Member) -> None:
         primary = self.primary()

@@ -59,7 +59,14 @@ def test_pg_repack(db):
     db.sql("SELECT cdc.stream_create('s'), cdc.changelog_add('t', 's:t')")
     db.flush()
     file = db.value("SELECT pg_relation_filenode('t')")
-    shell(db, recipe("pg_repack", "sh"), DATABASE=db.conninfo)
+    shell(
+        db,
+        recipe("pg_repack", "sh"),
+        DATABASE=db.name,
+        PGHOST=HOST,
+        PGPORT=db.server.port,
+        PGUSER="postgres",
+    )
     db.sql("INSERT INTO t VALUES (2)")
     db.flush()
     assert db.value("SELECT pg_relation_filenode('t')") != file
