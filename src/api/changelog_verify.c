@@ -168,9 +168,9 @@ verify(const Report *report)
 	(void) find_all_inheritors(source, AccessShareLock, NULL);
 	since = await_delivery(report);
 	changelog = changelog_by_topic(report->topic->id);
-	table =
-		changelog && changelog->source == source ? copy_table_open(source, AccessShareLock) : NULL;
-	(void) still_there(table, "changelog", report->address);
+	table = still_there(
+		changelog && changelog->source == source ? copy_table_open(source, AccessShareLock) : NULL,
+		"changelog", report->address);
 
 	guc_level = encoder_pin_settings(false);
 	encoder = encoder_for(report, changelog, table->root);

@@ -134,7 +134,7 @@ main(int argc, char **argv)
 		if (option == 'd')
 			options.conninfo = *optarg ? optarg : options.conninfo;
 		else if (option == 'l')
-			listen = optarg;
+			listen = allocated(strdup(optarg));
 		else if (option == 'c')
 			certificate = optarg;
 		else if (option == 'k')

@@ -104,7 +104,7 @@ help_new_standbys(void)
 	Instant now = monotonic_now();
 	int64 signature;
 
-	if (!CDC_DECODES_ON_STANDBY || now < next_help)
+	if (now < next_help || !CDC_DECODES_ON_STANDBY)
 		return;
 	next_help = TimestampTzPlusMilliseconds(now, STANDBY_HELP_INTERVAL_MS);
 	signature = standbys_signature();

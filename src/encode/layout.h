@@ -38,7 +38,7 @@ typedef struct Layout
 } Layout;
 
 /* Refuses a definition that does not fit the table. The settings must be pinned. */
-extern Layout *layout_create(Relation table, const Changelog *changelog);
+extern Layout *layout_create(Relation table, const Changelog *stored);
 
 /* The column of this name, which an option gives. Refuses one that is not sent. */
 extern LayoutColumn *layout_column_named(const Layout *layout, const char *name);

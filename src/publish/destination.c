@@ -210,7 +210,7 @@ holds_up_others(const Destination *destination)
 		return false;
 	foreach (cell, destination->senders)
 		bytes += ((Sender *) lfirst(cell))->queued_bytes;
-	return bytes >= senders_queued_bytes / list_length(all_destinations);
+	return bytes * list_length(all_destinations) >= senders_queued_bytes;
 }
 
 /*

@@ -25,6 +25,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved. */
+
 #define REAL(function) ((__typeof__(&(function))) dlsym(RTLD_NEXT, #function))
 
 #define LINE_BYTES 256
@@ -138,3 +140,5 @@ gettimeofday(struct timeval *time, void *zone)
 		time->tv_sec += strtol(seconds, NULL, 10);
 	return result;
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

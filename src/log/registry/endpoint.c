@@ -173,8 +173,8 @@ take_answers(RegistryEndpoint *endpoint)
 			token_discard(endpoint->tokens);
 	}
 	MemoryContextSwitchTo(caller);
-	if (is_down)
-		endpoint->url = (endpoint->url + 1) % list_length(endpoint->urls);
+	if (is_down && ++endpoint->url >= list_length(endpoint->urls))
+		endpoint->url = 0;
 	endpoint->is_sent = false;
 	endpoint->is_done = !is_down || ++endpoint->tries == list_length(endpoint->urls);
 }

@@ -35,7 +35,7 @@ typedef struct FetchRequest
 } FetchRequest;
 
 /* A CallEncoder for a FetchRequest. */
-extern void fetch_encode(WireOut *out, void *request);
+extern void fetch_encode(WireOut *out, void *argument);
 extern void fetch_read_answer(WireIn *in, const FetchRequest *request);
 
 #endif
