@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from rig.cache import CHECKOUT
 from rig.ddl import add, assert_labels_are_named, faults, hued, state, versioned
 
 pytestmark = pytest.mark.usefixtures("stream")
@@ -112,3 +113,13 @@ def test_random_ddl_savepoints_and_triggers_lose_and_unmask_nothing(db, seed):
     assert inserted == db.column("TABLE written ORDER BY id")
     assert "secret" not in str([record.json for record in records])
     assert state(db) == ("replicating", None) and not faults(db)
+
+
+def test_the_reproduction_for_upstream(server):
+    """The fault shows on just the releases for which decode/rollback.c mends it."""
+    with server.create_database(extension=False) as db:
+        output = db.run("psql", "-XAtq", "-f", CHECKOUT / "test/upstream/savepoint.sql").stdout
+        release = int(db.value("SHOW server_version_num"))
+    is_right = "card[text]:'first' n[integer]:null\n" in output
+    assert "'first'" in output
+    assert is_right == (150020 <= release < 160000) or release > 180006, output
