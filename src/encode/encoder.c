@@ -55,6 +55,8 @@ prepare_value(Encoder *encoder)
 											 flat_row_prepare(encoder, value);
 	if (encoder->options->has_schemas)
 		encoder->value_frame = framing_create(encoder->options, false, value);
+	if (encoder->options->schema_block && encoder->options->flat_deletes == FLAT_DELETE_TO_NULL)
+		encoder->null_frame = framing_create(encoder->options, false, schema_optional(value));
 }
 
 /* Debezium draws its run's UUID at each start. Ours is the epoch, so that a replay is the same. */

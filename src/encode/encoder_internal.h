@@ -22,6 +22,7 @@ struct Encoder
 	struct Outbox *outbox; /* or NULL */
 	KeyFrames key_frames;
 	Framing value_frame;
+	Framing null_frame;		  /* of a flat row that is null, whose schema must be optional */
 	Fragment context_headers; /* as a record stores them */
 
 	const char *table_name;

@@ -200,9 +200,9 @@ emit_null(const Emission *emission)
 	Output output = emission->output;
 	int start = begin_with_key(emission->encoder, emission->event, output);
 
-	put_frame_begin(output, &emission->encoder->value_frame);
+	put_frame_begin(output, &emission->encoder->null_frame);
 	put_null(output, false);
-	put_frame_end(output, &emission->encoder->value_frame);
+	put_frame_end(output, &emission->encoder->null_frame);
 	record_end_value(output.out, start);
 	end_with_headers(emission, &(RowNotes){0}, start);
 }

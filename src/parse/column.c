@@ -21,9 +21,9 @@
 /* What Debezium puts in a uuid[]: the name-based UUID of its default placeholder. */
 #define UUID_PLACEHOLDER "b68a35a7-17ad-35b3-af2a-ae46edb4545a"
 
-/* In milliseconds these are the years 1973 and 2603, and in microseconds both are in 1970. */
+/* In milliseconds these are the years 1973 and 2255, and in microseconds both are in 1970. */
 #define LEAST_LIKELY_MILLISECONDS INT64CONST(100000000000)
-#define MOST_LIKELY_MILLISECONDS INT64CONST(20000000000000)
+#define MOST_LIKELY_MILLISECONDS INT64CONST(9000000000000)
 
 typedef enum Certainty
 {

@@ -44,6 +44,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def sink(shared_kafka):
+    shared_kafka.revive()
     with Connect(shared_kafka, release="jdbc-sink") as worker:
         yield worker.start()
 
