@@ -46,7 +46,7 @@ check_on_standby(const Doctor *doctor)
 		lack = psprintf("this standby has no valid slot; %s", how_to_carry_slot(instance));
 	else if (!slot_has_its_wal(slot))
 		lack =
-			"this standby's slot needs WAL from before its base backup, until the slot is advanced";
+			"this standby's slot needs WAL from before its base backup, so a newer one must replace it";
 	else if (slot->data.persistency != RS_PERSISTENT ||
 			 slot->data.confirmed_flush > instance_slot_mark())
 		lack =

@@ -87,11 +87,12 @@ settings_init(void)
 	DefineCustomIntVariable(
 		"cdc.copy_chunk_rows", "Limits the rows that a copy reads under one snapshot.", NULL,
 		&cdc_copy_chunk_rows, cdc_copy_chunk_rows, 1, 1000000, PGC_SIGHUP, 0, NULL, NULL, NULL);
-	DefineCustomIntVariable("cdc.max_partition_deletes",
-							"Limits the rows that leave with partitions as deletes, a statement.",
-							"Past it, the table is copied again after a truncate record.",
-							&cdc_max_partition_deletes, cdc_max_partition_deletes, 0, INT_MAX,
-							PGC_USERSET, 0, NULL, NULL, NULL);
+	DefineCustomIntVariable(
+		"cdc.max_partition_deletes",
+		"Limits the rows that a statement sends as deletes, for a truncate or a partition.",
+		"Past it, a worker repairs the topic or copies the table again.",
+		&cdc_max_partition_deletes, cdc_max_partition_deletes, 0, INT_MAX, PGC_USERSET, 0, NULL,
+		NULL, NULL);
 	DefineCustomIntVariable(
 		"cdc.compaction_lag",
 		"Sets how long a new record of a local topic is spared from compaction.", NULL,

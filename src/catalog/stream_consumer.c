@@ -72,6 +72,14 @@ stream_consumers_follow_rename(const char *old_schema, const char *new_schema)
 }
 
 void
+stream_consumers_follow_drop(void)
+{
+	if (extension_is_installed() && !extension_is_outdated())
+		sql_execute(
+			"DELETE FROM cdc.stream_consumer WHERE target_schema NOT IN (SELECT nspname FROM pg_namespace)");
+}
+
+void
 stream_consumer_delete(const StreamConsumer *consumer)
 {
 	sql_execute("DELETE FROM cdc.stream_consumer WHERE id = $1", arg_int32(consumer->id));

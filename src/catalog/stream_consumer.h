@@ -33,6 +33,7 @@ extern void stream_consumer_delete(const StreamConsumer *consumer);
 
 /* Schemas are stored by name. */
 extern void stream_consumers_follow_rename(const char *old_schema, const char *new_schema);
+extern void stream_consumers_follow_drop(void);
 
 /* The topics that hold a table's changes, and have not had their consumer. */
 extern List *stream_consumer_new_topics(const StreamConsumer *consumer);

@@ -171,6 +171,16 @@ before_schema_rename(const Node *tree)
 }
 
 static void
+after_schema_drop(const Node *tree)
+{
+	if (!IsA(tree, DropOwnedStmt) &&
+		!(IsA(tree, DropStmt) && ((const DropStmt *) tree)->removeType == OBJECT_SCHEMA))
+		return;
+	CommandCounterIncrement();
+	stream_consumers_follow_drop();
+}
+
+static void
 on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 		   ProcessUtilityContext context, ParamListInfo params, QueryEnvironment *environment,
 		   DestReceiver *receiver, QueryCompletion *completion)
@@ -197,6 +207,7 @@ on_utility(PlannedStmt *planned, const char *query, bool read_only_tree,
 					completion);
 		if (current)
 			follow_statement(current, true);
+		after_schema_drop(statement.tree);
 	}
 	PG_CATCH();
 	{

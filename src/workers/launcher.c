@@ -384,7 +384,7 @@ follow_recovery(Waiter *waiter)
 		return;
 	next_visit = monotonic_after(STANDBY_VISIT_MS);
 	standby_mark_renew();
-	if (CDC_DECODES_ON_STANDBY && GetXLogReplayRecPtr(NULL) != visited_at)
+	if (GetXLogReplayRecPtr(NULL) != visited_at)
 		plan_visits();
 	visited_at = GetXLogReplayRecPtr(NULL);
 }

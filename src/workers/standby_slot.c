@@ -5,6 +5,9 @@
  * From release 16 on a standby can have a logical slot. We make one, and advance it to the
  * mark that is replicated from the primary, so it is never past what that has handled. It is
  * of use once the mark has passed its start.
+ *
+ * On 15 we only advance one that is there, such as that of a former primary, which would
+ * otherwise hold WAL for ever.
  */
 #include "postgres.h"
 
@@ -79,10 +82,10 @@ is_to_be_dropped(const ReplicationSlot *slot, const Instance *instance)
 	if (cdc_slot_was_synced(slot) || slot->active_pid != 0)
 		return false;
 	return instance == NULL || instance->status != INSTANCE_READY ||
-		   cdc_slot_is_invalidated(slot) || cdc_server_syncs_slots;
+		   cdc_slot_is_invalidated(slot) || !slot_has_its_wal(slot) || cdc_server_syncs_slots;
 }
 
-/* Returns whether the database has a stream. */
+/* Returns whether there is, or will be, a slot to keep. */
 static bool
 keep_slot(void)
 {
@@ -104,6 +107,8 @@ keep_slot(void)
 	if (slot && !cdc_slot_was_synced(slot) && transaction_try(advance, instance->slot_name) &&
 		MyReplicationSlot)
 		ReplicationSlotRelease();
+	if (slot == NULL && !CDC_DECODES_ON_STANDBY)
+		return false;
 	if (slot == NULL && hot_standby_feedback && !cdc_server_syncs_slots && is_streaming_standby())
 	{
 		worker_report_wait("the primary, to create the replication slot");

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import shutil
 import ssl
 import urllib.request
@@ -231,8 +230,6 @@ def test_the_page_by_keyboard(console, page):
     expect(page.locator("#rows progress:visible")).to_have_count(1)
     expect(page.locator("#charts polyline[points]")).to_have_count(4)
     assert page.locator("img").count() == 0
-    if path := os.environ.get("SCREENSHOT"):
-        page.screenshot(path=path)
 
     def press(filter, tabs):
         page.keyboard.press("/")

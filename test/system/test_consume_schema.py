@@ -303,9 +303,13 @@ def test_a_read_waits_without_a_snapshot_or_a_partition(db, pair, request, where
         assert result.result() == [1]
 
 
-def test_a_stream_follows_its_schemas_new_name(db):
+def test_a_stream_follows_its_schemas_new_name_and_ends_with_it(db):
     db.sql("CREATE SCHEMA a; SELECT cdc.stream_create('own'), cdc.consume_stream('own', 'a')")
     db.sql("ALTER SCHEMA a RENAME TO b; CREATE TABLE later AS SELECT 1 AS id")
     db.sql("SELECT cdc.changelog_add('later', 'own')")
+    db.flush()
+    assert db.column("SELECT id FROM b.later") == [1]
+
+    db.sql("DROP SCHEMA b CASCADE; CREATE SCHEMA b; SELECT cdc.consume_stream('own', 'b')")
     db.flush()
     assert db.column("SELECT id FROM b.later") == [1]

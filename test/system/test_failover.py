@@ -118,6 +118,13 @@ def test_a_standby_that_lacks_what_was_published_is_lost(pipeline, new_server, p
     assert replay(pipeline.kafka.read(pipeline.topic())) == db.table("t")
 
 
+def test_a_standbys_slot_holds_no_wal_that_the_primary_has_handled(pipeline, new_server):
+    standby = ready_standby(pipeline, new_server)
+    pipeline.insert(1)
+    written = pipeline.db.value("SELECT pg_current_wal_lsn()")
+    standby.admin.wait_for("SELECT confirmed_flush_lsn >= %s FROM pg_replication_slots", written)
+
+
 def test_capture_waits_for_the_named_standbys(pipeline, new_server):
     db = pipeline.db
     standby = new_server(standby_of=db.server)

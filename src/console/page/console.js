@@ -206,7 +206,7 @@ async function refreshDoctor() {
 			byId("doctor-summary"),
 			rows === null
 				? "Doctor, lag and WAL held are shown to members of pg_monitor."
-				: `${rows.length - failed.length} checks pass, ${failed.length || "none"} fail.${rest}`,
+				: `${rows.length - failed.length} of ${rows.length} checks pass.${rest}`,
 		);
 		if (shownFindings !== JSON.stringify(shown)) byId("doctor").replaceChildren(...shown.map(finding));
 		shownFindings = JSON.stringify(shown);
