@@ -118,6 +118,8 @@ def test_random_ddl_savepoints_and_triggers_lose_and_unmask_nothing(db, seed):
 
 def test_the_reproduction_for_upstream(server):
     """The fault shows on just the releases for which decode/rollback.c mends it."""
+    if server.admin.value("SHOW debug_assertions") == "on":
+        pytest.skip("the fault crashes a server that has assertions")
     with server.create_database(extension=False) as db:
         done = db.run("psql", "-XAtq", "-f", CHECKOUT / "test/upstream/savepoint.sql")
         release = int(db.value("SHOW server_version_num"))

@@ -6,7 +6,8 @@
 -- has freed their places, the transaction's later rows take them, and get the older cmin.
 --
 -- Expected: the first row has the columns id, card and n, and the second id, pan, n and pan_too.
--- 15.20 gives that. 18.6 fails with "cache lookup failed for type 0".
+-- 15.20 gives that. 18.6 fails with "cache lookup failed for type 0". With assertions, a
+-- release that has the fault fails "ent->cmin == change->data.tuplecid.cmin" in reorderbuffer.c.
 
 CREATE TABLE t (id int, card text, note text);
 SELECT FROM pg_create_logical_replication_slot('savepoint', 'test_decoding');
