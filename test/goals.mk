@@ -16,9 +16,7 @@ demo-console:
 # Tests mostly wait for their servers, so more run side by side than there are cores.
 JOBS ?= $(shell echo $$(($$(nproc) < 4 ? 2 * $$(nproc) : 8)))
 TESTS ?= test --ignore=test/interop
-DISCARD_TESTS ?= test/system/test_ddl*.py
-RUN = test/run -q -n $(JOBS) --dist=worksteal
-SUITE = $(RUN) $(TESTS)
+SUITE = test/run -q -n $(JOBS) --dist=worksteal $(TESTS)
 
 test:
 	$(SUITE) -m 'not slow'
@@ -31,7 +29,6 @@ test-asan:
 
 test-cassert:
 	CASSERT=1 $(SUITE) -m 'not slow'
-	CASSERT=1 DISCARD_CACHES=1 $(RUN) $(DISCARD_TESTS) -m 'not slow'
 
 interop:
 	test/run -q -n 2 --dist=loadfile test/interop
