@@ -38,6 +38,8 @@ typedef struct RawRead
 	bool delimited;
 	int64 wanted;		  /* records still to return */
 	bool has_passed_over; /* a partition that another caller holds */
+	bool may_wait;
+	bool has_moved_cursor; /* and so holds a partition, with which it must not wait */
 	MemoryContext record_context;
 } RawRead;
 
@@ -146,6 +148,7 @@ take_from_partition(RawRead *read, const CursorName *name, int32 partition)
 	check_cursor(read->scan, name, partition, offset);
 	read_partition(read, partition, offset);
 	cursor_set(name, partition, read->scan->next_offset, (Position){0});
+	read->has_moved_cursor = true;
 }
 
 static int
@@ -170,8 +173,12 @@ read_for_group(RawRead *read, const CursorName *name, const List *partitions)
 	foreach (cell, partitions)
 	{
 		Cursor cursor = cursor_get(name, lfirst_int(cell));
+		LogExtent extent = read->scan->extents[lfirst_int(cell)];
 
-		if (cursor.next_offset < read->scan->extents[lfirst_int(cell)].next_offset)
+		/* A new group's cursor is made even on an empty partition, unless the call is to wait. */
+		if (cursor.next_offset < 0 && read->may_wait)
+			cursor.next_offset = extent.first_offset;
+		if (cursor.next_offset < extent.next_offset)
 			candidates[count++] = (Candidate){lfirst_int(cell), cursor.moved_at};
 	}
 	qsort(candidates, count, sizeof(Candidate), compare_candidates);
@@ -219,7 +226,8 @@ read_or_wait(RawRead *read, const TopicRef *ref, const CursorName *name, Instant
 						   read->scan->extents[lfirst_int(cell)].first_offset);
 	}
 
-	is_done = read->wanted < wanted || wanted == 0 || monotonic_now() >= deadline;
+	is_done = read->wanted < wanted || wanted == 0 || read->has_moved_cursor ||
+			  monotonic_now() >= deadline;
 	if (!is_done)
 		await_records(read->fcinfo, ref, read->scan, partitions,
 					  read->has_passed_over ? Min(deadline, monotonic_after(TAKEN_RETRY_MS)) :
@@ -253,6 +261,7 @@ cdc_consume_raw(PG_FUNCTION_ARGS)
 		name = group_arg(fcinfo, ARG_GROUP, &ref);
 
 	result_begin(fcinfo);
+	read.may_wait = deadline != 0;
 	read.delimited = format == DECODE_DELIMITED;
 	read.decoder = decoder_create(format, ',');
 	read.record_context =

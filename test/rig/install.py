@@ -141,8 +141,12 @@ class Installation:
                 shutil.copy(file, extensions)
 
     def install(self, directory: Path, *arguments: str) -> None:
-        """Builds and installs the PGXS module in `directory`."""
-        self.postgresql.make(directory, "install", f"DESTDIR={self.root}", *arguments)
+        """Builds and installs the PGXS module in `directory`.
+
+        Files that are the same stay in place, since another run's servers may be opening them.
+        """
+        install = "INSTALL=install --compare"
+        self.postgresql.make(directory, "install", f"DESTDIR={self.root}", install, *arguments)
 
     @functools.cached_property
     def server_environment(self) -> dict[str, str]:

@@ -281,11 +281,13 @@ def test_a_read_waits_without_a_snapshot_or_a_partition(db, pair, request, where
         db.sql("SELECT cdc.stream_create('s', is_changelog => false)")
     produce = f"SELECT cdc.produce('{stream}:q', '1')"
     read = f"SELECT value FROM cdc.consume_raw('{stream}:q', NULL, 'g', 5, wait => %s)"
+    db.sql(f"SELECT cdc.topic_create('{stream}:q', 2)")
     db.sql(produce)
     db.flush()
     assert db.column(read, "1 min") == [1]
     before = time.monotonic()
     assert db.column(read, "50 ms") == [] and time.monotonic() - before >= 0.05
+    assert db.value("SELECT count(*) FROM cdc.cursor_list()") == 1  # none on the empty partition
 
     waiter, _ = pair
     pid = waiter.value("SELECT pg_backend_pid()")

@@ -141,7 +141,8 @@ def test_a_stalled_broker_holds_no_lock_or_snapshot(db, kafka):
     db.wait_for(
         "SELECT count(backend_xmin) FROM pg_stat_activity WHERE backend_type ~ 'task'", equals=0
     )
-    assert db.value("SELECT records_pending FROM cdc.changelog_list('t')") <= 80
+    # Eight chunks are in flight, and as many may follow before the task hears of the outage.
+    assert db.value("SELECT records_pending FROM cdc.changelog_list('t')") <= 160
 
     kafka.thaw()
     finish(db)

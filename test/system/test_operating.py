@@ -8,6 +8,7 @@ import pytest
 
 from rig.cache import CHECKOUT
 from rig.debian import promtool
+from rig.docs import examples
 from rig.process import HOST, frozen, run
 
 SET_UP = r"SELECT fix FROM cdc.doctor() WHERE NOT ok \gexec"
@@ -241,8 +242,7 @@ def test_the_documented_query_brings_every_lost_changelog_back(shop):
     shop.sql("INSERT INTO gone VALUES (1); INSERT INTO t VALUES (1)")
     shop.sql("DROP TABLE gone")
     shop.flush()
-    page = (CHECKOUT / "docs/operations.md").read_text()
-    [query] = re.findall(r"^SELECT cdc.changelog_resync.*", page, re.MULTILINE)
+    [query] = examples("other-tools.md", "Refreshing a staging copy", "sql")
 
     with shop.server.create_database(extension=False) as restored:
         restored.psql(shop.run("pg_dump").stdout)
