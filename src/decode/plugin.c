@@ -24,7 +24,7 @@
 
 extern PGDLLEXPORT void _PG_output_plugin_init(OutputPluginCallbacks *callbacks);
 
-/* A walsender must take no lock on a table: the holder may be waiting for it to confirm a commit. */
+/* A walsender must lock no table: the holder may be waiting for it to confirm a commit. */
 #define OPTIONS "{\"unchanged.values\": \"placeholder\"}"
 
 typedef struct Plugin
