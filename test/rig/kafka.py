@@ -172,9 +172,15 @@ class Kafka(Service):
         return {name: len(topic.partitions) for name, topic in self._metadata().topics.items()}
 
     def create_topic(
-        self, topic: str, partitions: int = 1, config: Mapping[str, str] | None = None
+        self,
+        topic: str,
+        partitions: int = 1,
+        config: Mapping[str, str] | None = None,
+        replicas: int | None = None,
     ) -> None:
-        request = NewTopic(topic, partitions, len(self.nodes), config=dict(config or {}))
+        request = NewTopic(
+            topic, partitions, replicas or len(self.nodes), config=dict(config or {})
+        )
         self.admin.create_topics([request])[topic].result()
         self.end_offsets(topic)
 

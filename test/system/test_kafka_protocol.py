@@ -144,7 +144,7 @@ def test_three_brokers_hold_the_progress_thrice_and_ride_out_a_dead_leader(db):
         db.wait_for("SELECT records_sent FROM cdc.changelog_list()", equals=20)
         assert sorted(record.key_json["id"] for record in db.read(pipe.changelog())) == [*range(20)]
 
-        kafka.start().create_topic("thin", config={"cleanup.policy": "compact"})
+        kafka.start().create_topic("thin", config={"cleanup.policy": "compact"}, replicas=1)
         pipe.call("gateway_edit", pipe.name, options={"progress.topic": "thin"})
         assert "1 of the 3 replicas" in pipe.faults()["progress topic"]
 
