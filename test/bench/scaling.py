@@ -1,7 +1,7 @@
 """Cases that make one thing much larger.  Each runs once, since they are long."""
 
-import os
 from collections.abc import Callable
+from pathlib import Path
 
 from rig import Database
 from rig.pipeline import Pipeline
@@ -117,8 +117,15 @@ def catalog(lab: Lab) -> None:
                 db.flush("1 h")
 
 
+def sockets(pid: int) -> int:
+    return sum(descriptor.is_socket() for descriptor in Path(f"/proc/{pid}/fd").iterdir())
+
+
 def clients(lab: Lab) -> None:
-    """The workers' descriptors with 50 consumers and 5 gateways, and with 500 and 50."""
+    """The workers' sockets with 50 consumers and 5 gateways, and with 500 and 50.
+
+    Tables' files are left out: the server keeps as many open as the limit leaves room for.
+    """
     for shape, gateways in [(BASE, 5), (TEN_TIMES_AS_MANY, 50)]:
         with lab.database() as db:
             first, *_ = [Pipeline(db, lab.kafka).add() for _ in range(gateways)]
@@ -127,5 +134,4 @@ def clients(lab: Lab) -> None:
             first.insert(1)
             db.flush("1 h")
             pids = db.column("SELECT pid FROM cdc.status WHERE pid IS NOT NULL")
-            most = max(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids)
-            lab.record("descriptors of a worker", shape, most, "files")
+            lab.record("sockets of a worker", shape, max(map(sockets, pids)), "open")
