@@ -118,17 +118,20 @@ fault_of_missing_progress(const Sender *sender)
 	return "the destination no longer holds the progress that was stored with its records";
 }
 
-/* After a restart, only a count that lags is left of what was delivered. */
+/*
+ * After a restart, only a count that lags is left of what was delivered. Without transactions
+ * nothing fences an earlier run of ours, so its progress may arrive last, even after a resync.
+ */
 static bool
 has_gone_back(const Sender *sender, const Progress *progress)
 {
 	if (sender->state.delivered_epoch < sender->changelog->epoch)
 		return false;
-	if (progress->position.epoch < sender->changelog->epoch)
-		return true;
-	return !progress->may_lag &&
-		   (position_cmp(progress->position, sender->delivered.position) < 0 ||
-			progress->records < sender->state.records_sent);
+	if (progress->may_lag && !is_taken_over(sender, progress))
+		return false;
+	return progress->position.epoch < sender->changelog->epoch ||
+		   position_cmp(progress->position, sender->delivered.position) < 0 ||
+		   progress->records < sender->state.records_sent;
 }
 
 static const char *

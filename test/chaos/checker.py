@@ -48,7 +48,10 @@ class Replay:
     keys: dict[int, Key] = field(default_factory=dict)
 
     def apply(self, message: Message) -> Iterator[str]:
-        number = json.loads(message.key or "")["id"]
+        if message.key is None:
+            yield "a record has no key, like the truncate that follows a loss"
+            return
+        number = json.loads(message.key)["id"]
         change = json.loads(message.value or "")
         op, row = change["op"], change["after"]
         existed = number in self.truth.first_ids

@@ -73,3 +73,9 @@ def test_a_key_that_changes_partition():
     records = topic(CHANGES)
     records[-1] = dataclasses.replace(records[-1], partition=1)
     assert "was on partition 0" in check(records, TRUTH)[0]
+
+
+def test_a_record_without_a_key():
+    truncate = Record(1, 0, None, b'{"op": "t"}', {"cdc.position": "0"})
+    [problem] = check([*topic(CHANGES), truncate], TRUTH)
+    assert "no key" in problem
