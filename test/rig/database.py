@@ -1,6 +1,7 @@
 """One session in one database, with short ways to ask things."""
 
 import json
+import os
 import select
 import subprocess
 from collections.abc import Iterator
@@ -76,8 +77,17 @@ class Database:
 
     def sql(self, query: str, *parameters: Any) -> psycopg.Cursor[Any]:
         """Several statements in one call are one transaction."""
+        if os.environ.get("DISCARD_CACHES") == "ddl":
+            self._discard_caches(not query.lstrip().startswith("SELECT"))
         adapted = [Jsonb(item) if isinstance(item, dict) else item for item in parameters]
         return self.connection.execute(query, adapted or None)
+
+    def _discard_caches(self, on: bool) -> None:
+        """A transaction keeps the setting that it began with."""
+        info = self.connection.info
+        may_set = self.name != "postgres" and info.parameter_status("is_superuser") == "on"
+        if may_set and info.transaction_status == TransactionStatus.IDLE:
+            self.connection.execute(f"SET debug_discard_caches = {int(on)}")
 
     def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
         return self.sql(query, *parameters).fetchall()

@@ -206,8 +206,8 @@ class Server(Service):
         )
         database = Database(self, name)
         if extension:
-            database.sql("CREATE EXTENSION cdc")
-        if os.environ.get("DISCARD_CACHES"):
+            database.connection.execute("CREATE EXTENSION cdc")
+        if os.environ.get("DISCARD_CACHES") == "all":
             self.admin.sql(f'ALTER DATABASE "{quoted}" SET debug_discard_caches = 1')
             database.close()
         return database
