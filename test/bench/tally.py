@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 
-from confluent_kafka import IsolationLevel, TopicPartition
+from confluent_kafka import IsolationLevel, KafkaException, TopicPartition
 from confluent_kafka.admin import OffsetSpec
 
 from rig import Kafka, wait_until
@@ -26,7 +27,13 @@ class Tally:
             if topic in wanted
             for number in range(count)
         ]
-        self.start = self._offsets()
+        self.start = wait_until(self._offsets_once_led, "the topics' leaders", STALL_SECONDS)
+
+    def _offsets_once_led(self) -> dict[tuple[str, int], int]:
+        """A new topic is listed before its broker serves it."""
+        with suppress(KafkaException):
+            return self._offsets()
+        return {}
 
     def _offsets(self) -> dict[tuple[str, int], int]:
         answers = self._kafka.admin.list_offsets(
