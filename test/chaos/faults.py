@@ -142,6 +142,8 @@ def promote(victim: Victim) -> Iterator[None]:
     with Server({"hot_standby_feedback": "on"}, like=primary) as standby:
         standby.follow(primary)
         await_failover_readiness(primary, standby.start(), db.name)
+        # Only a standby that is connected gets the rest of the WAL at a shutdown.
+        primary.admin.wait_for("SELECT bool_or(state = 'streaming') FROM pg_stat_replication")
         primary.stop()
         standby.promote()
         standby.stop()
@@ -249,3 +251,4 @@ def strike(
             # Now and then for long enough that a destination is given up for dead.
             time.sleep(8 if chance.random() < 0.03 else chance.uniform(0, 0.6))
         time.sleep(chance.uniform(0, 1))
+        assert " is lost: " not in bank.db.server.log(), f"{bank.schema} has lost a changelog"
