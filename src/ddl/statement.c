@@ -25,6 +25,7 @@
 #include "utils/memutils.h"
 #include "utils/syscache.h"
 
+#include "base/class_row.h"
 #include "catalog/names.h"
 #include "catalog/rule.h"
 #include "ddl/ancestors.h"
@@ -93,21 +94,6 @@ affected_by(Statement *statement, Oid table)
 	foreach (cell, followed)
 		entries = lappend(entries, statement_affected(statement, lfirst_oid(cell)));
 	return entries;
-}
-
-/* Zeroed if there is no such relation. */
-static FormData_pg_class
-class_of(Oid relation)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
-	FormData_pg_class form = {0};
-
-	if (HeapTupleIsValid(tuple))
-	{
-		memcpy(&form, GETSTRUCT(tuple), CLASS_TUPLE_SIZE);
-		ReleaseSysCache(tuple);
-	}
-	return form;
 }
 
 static Note *

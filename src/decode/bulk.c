@@ -27,6 +27,7 @@
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
+#include "base/class_row.h"
 #include "base/compat.h"
 #include "catalog/changelog.h"
 #include "decode/bulk.h"
@@ -151,21 +152,6 @@ skip_from_now(SkippedKey key, TransactionId top_xid)
 	((Skipped *) hash_search(skipped, &key, HASH_ENTER, NULL))->top_xid = top_xid;
 	top_xids = list_append_unique_int(top_xids, (int) top_xid);
 	MemoryContextSwitchTo(caller);
-}
-
-/* Zeroes if there is none. The relation cache would give today's file, not that of the time. */
-static FormData_pg_class
-class_of(Oid relation)
-{
-	HeapTuple tuple = SearchSysCache1(RELOID, ObjectIdGetDatum(relation));
-	FormData_pg_class class = {0};
-
-	if (HeapTupleIsValid(tuple))
-	{
-		memcpy(&class, GETSTRUCT(tuple), CLASS_TUPLE_SIZE);
-		ReleaseSysCache(tuple);
-	}
-	return class;
 }
 
 static bool
