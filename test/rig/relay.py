@@ -19,6 +19,7 @@ FETCH = 1
 METADATA = 3
 API_VERSIONS = 18
 INIT_PRODUCER_ID = 22
+ADD_PARTITIONS = 24
 END_TRANSACTION = 26
 
 Side = Literal["request", "answer"]

@@ -12,7 +12,7 @@ from confluent_kafka.admin import NewPartitions
 from rig import Kafka, installation, replay, wait_until
 from rig.kafka import ThreeBrokers
 from rig.pipeline import Pipeline
-from rig.relay import END_TRANSACTION, PRODUCE, Relay
+from rig.relay import ADD_PARTITIONS, END_TRANSACTION, PRODUCE, Relay
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 
@@ -131,11 +131,14 @@ def test_an_idle_topics_progress_is_kept_near_the_end(db, kafka):
 @pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_three_brokers_hold_the_progress_thrice_and_ride_out_a_dead_leader(db):
-    with ThreeBrokers() as kafka:
-        kafka.start()
-        pipe = Pipeline(db, kafka, stream={"default_partitions": 3, "replication_factor": 3}).add()
+    with ThreeBrokers() as kafka, Relay(kafka.start()) as relay:
+        stream = {"default_partitions": 3, "replication_factor": 3}
+        pipe = Pipeline(db, kafka, {"brokers": relay.brokers}, stream).add()
+        pipe.settle()
+        relay.requests.clear()
         pipe.insert(*range(10))
         pipe.settle()
+        assert relay.requests[ADD_PARTITIONS] > 0, "the leaders had to take turns at adding theirs"
         assert len(kafka.admin.list_topics().topics["_cdc_progress"].partitions[0].replicas) == 3
         assert pipe.faults() == {}
 

@@ -21,6 +21,9 @@
 /* The last version that does not add its partitions to the transaction. */
 #define PRODUCE_V1_VERSION 11
 
+/* The default of the brokers' add.partitions.to.txn.retry.backoff.ms. */
+#define LEADER_BACKOFF_MS 20
+
 /* How often the ids of all topics are compared, should no offset give cause sooner. */
 #define VERIFY_INTERVAL_MS 10000
 
@@ -352,13 +355,33 @@ encode_add(WireOut *out, void *argument)
 	encode_topics(out, firsts, false);
 }
 
+/*
+ * Under KIP-890 the leaders add their partitions, which saves a round trip. But the coordinator
+ * turns one away while it serves another, or is still ending the lane's last transaction, and
+ * that leader then backs off. Where either is likely, it is faster to add them ourselves.
+ */
+static bool
+must_add_partitions(const KafkaProducer *producer)
+{
+	const ProducerLane *lane = producer->lane;
+	ListCell *cell;
+
+	if (!lane->has_transactions_v2 ||
+		producer->began_at < TimestampTzPlusMilliseconds(lane->ended_at, LEADER_BACKOFF_MS))
+		return true;
+	foreach (cell, producer->batches)
+		if (partition_of(lfirst(cell))->leader != partition_of(linitial(producer->batches))->leader)
+			return true;
+	return false;
+}
+
 static void
 send_add(KafkaJob *job)
 {
 	KafkaProducer *producer = producer_of(job);
 	KafkaCall *call;
 
-	if (producer->lane->has_transactions_v2 || !has_work(producer))
+	if (!must_add_partitions(producer) || !has_work(producer))
 		return;
 	call = kafka_call_coordinator(job, producer->lane, API_ADD_PARTITIONS_TO_TXN, encode_add);
 	if (call->api == API_ADD_PARTITIONS_TO_TXN)

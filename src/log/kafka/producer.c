@@ -339,6 +339,7 @@ take_end(KafkaJob *job)
 	/* A transaction that a denied topic kept from beginning cannot be aborted. */
 	if (code != 0 && !(producer->is_aborting && code == KAFKA_INVALID_TXN_STATE))
 		return kafka_take_lane_error(job, lane, code);
+	lane->ended_at = monotonic_now();
 	if (call && code == 0 && lane->has_transactions_v2)
 	{
 		int64 producer_id = wire_int64(&call->answer);

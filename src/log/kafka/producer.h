@@ -22,6 +22,7 @@ typedef struct ProducerLane
 	uint64 epoch_serial;	  /* unique to this id and epoch */
 	bool has_transactions_v2; /* a commit gives a new epoch, and Produce adds the partitions */
 	int timeout_ms;
+	Instant ended_at; /* its last transaction */
 } ProducerLane;
 
 typedef enum ScanPhase
