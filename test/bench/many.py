@@ -20,6 +20,9 @@ PING = f"\\set n random(0, {len(TABLES) - 1})\nSELECT ping(:n)"
 ROUND_TRIPS_MS = (0, 2, 20)
 CLUSTER_ROUND_TRIP_MS = 2
 
+# Three new JVMs take this long to compile their code.  Until then, that is what latency shows.
+CLUSTER_WARM_UP_SECONDS = 120
+
 
 def shape(round_trip_ms: int, brokers: int = 1) -> str:
     return f"200 tables, {round_trip_ms} ms" + (", three brokers" if brokers > 1 else "")
@@ -76,7 +79,8 @@ def measure(contender: Contender, distance: Distance, round_trips: Sequence[int]
     if isinstance(contender, Debezium):
         contender.restart(DEBEZIUM_LATENCY)
     distance.round_trip_ms.value = 0
-    delays(contender, lab.seconds * 4, PING, RATE)
+    warm_up = CLUSTER_WARM_UP_SECONDS if len(lab.kafka.nodes) > 1 else lab.seconds * 4
+    delays(contender, warm_up, PING, RATE)
     for distance.round_trip_ms.value, name in names.items():
         for _ in range(lab.repeats):
             percentiles = statistics.quantiles(delays(contender, lab.seconds, PING, RATE), n=100)
@@ -90,7 +94,13 @@ def compare(lab: Lab, round_trips: Sequence[int]) -> None:
         far = replace(lab, brokers=distance.brokers)
         with lab.database() as db:
             create_tables(db)
-            measure(Cdc(far, db, tables).start(), distance, round_trips)
+            cdc = Cdc(far, db, tables).start()
+            measure(cdc, distance, round_trips)
+
+        # Idle partitions cost a broker time too, which Debezium would pay for.
+        topics = [f"{cdc.prefix}.public.{table}" for table in tables]
+        for answer in lab.kafka.admin.delete_topics(topics).values():
+            answer.result()
         if lab.with_debezium:
             with lab.database() as db:
                 create_tables(db)
