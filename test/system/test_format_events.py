@@ -294,9 +294,9 @@ def test_the_transaction_topic(db, format):
 
 def test_new_avro_schemas_read_older_records(db):
     table = "CREATE TABLE t (id int PRIMARY KEY, v int NOT NULL)"
-    capture(
-        db, table, "format => 'avro'", "format => 'avro', " + options({"optional.columns": True})
-    )
+    no_copy = {"on.rewrite": "announce"}  # a copy's record would race the updates
+    choices = no_copy, no_copy | {"optional.columns": True}
+    capture(db, table, *("format => 'avro', " + options(choice) for choice in choices))
     run(
         db,
         "INSERT INTO t VALUES (1, 1)",
