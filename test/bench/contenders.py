@@ -50,7 +50,7 @@ class Sample:
 
 
 class Contender(ABC):
-    """Captures `tables` of `db` into Kafka topics named `prefix`.public.<table>."""
+    """Captures `tables` of `db` into the Kafka `topics`."""
 
     name: str
 
@@ -59,6 +59,7 @@ class Contender(ABC):
         self.db = db
         self.tables = tables
         self.prefix = lab.kafka.unique()
+        self.topics = [f"{self.prefix}.public.{table}" for table in tables]
         self._monitor = db.session()
 
     @abstractmethod
@@ -74,7 +75,7 @@ class Contender(ABC):
         """Returns once no record is on its way."""
 
     def tally(self) -> Tally:
-        return Tally(self.lab.kafka, (f"{self.prefix}.public.{table}" for table in self.tables))
+        return Tally(self.lab.kafka, self.topics)
 
     def hold(self) -> None:
         """Stops the decoder where it is, so that a backlog builds up while all else stays warm."""
@@ -188,7 +189,7 @@ class Debezium(Contender):
     def __init__(self, lab: Lab, db: Database, tables: Sequence[str], connect: Connect) -> None:
         super().__init__(lab, db, tables)
         self.connect = connect
-        topics = [NewTopic(f"{self.prefix}.public.{table}", PARTITIONS) for table in tables]
+        topics = [NewTopic(topic, PARTITIONS) for topic in self.topics]
         for answer in lab.kafka.admin.create_topics(topics).values():
             answer.result()
 

@@ -98,8 +98,7 @@ def compare(lab: Lab, round_trips: Sequence[int]) -> None:
             measure(cdc, distance, round_trips)
 
         # Idle partitions cost a broker time too, which Debezium would pay for.
-        topics = [f"{cdc.prefix}.public.{table}" for table in tables]
-        for answer in lab.kafka.admin.delete_topics(topics).values():
+        for answer in lab.kafka.admin.delete_topics(cdc.topics).values():
             answer.result()
         if lab.with_debezium:
             with lab.database() as db:
