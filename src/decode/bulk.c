@@ -25,7 +25,6 @@
 #include "replication/snapbuild.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "base/class_row.h"
 #include "base/compat.h"
